@@ -1,0 +1,77 @@
+"""Reads columns of ``obs`` as groups, colours and sets of cells."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from .._arguments import check_present
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+def obs_column(adata: AnnData, name: str) -> pd.Series:
+    """A column of ``obs`` in memory."""
+    check_present(name, adata.obs.columns, "adata.obs")
+    column = adata.obs[name]
+    return column if isinstance(column, pd.Series) else adata.obs[[name]].to_memory()[name]
+
+
+def obs_groups(adata: AnnData, name: str) -> pd.Categorical:
+    """A column as a categorical, its categories in the order that scanpy would give them."""
+    from natsort import natsorted
+
+    column = obs_column(adata, name)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.array
+    return pd.Categorical(column, categories=natsorted(column.dropna().unique()))
+
+
+def as_list(names: Any) -> list[Any]:
+    """One name or several, as a list."""
+    return [names] if np.ndim(names) == 0 and not isinstance(names, set | frozenset) else list(names)
+
+
+def select_cells(adata: AnnData, names: str | Sequence[str], groupby: str | None) -> np.ndarray:
+    """Row numbers of the named cells or, with `groupby`, of the cells that have one of the named labels."""
+    wanted = [str(name) for name in as_list(names)]
+    if not wanted:
+        raise ValueError("The list of cells or labels is empty.")
+    if groupby is None:
+        labels, where = adata.obs_names, "adata.obs_names (to name a label, pass its column as `groupby`)"
+    else:
+        groups = obs_groups(adata, groupby)
+        labels = pd.Index([*groups.categories.astype(str), None], dtype=object)[groups.codes]
+        where = f"adata.obs[{groupby!r}]"
+    found = labels.isin(wanted)
+    present = labels[found]
+    for name in pd.Index(wanted).difference(present):
+        check_present(name, labels.dropna().unique(), where)
+    if groupby is None and present.has_duplicates:
+        repeated = present[present.duplicated()][0]
+        raise ValueError(f"Several cells are called {repeated!r}. Call `adata.obs_names_make_unique()` first.")
+    return np.flatnonzero(found)
+
+
+def default_colors(n_categories: int) -> list[str]:
+    """The colours that scanpy gives a column with this many categories."""
+    from matplotlib import rcParams
+    from matplotlib.colors import to_hex
+    from scanpy.pl import palettes
+
+    cycle = rcParams["axes.prop_cycle"].by_key().get("color", [])
+    for palette in (cycle, palettes.default_20, palettes.default_28, palettes.default_102):
+        if len(palette) >= n_categories:
+            return [to_hex(color) for color in palette[:n_categories]]
+    return ["#808080"] * n_categories
+
+
+def group_colors(adata: AnnData, name: str) -> list[str]:
+    """One colour for each category of `obs_groups`: the stored ones, or those that scanpy would store."""
+    n_categories = len(obs_groups(adata, name).categories)
+    stored = adata.uns.get(f"{name}_colors", [])
+    return list(stored[:n_categories]) if len(stored) >= n_categories else default_colors(n_categories)

@@ -1,0 +1,150 @@
+"""Turns ``use_rep``, ``layer``, ``mask_var`` and ``batch_key`` into a model's input, for a fit or for a query."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._arguments import check_present
+from .._settings import logger
+from .batches import BatchCorrection, read_batches
+from .blocks import dense, row_blocks
+from .expression import Scale, check_finite, gene_matrix, survey
+from .genes import choose_genes
+from .projection import Projection, fit_projection, recover_projection
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+MIN_CELLS = 10
+
+
+@dataclass(frozen=True)
+class Query:
+    """New cells, and where their genes and batches are."""
+
+    adata: AnnData
+    layer: str | None = None
+    use_raw: bool | None = False
+    gene_symbols: str | None = None
+    input_scale: Scale | None = None
+    batch_key: str | None = None
+
+
+@dataclass(frozen=True)
+class InputSpace:
+    """How a model's input was made, frozen so that new cells land in the same space."""
+
+    description: str
+    n_features: int
+    use_rep: str | None  # the obsm key that the input came from, if any
+    projection: Projection | None  # None if nothing leads from genes to `use_rep`
+    batches: BatchCorrection | None
+
+    def transform(self, query: Query) -> np.ndarray:
+        """The model's input for new cells."""
+        points = self._uncorrected(query)
+        if self.batches is None:
+            return points
+        return self.batches.apply(points, self.batches.labels_of(query.adata, query.batch_key))
+
+    def _uncorrected(self, query: Query) -> np.ndarray:
+        adata = query.adata
+        if self.projection is not None:
+            matrix = gene_matrix(adata, layer=query.layer, use_raw=query.use_raw, gene_symbols=query.gene_symbols)
+            expression = survey(matrix, query.input_scale)
+            wants_logs = expression.scale == "scaled" and self.projection.genes.scale != "scaled"
+            if wants_logs and query.use_raw is False and query.layer is None and adata.raw is not None:
+                expression = survey(gene_matrix(adata, use_raw=None, gene_symbols=query.gene_symbols))
+            return self.projection.transform(expression)
+        if self.use_rep not in adata.obsm or adata.obsm[self.use_rep].shape[1] != self.n_features:
+            raise ValueError(
+                f"The model was fitted on obsm[{self.use_rep!r}], which cannot be computed from genes. The query needs "
+                f"obsm[{self.use_rep!r}] with {self.n_features} columns in the reference's own space. Or fit the "
+                "reference on its genes, by passing `layer` or `mask_var` or by deleting obsm['X_pca']."
+            )
+        return read_representation(adata, str(self.use_rep))
+
+    def to_state(self) -> dict[str, Any]:
+        """Plain arrays for ``uns``."""
+        parts = {"projection": self.projection, "batches": self.batches}
+        plain = {"description": self.description, "n_features": self.n_features, "use_rep": self.use_rep}
+        return plain | {name: part.to_state() for name, part in parts.items() if part is not None}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> InputSpace:
+        """The inverse of `to_state`."""
+        return cls(
+            state["description"],
+            int(state["n_features"]),
+            state.get("use_rep"),
+            Projection.from_state(state["projection"]) if "projection" in state else None,
+            BatchCorrection.from_state(state["batches"]) if "batches" in state else None,
+        )
+
+
+def prepare_input(
+    adata: AnnData,
+    *,
+    use_rep: str | None,
+    layer: str | None,
+    mask_var: str | np.ndarray | None,
+    batch_key: str | None,
+    input_scale: Scale | None,
+    seed: int,
+) -> tuple[np.ndarray, InputSpace]:
+    """Check the input and return it as cells × features in float32, with the map that made it.
+
+    ``use_rep="X"`` gives the variable genes themselves, log-normalised if they are counts.
+    """
+    if use_rep is not None and (layer is not None or mask_var is not None):
+        raise ValueError("`layer` and `mask_var` choose genes to project, so they cannot be combined with `use_rep`.")
+    if use_rep not in (None, "X") and input_scale is not None:
+        raise ValueError("`input_scale` describes genes, so it cannot be combined with `use_rep`.")
+    if adata.n_obs < MIN_CELLS:
+        raise ValueError(f"A fit needs at least {MIN_CELLS} cells; adata has {adata.n_obs}.")
+    batch_labels = None if batch_key is None else read_batches(adata, batch_key)
+    if use_rep is None and layer is None and mask_var is None and input_scale is None and "X_pca" in adata.obsm:
+        use_rep = "X_pca"
+
+    if use_rep is None or use_rep == "X":
+        expression = survey(gene_matrix(adata, layer=layer), input_scale)
+        used = choose_genes(expression, mask_var)
+        projection: Projection | None
+        projection, points = fit_projection(adata, expression, used, reduce=use_rep is None)
+        scale = "counts, normalised and logged" if expression.scale == "counts" else f"{expression.scale} values"
+        description = f"{len(used)} genes of {expression.matrix.source} ({scale})"
+        if use_rep is None:
+            description = f"{points.shape[1]} principal components of {description}"
+        use_rep = None
+    else:
+        points = read_representation(adata, use_rep)
+        projection = recover_projection(adata, points) if use_rep == "X_pca" else None
+        description = f"obsm[{use_rep!r}]"
+    if not np.ptp(points, axis=0).any():
+        raise ValueError(f"All cells are identical in {description}, so there is nothing to fit.")
+
+    batches = None
+    if batch_key is not None and batch_labels is not None:
+        batches = BatchCorrection.fit(points, batch_labels, key=batch_key, seed=seed)
+        points = batches.apply(points, batch_labels)
+        description += f", corrected for obs[{batch_key!r}]"
+    logger.info(f"Using {description}.")
+    return points, InputSpace(description, points.shape[1], use_rep, projection, batches)
+
+
+def read_representation(adata: AnnData, key: str) -> np.ndarray:
+    """A checked float32 copy of ``obsm[key]``."""
+    check_present(key, list(adata.obsm), "adata.obsm")
+    stored = adata.obsm[key]
+    stored = stored.to_numpy() if hasattr(stored, "to_numpy") else stored
+    if len(stored.shape) != 2 or stored.shape[1] == 0:
+        raise ValueError(f"adata.obsm[{key!r}] must be cells × features, but its shape is {stored.shape}.")
+    points = np.empty(stored.shape, dtype=np.float32)
+    for rows, block in row_blocks(stored):
+        check_finite(block, adata.obs_names[rows], None, f"adata.obsm[{key!r}]")
+        points[rows] = dense(block)
+    return points

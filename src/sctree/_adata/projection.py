@@ -1,0 +1,154 @@
+"""The frozen map from genes to a model's input."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import linalg
+
+from .blocks import dense, spread_rows
+from .expression import Expression, gene_matrix, survey
+from .genes import GeneSpace
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+N_COMPONENTS = 50
+_CELLS_FOR_PCA = 50_000
+_CELLS_FOR_CHECK = 500
+_MOST_GENES_FOR_COVARIANCE = 5000
+_TOLERANCE = 0.01
+
+
+@dataclass(frozen=True)
+class Projection:
+    """``clip((genes - shift) / spread) @ loadings - offset``. Parts that do not apply are ``None``."""
+
+    genes: GeneSpace
+    loadings: np.ndarray | None = None
+    offset: np.ndarray | None = None
+    shift: np.ndarray | None = None
+    spread: np.ndarray | None = None
+    clip: np.ndarray | None = None
+
+    def apply(self, blocks: Iterable[np.ndarray]) -> np.ndarray:
+        """Project dense row blocks that hold the model's genes."""
+        return np.concatenate([self._project(block).astype(np.float32) for block in blocks])
+
+    def transform(self, query: Expression) -> np.ndarray:
+        """Project a query, whatever the order and scale of its genes."""
+        return self.apply(self.genes.blocks(query))
+
+    def _project(self, values: np.ndarray) -> np.ndarray:
+        # In float64, so that rounding does not depend on which cells share a block.
+        values = values.astype(np.float64)
+        if self.shift is not None and self.spread is not None and self.clip is not None:
+            values = np.clip((values - self.shift) / self.spread, *self.clip)
+        if self.loadings is not None:
+            values = values @ self.loadings.astype(np.float64)
+        return values if self.offset is None else values - self.offset
+
+    def to_state(self) -> dict[str, Any]:
+        """Plain arrays for ``uns``."""
+        return {name: value for name, value in vars(self).items() if value is not None} | {
+            "genes": self.genes.to_state()
+        }
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Projection:
+        """The inverse of `to_state`."""
+        return cls(**{**state, "genes": GeneSpace.from_state(state["genes"])})
+
+
+def fit_projection(
+    adata: AnnData, expression: Expression, used: np.ndarray, *, reduce: bool
+) -> tuple[Projection, np.ndarray]:
+    """A projection of the genes `used`, onto principal components if `reduce`, and all cells under it."""
+    projection = Projection(GeneSpace.fit(expression, used))
+    if reduce:
+        loadings, mean = principal_axes(expression, used, N_COMPONENTS)
+        projection = replace(projection, loadings=loadings, offset=mean @ loadings)
+    points = projection.apply(dense(block[:, used]) for _, block in expression.blocks())
+    return _from_unscaled(adata, expression, projection, points) or projection, points
+
+
+def principal_axes(expression: Expression, used: np.ndarray, n_components: int) -> tuple[np.ndarray, np.ndarray]:
+    """Loadings (genes × components) and gene means, from at most 50,000 cells read in blocks."""
+    rows = spread_rows(len(expression.matrix.cells), _CELLS_FOR_PCA)
+    n_components = max(1, min(n_components, len(used), len(rows) - 1))
+    mean = sum(dense(block[:, used]).sum(0, dtype=np.float64) for _, block in expression.blocks(rows)) / len(rows)
+
+    def centred() -> Iterable[np.ndarray]:
+        return (dense(block[:, used]) - np.float32(mean) for _, block in expression.blocks(rows))
+
+    if len(used) <= min(_MOST_GENES_FOR_COVARIANCE, max(len(rows), 4 * n_components)):
+        basis = None
+        covariance = sum((block.T @ block).astype(np.float64) for block in centred())
+    else:  # subspace iteration: a genes × genes covariance would be large or mostly empty of rank
+        basis = np.random.default_rng(0).standard_normal((len(used), 3 * n_components), dtype=np.float32)
+        for _ in range(7):
+            basis = linalg.qr(sum(block.T @ (block @ basis) for block in centred()), mode="economic")[0]
+        covariance = sum((reduced := block @ basis).T.astype(np.float64) @ reduced for block in centred())
+    size = len(np.asarray(covariance))
+    axes = linalg.eigh(covariance, subset_by_index=(size - n_components, size - 1))[1][:, ::-1]
+    axes = axes if basis is None else basis @ axes
+    signs = np.sign(axes[np.abs(axes).argmax(0), np.arange(n_components)])
+    return (axes * signs).astype(np.float32), np.asarray(mean)
+
+
+def recover_projection(adata: AnnData, points: np.ndarray) -> Projection | None:
+    """The map behind ``obsm["X_pca"]``, if ``varm["PCs"]`` reproduces it from the genes to 1%."""
+    if "PCs" not in adata.varm or adata.varm["PCs"].shape[1] < points.shape[1]:
+        return None
+    loadings = np.nan_to_num(np.asarray(adata.varm["PCs"], dtype=np.float32)[:, : points.shape[1]])
+    used = np.flatnonzero(loadings.any(1))
+    rows = spread_rows(adata.n_obs, _CELLS_FOR_CHECK)
+    try:
+        matrix = gene_matrix(adata, layer=adata.uns.get("pca", {}).get("params", {}).get("layer"))
+        expression = survey(matrix, rows=spread_rows(adata.n_obs, 4 * _CELLS_FOR_CHECK))
+    except (KeyError, ValueError):  # the genes are not this fit's input, so their faults do not stop it
+        return None
+    with np.errstate(divide="ignore", invalid="ignore"):
+        residual = expression.dense(used, rows).astype(np.float64) @ loadings[used] - points[rows]
+    offset = residual.mean(0)
+    if not _is_small(residual - offset, points[rows]):
+        return None
+    projection = Projection(GeneSpace.fit(expression, used), loadings[used], offset)
+    return _from_unscaled(adata, expression, projection, points) or projection
+
+
+def _is_small(error: np.ndarray, points: np.ndarray) -> bool:
+    return bool(np.linalg.norm(error) <= _TOLERANCE * np.linalg.norm(points - points.mean(0)))
+
+
+def _from_unscaled(adata: AnnData, scaled: Expression, projection: Projection, points: np.ndarray) -> Projection | None:
+    """The same map starting from log values, since a query's own scaling would not be the reference's."""
+    var, used = scaled.matrix.var, projection.genes.used
+    if scaled.scale != "scaled" or not {"mean", "std"} <= set(var.columns):
+        return None
+    shift, spread = (var[column].to_numpy(np.float64)[used] for column in ("mean", "std"))
+    spread = np.where(spread > 0, spread, 1)
+    rows = spread_rows(adata.n_obs, _CELLS_FOR_CHECK)
+    values = scaled.dense(used, rows)
+    # Clipping shows as several values at the very extreme.
+    low, high = values.min(), values.max()
+    high = high if (values == high).any(0).sum() > 1 and high == np.round(high, 1) else np.inf
+    rescaled = replace(projection, shift=shift, spread=spread, clip=np.array([low if low == -high else -np.inf, high]))
+    if adata.raw is not None and adata.raw.var_names.is_unique:
+        raw = gene_matrix(adata, use_raw=True)
+        columns = raw.genes.get_indexer(scaled.matrix.genes[used])
+        try:
+            unscaled = survey(raw, rows=spread_rows(adata.n_obs, 4 * _CELLS_FOR_CHECK))
+        except ValueError:
+            return None
+        if (columns >= 0).all() and _is_small(
+            rescaled.apply([unscaled.dense(columns, rows)]) - points[rows], points[rows]
+        ):
+            return replace(rescaled, genes=GeneSpace.fit(unscaled, columns))
+    # Without .raw, undoing the scaling must give back log values, which are never negative.
+    if (values * spread + shift).min() < -_TOLERANCE:
+        return None
+    return replace(rescaled, genes=replace(projection.genes, scale="log", mean=shift))

@@ -1,0 +1,207 @@
+"""The one writer: checks that keys are free, makes results safe to save, and writes all or nothing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from .._arguments import NotFoundError, hint, listing
+from .._settings import logger
+from .columns import default_colors
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+FORMAT_VERSION = 1
+Field = tuple[str, str]  # an attribute of AnnData and a key in it, such as ("obs", "hdtree")
+_SLOTS = ("obsm", "obsp", "varm", "uns")
+
+
+@dataclass
+class Result:
+    """What one tool leaves in an AnnData."""
+
+    tool: str
+    params: Mapping[str, Any]
+    state: Mapping[str, Any]  # goes into uns[key], beside the bookkeeping
+    fields: dict[Field, Any] = field(default_factory=dict)
+    depends_on: str | None = None  # the key of a result whose refit makes this one stale
+
+
+def claim(adata: AnnData, key: str, tool: str, fields: Iterable[Field], *, copy: bool) -> None:
+    """Refuse, before any work is done, if the result could not be written or would replace someone else's."""
+    check_key(key)
+    if adata.is_view and not copy:
+        raise ValueError(
+            "adata is a view of another AnnData, so the results would vanish with it. "
+            "Make it an object of its own with `adata = adata.copy()`, or pass `copy=True`."
+        )
+    ours = {("uns", key), *_fields_of(adata.uns[key])} if _tool_of(adata.uns.get(key)) == tool else set()
+    for slot, name in dict.fromkeys([*fields, ("uns", key)]):
+        check_key(name)
+        if name in getattr(adata, slot) and (slot, name) not in ours:
+            raise ValueError(
+                f"adata.{slot}[{name!r}] exists and is not from an earlier `{tool}` under this key. "
+                "Pass another `key_added`, or rename or delete it."
+            )
+
+
+def check_key(key: object) -> None:
+    """Refuse a key that .h5ad or .zarr could not hold."""
+    if not isinstance(key, str):
+        raise TypeError(f"A key must be a string, not {key!r}.")
+    if not key.strip(". ") or re.search(r"[/\\\0]|^__|^\.z", key) or key in ("_index", "zarr.json"):
+        raise ValueError(f"{key!r} cannot be saved as a key. Choose a plain name without slashes.")
+
+
+def write(adata: AnnData, key: str, result: Result, *, copy: bool = False) -> AnnData | None:
+    """Replace the result under `key` and drop all that depended on it. Returns what a tool returns."""
+    entry = {
+        "tool": result.tool,
+        "format_version": FORMAT_VERSION,
+        "params": result.params,
+        "depends_on": result.depends_on,
+        **result.state,
+    }
+    target = duplicate(adata) if copy else adata
+    with all_or_nothing(target):
+        if key in target.uns:
+            remove(target, key)
+        _put(target, key, storable(entry), result.fields, known=[])
+    logger.info(f"Wrote {', '.join(f'{slot}[{name!r}]' for slot, name in [*result.fields, ('uns', key)])}.")
+    return target if copy else None
+
+
+def amend(
+    adata: AnnData, key: str, state: Mapping[str, Any], fields: Mapping[Field, Any] | None = None, *, copy: bool = False
+) -> AnnData | None:
+    """Add or replace parts of a result, and leave the rest and what depends on it. Returns what a tool returns."""
+    target = duplicate(adata) if copy else adata
+    with all_or_nothing(target):
+        entry = target.uns[key]
+        _put(target, key, {**entry, **storable(state)}, fields or {}, known=_fields_of(entry))
+    return target if copy else None
+
+
+def read(adata: AnnData, key: str, tool: str) -> Mapping[str, Any]:
+    """The ``uns`` entry that `tool`, such as ``"tl.hdtree"``, wrote under `key`."""
+    entry = adata.uns.get(key)
+    if _tool_of(entry) != tool:
+        others = f" For another fit, pass its key. {hint(key, keys)}" if (keys := keys_of(adata, tool)) else ""
+        raise NotFoundError(f"adata.uns[{key!r}] holds no result of `{tool}`. Call `sctree.{tool}` first.{others}")
+    if entry["format_version"] > FORMAT_VERSION:
+        raise ValueError(
+            f"adata.uns[{key!r}] has format version {entry['format_version']}, but this sctree reads up to "
+            f"version {FORMAT_VERSION}. Upgrade sctree."
+        )
+    return entry
+
+
+def read_field(adata: AnnData, slot: str, name: str, tool: str) -> Any:
+    """A per-cell or per-gene field that `tool` wrote."""
+    if name not in getattr(adata, slot):
+        raise NotFoundError(f"adata.{slot}[{name!r}] is missing. Call `sctree.{tool}` again to restore it.")
+    return getattr(adata, slot)[name]
+
+
+def results(adata: AnnData) -> dict[str, str]:
+    """The tool behind each of sctree's entries in ``uns``."""
+    return {key: tool for key, entry in adata.uns.items() if (tool := _tool_of(entry))}
+
+
+def keys_of(adata: AnnData, tool: str) -> list[str]:
+    """The keys of all results of `tool`."""
+    return [key for key, other in results(adata).items() if other == tool]
+
+
+def remove(adata: AnnData, key: str) -> None:
+    """Drop a result, its fields and all results that depend on it."""
+    for slot, name in _fields_of(adata.uns.pop(key)):
+        _drop(adata, slot, name)
+    stale = [other for other in results(adata) if adata.uns[other].get("depends_on") == key]
+    if stale:
+        logger.info(f"Removed {listing(stale)}, which depended on the earlier {key!r}.")
+    for other in stale:
+        remove(adata, other)
+
+
+def duplicate(adata: AnnData) -> AnnData:
+    """A copy in memory."""
+    return adata.to_memory(copy=True) if adata.isbacked else adata.copy()
+
+
+@contextmanager
+def all_or_nothing(adata: AnnData) -> Iterator[None]:
+    """Undo every write within the block if it fails or is interrupted."""
+    obs = {name: adata.obs[name] for name in adata.obs.columns}
+    slots = {slot: dict(getattr(adata, slot)) for slot in _SLOTS}
+    try:
+        yield
+    except BaseException:
+        for name in list(adata.obs.columns):
+            del adata.obs[name]
+        for name, column in obs.items():
+            adata.obs[name] = column
+        for slot, content in slots.items():
+            setattr(adata, slot, content)
+        raise
+
+
+def storable(value: Any) -> Any:
+    """`value` in the few forms that survive both .h5ad and .zarr; anything else is a ``TypeError``."""
+    if isinstance(value, Mapping):
+        for name in value:
+            check_key(name)
+        return {name: storable(item) for name, item in value.items()}
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or isinstance(value, str | bool | int | float):
+        return value
+    if isinstance(value, PurePath):
+        return str(value)
+    if isinstance(value, list | tuple | np.ndarray | pd.Index | pd.Series | pd.api.extensions.ExtensionArray):
+        array = np.asarray(value)
+        if array.dtype.kind in "biuf":
+            return array.item() if array.ndim == 0 else array.copy()
+        if all(isinstance(item, str) for item in np.asarray(value, dtype=object).flat):
+            return np.array([str(item) for item in array.flat], dtype=object).reshape(array.shape)
+    raise TypeError(f"Cannot store {value!r} in an AnnData.")
+
+
+def _tool_of(entry: Any) -> str | None:
+    return entry.get("tool") if isinstance(entry, Mapping) and "format_version" in entry else None
+
+
+def _fields_of(entry: Mapping[str, Any]) -> list[Field]:
+    return [(slot, name) for slot, name in (str(path).split("/", 1) for path in entry["fields"])]
+
+
+def _put(adata: AnnData, key: str, entry: dict[str, Any], fields: Mapping[Field, Any], known: list[Field]) -> None:
+    for (slot, name), value in fields.items():
+        if slot == "obs":
+            _drop_derived(adata, name)
+        getattr(adata, slot)[name] = storable(value) if slot == "uns" else value
+        if isinstance(value, pd.Categorical) and len(value.categories):
+            adata.uns[f"{name}_colors"] = storable(default_colors(len(value.categories)))
+    paths = [f"{slot}/{name}" for slot, name in dict.fromkeys([*known, *fields])]
+    adata.uns[key] = entry | {"fields": np.array(paths, dtype=object)}
+
+
+def _drop(adata: AnnData, slot: str, name: str) -> None:
+    if name in getattr(adata, slot):
+        del getattr(adata, slot)[name]
+    if slot == "obs":
+        _drop_derived(adata, name)
+
+
+def _drop_derived(adata: AnnData, column: str) -> None:
+    """Drop what scanpy cached for a column's old categories and would otherwise reuse."""
+    for name in (f"{column}_colors", f"dendrogram_{column}"):
+        adata.uns.pop(name, None)

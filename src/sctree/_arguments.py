@@ -1,0 +1,132 @@
+"""Checks of users' arguments, with errors that name the near matches."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import functools
+import inspect
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
+from numbers import Integral, Real
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Seed = int | np.random.Generator | None
+
+# What other scverse tools call our arguments.
+_OTHER_NAMES = {
+    "random_state": ("rng",),
+    "seed": ("rng",),
+    "resolution": ("n_clusters",),
+    "k": ("n_clusters",),
+    "max_epochs": ("n_steps",),
+    "use_highly_variable": ("mask_var",),
+    "accelerator": ("device",),
+    "inplace": ("copy",),
+    "key": ("key_added",),
+    "key_added": ("key",),
+}
+_MOST_LISTED = 12
+
+
+class NotFoundError(KeyError):
+    """A ``KeyError`` whose message prints as written, not as its ``repr``."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def near_matches(name: object, known: Iterable[object]) -> list[str]:
+    """Up to three known names that look like `name`, whatever their case."""
+    by_folded = {str(option).casefold(): str(option) for option in known}
+    return [by_folded[match] for match in difflib.get_close_matches(str(name).casefold(), by_folded)]
+
+
+def listing(names: Iterable[object]) -> str:
+    """Quoted names, cut short if there are many."""
+    quoted = [repr(str(name)) for name in names]
+    rest = f" and {len(quoted) - _MOST_LISTED} more" if len(quoted) > _MOST_LISTED else ""
+    return ", ".join(quoted[:_MOST_LISTED]) + rest
+
+
+def hint(name: object, known: Iterable[object]) -> str:
+    """A sentence with the near matches of `name`, or else with what there is."""
+    known = list(known)
+    if matches := near_matches(name, known):
+        return f"Did you mean {' or '.join(map(repr, matches))}?"
+    return f"Available: {listing(known)}." if known else "There are none."
+
+
+def check_present(name: object, known: Collection[Any], where: str) -> None:
+    """Raise a ``KeyError`` unless `name` is in `known`, which the user knows as `where`."""
+    if name not in known:
+        raise NotFoundError(f"{name!r} is not in {where}. {hint(name, known)}")
+
+
+def check_choice(argument: str, value: object, choices: Collection[Any]) -> None:
+    """Raise a ``ValueError`` unless `value` is one of `choices`."""
+    if value not in list(choices):
+        guess = f" {hint(value, choices)}" if near_matches(value, choices) else ""
+        raise ValueError(f"`{argument}` must be one of {listing(choices)}, not {value!r}.{guess}")
+
+
+def check_integer(argument: str, value: object, low: int = 1, high: int | None = None) -> None:
+    """Raise unless `value` is a whole number from `low` to `high`."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"`{argument}` must be a whole number, not {value!r}.")
+    check_number(argument, value, low, math.inf if high is None else high)
+
+
+def check_number(argument: str, value: object, low: float = 0, high: float = math.inf, *, strict: bool = False) -> None:
+    """Raise unless `value` is a finite number from `low` to `high`; `strict` excludes both ends."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"`{argument}` must be a number, not {value!r}.")
+    number = float(value)
+    if not math.isfinite(number):
+        raise ValueError(f"`{argument}` must be finite, not {value}.")
+    if number < low or (strict and number == low):
+        raise ValueError(f"`{argument}` must be {'above' if strict else 'at least'} {low}, not {value}.")
+    if number > high or (strict and number == high):
+        raise ValueError(f"`{argument}` must be {'below' if strict else 'at most'} {high}, not {value}.")
+
+
+def seed_from(rng: Seed) -> int:
+    """One integer that seeds a whole fit and can be stored with it."""
+    if rng is None or isinstance(rng, np.random.Generator):
+        return int(np.random.default_rng(rng).integers(2**31))
+    check_integer("rng", rng, 0, 2**32 - 1)
+    return int(rng)
+
+
+def configure(presets: Mapping[str, T], preset: str, options: Mapping[str, Any] | None, **arguments: Any) -> T:
+    """The preset's dataclass, changed by `options` and by those `arguments` that are not ``None``."""
+    check_choice("preset", preset, presets)
+    if not isinstance(options, Mapping | None):
+        raise TypeError(f"`options` must be a dict, not {options!r}.")
+    config: Any = presets[preset]
+    changes = {**(options or {}), **{name: value for name, value in arguments.items() if value is not None}}
+    for name in changes:
+        check_present(name, [field.name for field in dataclasses.fields(config)], "the model's options")
+    return dataclasses.replace(config, **changes)
+
+
+def public(function: Callable[P, T]) -> Callable[P, T]:
+    """Make a misspelt keyword, or something else in place of an AnnData, raise an error that helps."""
+    parameters = inspect.signature(function).parameters
+    takes_adata = next(iter(parameters), None) == "adata"
+
+    @functools.wraps(function)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> T:
+        for name in kwargs.keys() - parameters.keys():
+            usual = [ours for ours in _OTHER_NAMES.get(name, ()) if ours in parameters]
+            advice = f"Did you mean {usual[0]!r}?" if usual else hint(name, parameters)
+            raise TypeError(f"{function.__name__}() has no argument {name!r}. {advice}")
+        if takes_adata and args and not (hasattr(args[0], "obsm") and hasattr(args[0], "uns")):
+            raise TypeError(f"{function.__name__}() takes an AnnData first, not {type(args[0]).__name__}.")
+        return function(*args, **kwargs)
+
+    return checked

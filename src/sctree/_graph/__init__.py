@@ -1,0 +1,1 @@
+"""Trees, ontologies, paths and layouts: numpy, scipy and networkx only."""

@@ -1,0 +1,80 @@
+"""The one training loop."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import torch
+
+from .progress import progress_bar
+
+Losses = Mapping[str, torch.Tensor]
+Curves = dict[str, np.ndarray]
+_CHECK_EVERY = 50  # reading a loss makes the host wait for the GPU
+_WARM_UP = 0.1
+_CURVE_POINTS = 500
+
+
+def train(
+    step: Callable[[int], Losses],
+    optimizer: torch.optim.Optimizer,
+    *,
+    n_steps: int,
+    label: str,
+    anneal: bool = True,
+    should_stop: Callable[[int], bool] | None = None,
+) -> Curves:
+    """Minimise the sum of the weighted loss terms that ``step(number)`` returns.
+
+    With `anneal`, each learning rate warms up and then follows a cosine to zero. ``should_stop(steps_done)``
+    is asked after every step. Returns each term's curve, averaged down to at most 500 points, and ``"step"``.
+    """
+    rates = [group["lr"] for group in optimizer.param_groups]
+    names: list[str] = []
+    pending: list[torch.Tensor] = []
+    history: list[np.ndarray] = []
+    with progress_bar(n_steps, label) as bar, torch.enable_grad():
+        for number in range(n_steps):
+            for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                group["lr"] = rate * (_schedule(number, n_steps) if anneal else 1)
+            losses = step(number)
+            names, terms = list(losses), torch.stack(list(losses.values()))
+            optimizer.zero_grad()
+            terms.sum().backward()
+            optimizer.step()
+            pending.append(terms.detach())
+            last = number + 1 == n_steps or (should_stop is not None and should_stop(number + 1))
+            if last or len(pending) == _CHECK_EVERY:
+                history.append(torch.stack(pending).float().cpu().numpy())
+                _check_finite(history[-1], optimizer, label, number + 1)
+                bar.set_postfix(loss=f"{history[-1].sum(1).mean():.3f}", refresh=False)
+                bar.update(len(pending))
+                pending.clear()
+            if last:
+                break
+    return _curves(names, np.concatenate(history))
+
+
+def _schedule(number: int, n_steps: int) -> float:
+    progress = (number + 0.5) / n_steps
+    if progress < _WARM_UP:
+        return progress / _WARM_UP
+    return (1 + math.cos(math.pi * (progress - _WARM_UP) / (1 - _WARM_UP))) / 2
+
+
+def _check_finite(losses: np.ndarray, optimizer: torch.optim.Optimizer, label: str, steps_done: int) -> None:
+    weights = (weight for group in optimizer.param_groups for weight in group["params"])
+    if not (np.isfinite(losses).all() and all(weight.isfinite().all() for weight in weights)):
+        raise ValueError(
+            f"Training diverged ({label}, within {steps_done} steps), and nothing was written. "
+            "Lower the learning rate, or look for extreme values in the input."
+        )
+
+
+def _curves(names: list[str], losses: np.ndarray) -> Curves:
+    starts = np.arange(0, len(losses), math.ceil(len(losses) / _CURVE_POINTS))
+    ends = np.append(starts[1:], len(losses))
+    means = (np.add.reduceat(losses, starts) / (ends - starts)[:, None]).astype(np.float32)
+    return {"step": ends, **dict(zip(names, means.T, strict=True))}

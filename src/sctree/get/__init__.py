@@ -1,0 +1,1 @@
+"""Getters: results as named tables, graphs and text."""

@@ -1,0 +1,1 @@
+"""Scores for trees, maps, lineages and annotations."""

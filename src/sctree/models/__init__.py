@@ -1,0 +1,1 @@
+"""The fitted models: arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""Tools: each fits something and writes it into an AnnData."""
