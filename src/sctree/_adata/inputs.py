@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,10 +28,11 @@ class Query:
 
     adata: AnnData
     layer: str | None = None
-    use_raw: bool | None = False
+    use_raw: bool | None = None  # None: only if X is scaled and the model starts from logs
     gene_symbols: str | None = None
     input_scale: Scale | None = None
     batch_key: str | None = None
+    mapped: Mapping[tuple[str, str], Any] = field(default_factory=dict)  # its fields from the models mapped so far
 
 
 @dataclass(frozen=True)
@@ -54,12 +55,14 @@ class InputSpace:
     def _uncorrected(self, query: Query) -> np.ndarray:
         adata = query.adata
         if self.projection is not None:
-            matrix = gene_matrix(adata, layer=query.layer, use_raw=query.use_raw, gene_symbols=query.gene_symbols)
+            matrix = gene_matrix(adata, layer=query.layer, use_raw=bool(query.use_raw), gene_symbols=query.gene_symbols)
             expression = survey(matrix, query.input_scale)
             wants_logs = expression.scale == "scaled" and self.projection.genes.scale != "scaled"
-            if wants_logs and query.use_raw is False and query.layer is None and adata.raw is not None:
+            if wants_logs and query.use_raw is None and query.layer is None and adata.raw is not None:
                 expression = survey(gene_matrix(adata, use_raw=None, gene_symbols=query.gene_symbols))
             return self.projection.transform(expression)
+        if ("obsm", self.use_rep) in query.mapped:
+            return np.asarray(query.mapped["obsm", str(self.use_rep)], dtype=np.float32)
         if self.use_rep not in adata.obsm or adata.obsm[self.use_rep].shape[1] != self.n_features:
             raise ValueError(
                 f"The model was fitted on obsm[{self.use_rep!r}], which cannot be computed from genes. The query needs "

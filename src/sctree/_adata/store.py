@@ -14,7 +14,7 @@ import pandas as pd
 
 from .._arguments import NotFoundError, hint, listing
 from .._settings import logger
-from .columns import default_colors
+from .columns import default_colors, obs_groups
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 Field = tuple[str, str]  # an attribute of AnnData and a key in it, such as ("obs", "hdtree")
 _SLOTS = ("obsm", "obsp", "varm", "uns")
+_BOOKKEEPING = ("tool", "format_version", "params", "depends_on", "fields")
 
 
 @dataclass
@@ -35,6 +36,12 @@ class Result:
     depends_on: str | None = None  # the key of a result whose refit makes this one stale
 
 
+def carried(entry: Mapping[str, Any], fields: dict[Field, Any]) -> Result:
+    """A reference's result with a query's `fields`, so that getters and plots work on the query too."""
+    state = {name: value for name, value in entry.items() if name not in _BOOKKEEPING}
+    return Result(entry["tool"], entry["params"], state, fields, entry.get("depends_on"))
+
+
 def claim(adata: AnnData, key: str, tool: str, fields: Iterable[Field], *, copy: bool) -> None:
     """Refuse, before any work is done, if the result could not be written or would replace someone else's."""
     check_key(key)
@@ -43,7 +50,7 @@ def claim(adata: AnnData, key: str, tool: str, fields: Iterable[Field], *, copy:
             "adata is a view of another AnnData, so the results would vanish with it. "
             "Make it an object of its own with `adata = adata.copy()`, or pass `copy=True`."
         )
-    ours = {("uns", key), *_fields_of(adata.uns[key])} if _tool_of(adata.uns.get(key)) == tool else set()
+    ours = {("uns", key), *fields_of(adata.uns[key])} if _tool_of(adata.uns.get(key)) == tool else set()
     for slot, name in dict.fromkeys([*fields, ("uns", key)]):
         check_key(name)
         if name in getattr(adata, slot) and (slot, name) not in ours:
@@ -86,7 +93,7 @@ def amend(
     target = duplicate(adata) if copy else adata
     with all_or_nothing(target):
         entry = target.uns[key]
-        _put(target, key, {**entry, **storable(state)}, fields or {}, known=_fields_of(entry))
+        _put(target, key, {**entry, **storable(state)}, fields or {}, known=fields_of(entry))
     return target if copy else None
 
 
@@ -123,13 +130,24 @@ def keys_of(adata: AnnData, tool: str) -> list[str]:
 
 def remove(adata: AnnData, key: str) -> None:
     """Drop a result, its fields and all results that depend on it."""
-    for slot, name in _fields_of(adata.uns.pop(key)):
+    for slot, name in fields_of(adata.uns.pop(key)):
         _drop(adata, slot, name)
     stale = [other for other in results(adata) if adata.uns[other].get("depends_on") == key]
     if stale:
         logger.info(f"Removed {listing(stale)}, which depended on the earlier {key!r}.")
     for other in stale:
         remove(adata, other)
+
+
+def copy_colors(source: AnnData, target: AnnData, columns: Iterable[str]) -> None:
+    """Give the target's categorical columns the colours that the same categories have in the source."""
+    for name in columns:
+        colors = source.uns.get(f"{name}_colors")
+        if colors is None or f"{name}_colors" not in target.uns or name not in source.obs.columns:
+            continue
+        known = dict(zip(obs_groups(source, name).categories, colors, strict=False))
+        own = zip(obs_groups(target, name).categories, target.uns[f"{name}_colors"], strict=True)
+        target.uns[f"{name}_colors"] = storable([known.get(category, color) for category, color in own])
 
 
 def duplicate(adata: AnnData) -> AnnData:
@@ -179,7 +197,8 @@ def _tool_of(entry: Any) -> str | None:
     return entry.get("tool") if isinstance(entry, Mapping) and "format_version" in entry else None
 
 
-def _fields_of(entry: Mapping[str, Any]) -> list[Field]:
+def fields_of(entry: Mapping[str, Any]) -> list[Field]:
+    """The fields that belong to a ``uns`` entry."""
     return [(slot, name) for slot, name in (str(path).split("/", 1) for path in entry["fields"])]
 
 

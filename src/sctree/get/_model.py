@@ -1,0 +1,37 @@
+"""The fitted model behind a result."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .._adata import store
+from .._arguments import public
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+@public
+def model(adata: AnnData, *, key: str = "hdtree") -> Any:
+    """Rebuild the fitted model from the weights in ``adata.uns[key]``, on the CPU.
+
+    Parameters
+    ----------
+    adata
+        An AnnData with a result of :func:`~sctree.tl.hdtree`, :func:`~sctree.tl.poincare`,
+        :func:`~sctree.tl.annotate` or :func:`~sctree.pp.scvi`.
+    key
+        The result's key.
+
+    Returns
+    -------
+    A copy of the model, for inspection. To map new cells, use :func:`~sctree.tl.ingest`.
+    """
+    tool = store.results(adata).get(key, "tl.hdtree")
+    entry = store.read(adata, key, tool)
+    package, name = tool.split(".")
+    module = import_module(f"..{package}._{name}", __package__)
+    if not hasattr(module, "load_model"):
+        raise ValueError(f"adata.uns[{key!r}] is a result of `{tool}`, which fits no model of its own.")
+    return module.load_model(entry)

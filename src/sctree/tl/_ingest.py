@@ -1,0 +1,113 @@
+"""Maps new cells with the models that a reference holds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .._adata import store
+from .._adata.columns import as_list
+from .._adata.inputs import Query
+from .._arguments import check_present, public
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+    from .._adata.expression import Scale
+
+
+@public
+def ingest(
+    query: AnnData,
+    reference: AnnData,
+    *,
+    key: str | Sequence[str] | None = None,
+    layer: str | None = None,
+    use_raw: bool | None = None,
+    gene_symbols: str | None = None,
+    input_scale: Scale | None = None,
+    batch_key: str | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Map new cells with every model that a reference holds.
+
+    The query needs only its genes, in any order. They are matched by name or by a ``gene_ids`` column, and brought
+    onto the reference's scale. Only ``reference.uns`` is read, so a reference without cells works too.
+
+    Parameters
+    ----------
+    query
+        The new cells.
+    reference
+        An AnnData with results of sctree. It is not changed.
+    key
+        The results to map, with those that they depend on. By default, all.
+    layer
+        The query's layer to read instead of ``X``.
+    use_raw
+        Whether to read the query's ``.raw``. By default, only if ``X`` is scaled and the model starts from logs.
+    gene_symbols
+        The column of the query's ``var`` with names like the reference's.
+    input_scale
+        ``"counts"``, ``"log"`` or ``"scaled"``, if the query's scale is misjudged.
+    batch_key
+        The query's batches, for models fitted with a `batch_key`. By default the column of the same name, or, if
+        there is none, one new batch. The offsets of a new batch are estimated from all its cells.
+    copy
+        Return a copy of `query` instead of writing to it.
+
+    Returns
+    -------
+    Writes to `query` the fields that each tool wrote to `reference`, on the reference's scale and in its colours:
+    clusters and paths, the place on the disk, pseudotime and fates, annotation and novelty, and the scVI latent.
+    Their entries in ``uns`` are copied, so that getters and plots work on the query.
+    """
+    for name, adata in (("query", query), ("reference", reference)):
+        if not (hasattr(adata, "obsm") and hasattr(adata, "uns")):
+            raise TypeError(f"`{name}` must be an AnnData, not {type(adata).__name__}.")
+    if query is reference and not copy:
+        raise ValueError("The query is the reference itself. Pass `copy=True` to map its own cells.")
+    tools = store.results(reference)
+    keys = _in_order(reference, list(tools) if key is None else as_list(key))
+    if not keys:
+        raise ValueError(
+            "The reference holds no model. Call a tool such as `sctree.tl.hdtree` on it first; the query comes first."
+        )
+    for name in keys:
+        store.claim(query, name, tools[name], [], copy=copy)
+
+    mapped: dict[store.Field, Any] = {}
+    cells = Query(query, layer, use_raw, gene_symbols, input_scale, batch_key, mapped)
+    results = {}
+    for name in keys:
+        package, tool = tools[name].split(".")
+        results[name] = import_module(f"..{package}._{tool}", __package__).transfer(reference, name, cells, mapped)
+        store.claim(query, name, tools[name], results[name].fields, copy=copy)
+        mapped |= results[name].fields
+
+    target = store.duplicate(query) if copy else query
+    with store.all_or_nothing(target):
+        for name, result in results.items():
+            store.write(target, name, result)
+        store.copy_colors(reference, target, [name for slot, name in mapped if slot == "obs"])
+    return target if copy else None
+
+
+def _in_order(reference: AnnData, wanted: list[str]) -> list[str]:
+    """The wanted results, each after those that it needs."""
+    tools = store.results(reference)
+    written_by = {name: key for key in tools for slot, name in store.fields_of(reference.uns[key]) if slot == "obsm"}
+    ordered: dict[str, None] = {}
+
+    def visit(key: str, above: tuple[str, ...]) -> None:
+        check_present(key, tools, "the reference's results")
+        entry = store.read(reference, key, tools[key])
+        for needed in (entry.get("depends_on"), written_by.get(entry.get("input", {}).get("use_rep"))):
+            if needed is not None and needed not in (key, *above):
+                visit(needed, (key, *above))
+        ordered[key] = None
+
+    for key in wanted:
+        visit(key, ())
+    return list(ordered)

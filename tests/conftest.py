@@ -1,0 +1,56 @@
+import matplotlib
+import matplotlib.pyplot as plt
+import pytest
+
+import sctree
+
+matplotlib.use("Agg")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs CUDA")
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.fixture(scope="session")
+def _counts():
+    return sctree.datasets.simulate_tree(600, n_genes=150, n_tips=3)
+
+
+@pytest.fixture
+def counts(_counts):
+    """Sparse counts on a tree with three tips."""
+    return _counts.copy()
+
+
+@pytest.fixture(scope="session")
+def _fitted(_counts):
+    return sctree.tl.hdtree(_counts, copy=True)
+
+
+@pytest.fixture
+def fitted(_fitted):
+    """`counts` after `tl.hdtree`."""
+    return _fitted.copy()
+
+
+@pytest.fixture(params=["h5ad", "zarr"])
+def reopen(request, tmp_path):
+    """Writes an AnnData and reads it back, in each format."""
+    import anndata as ad
+
+    def write_and_read(adata):
+        path = tmp_path / f"saved{len(list(tmp_path.iterdir()))}.{request.param}"
+        getattr(adata.copy(), f"write_{request.param}")(path)
+        return getattr(ad, f"read_{request.param}")(path)
+
+    return write_and_read
