@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -51,6 +51,13 @@ class InputSpace:
         if self.batches is None:
             return points
         return self.batches.apply(points, self.batches.labels_of(query.adata, query.batch_key))
+
+    def of_fitted(self, adata: AnnData, params: Mapping[str, Any]) -> np.ndarray:
+        """The model's input again, for the cells of the AnnData that holds the fit with these `params`."""
+        if self.use_rep is None or self.use_rep not in adata.obsm:
+            layer = params.get("layer") if params.get("layer") in adata.layers else None
+            return self.transform(Query(adata, layer, input_scale=params.get("input_scale")))
+        return replace(self, projection=None).transform(Query(adata))
 
     def _uncorrected(self, query: Query) -> np.ndarray:
         adata = query.adata

@@ -1,0 +1,144 @@
+"""Reads a stored tree and its cuts, and turns cells' leaves into the fields of ``tl.hdtree``."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from .._arguments import NotFoundError, hint
+from .._graph.routing import confidence
+from .._graph.tree import Tree
+from . import store
+from .columns import obs_groups
+from .keys import tree_keys
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+TOOL = "tl.hdtree"
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The nodes, from left to right, at which a tree is cut, and their names. Merged clusters share a name."""
+
+    nodes: np.ndarray
+    names: list[str]
+
+    @classmethod
+    def at(cls, nodes: np.ndarray) -> Cut:
+        """Clusters named after their nodes."""
+        return cls(nodes, [str(node) for node in nodes])
+
+    @property
+    def categories(self) -> list[str]:
+        """The clusters' names in tree order."""
+        return list(dict.fromkeys(self.names))
+
+    def to_state(self) -> dict[str, Any]:
+        """Plain arrays for ``uns``."""
+        return {"nodes": self.nodes, "names": self.names}
+
+
+@dataclass(frozen=True)
+class StoredTree:
+    """A tree in an AnnData, with one of its cuts."""
+
+    key: str  # of the tree in uns
+    column: str  # of the cut in obs
+    entry: Mapping[str, Any]
+    tree: Tree
+    cut: Cut
+    leaf: np.ndarray  # of each cell that the AnnData holds now
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The cells now in each node or, if all cells were removed, those at the fit."""
+        return self.tree.sizes(self.leaf) if len(self.leaf) else np.asarray(self.entry["nodes"]["size"])
+
+    @property
+    def support(self) -> np.ndarray | None:
+        """Each split's support, once computed."""
+        return self.entry["splits"].get("support")
+
+    def shown(self) -> np.ndarray:
+        """The nodes from the root down to the clusters that hold cells, from left to right, parents first."""
+        return self.tree.in_order(np.flatnonzero(self.tree.under[self.cut.nodes].any(0) & (self.sizes > 0)))
+
+    def nodes_of(self, cluster: str | int) -> np.ndarray:
+        """The nodes of a cluster, by name, or any one node of the tree, by number."""
+        named = self.cut.nodes[np.array(self.cut.names) == str(cluster)]
+        if len(named) and isinstance(cluster, str):
+            return named
+        if str(cluster).isdecimal() and int(cluster) < len(self.tree):
+            return np.array([int(cluster)])
+        raise NotFoundError(
+            f"{cluster!r} is neither a cluster in adata.obs[{self.column!r}] nor a node from 0 to "
+            f"{len(self.tree) - 1}. {hint(cluster, self.cut.categories)}"
+        )
+
+
+def read_tree(adata: AnnData, key: str, *, follow_obs: bool = True) -> StoredTree:
+    """The tree under `key`, or the tree whose further cut is the column `key`.
+
+    With `follow_obs`, clusters bear the names that ``obs`` gives them now.
+    """
+    tree_key = next((k for k in store.keys_of(adata, TOOL) if key in adata.uns[k].get("cuts", ())), key)
+    entry = store.read(adata, tree_key, TOOL)
+    tree, stored = Tree(entry["nodes"]["parent"]), entry["cuts"][key]
+    cut = Cut(np.asarray(stored["nodes"]), [str(name) for name in stored["names"]])
+    leaf = np.zeros(0, dtype=np.int64)
+    if adata.n_obs:  # a child's number is higher than its parent's
+        leaf = np.asarray(store.read_field(adata, *tree_keys(tree_key).path, TOOL)).max(1).astype(np.int64)
+        if follow_obs and key in adata.obs.columns:
+            cut = _renamed(cut, tree.cluster_of(cut.nodes)[leaf], obs_groups(adata, key), key)
+    return StoredTree(tree_key, key, entry, tree, cut, leaf)
+
+
+def read_latent(adata: AnnData, stored: StoredTree) -> np.ndarray:
+    """The cells' positions in the tree's latent space."""
+    return np.asarray(store.read_field(adata, *tree_keys(stored.key).latent, TOOL))
+
+
+def read_links(stored: StoredTree) -> np.ndarray:
+    """Nodes × nodes, symmetric: the neighbour links between leaves, among the cells that trained the tree."""
+    links, edges = np.zeros((len(stored.tree),) * 2), stored.entry["links"]
+    links[edges["source"], edges["target"]] = links[edges["target"], edges["source"]] = edges["count"]
+    return links
+
+
+def cut_fields(
+    entry: Mapping[str, Any], column: str, cut: Cut, latent: np.ndarray, leaf: np.ndarray
+) -> dict[store.Field, Any]:
+    """Each cell's cluster in `cut` and its confidence."""
+    tree, keys = Tree(entry["nodes"]["parent"]), tree_keys(column)
+    category = pd.Index(cut.categories).get_indexer(cut.names)
+    cluster = category[tree.cluster_of(cut.nodes)[leaf]]
+    members = np.zeros((len(cut.categories), len(tree)), dtype=bool)
+    members[category, cut.nodes] = True
+    return {
+        keys.cluster: pd.Categorical.from_codes(cluster, cut.categories),
+        keys.confidence: confidence(
+            tree, entry["nodes"]["code"], entry["splits"]["sharpness"], latent, members, cluster
+        ),
+    }
+
+
+def _renamed(cut: Cut, position: np.ndarray, groups: pd.Categorical, column: str) -> Cut:
+    """The cut under the names in ``obs``, which users may have changed through pandas or scanpy."""
+    code = np.full(len(cut.nodes), -1)
+    code[position] = groups.codes
+    if (groups.codes < 0).any() or (code[position] != groups.codes).any():
+        raise ValueError(
+            f"adata.obs[{column!r}] was edited so that it no longer follows the tree. Copy it to another column, "
+            "then restore the clusters with `sctree.tl.cut`."
+        )
+    now = {old: str(groups.categories[new]) for old, new in zip(cut.names, code, strict=True) if new >= 0}
+    names = [
+        now.get(old, old) if new < 0 else str(groups.categories[new]) for old, new in zip(cut.names, code, strict=True)
+    ]
+    return Cut(cut.nodes, names)

@@ -1,0 +1,66 @@
+"""Builds a tree over small groups of cells from the bottom up, and chooses where to cut it."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from .tree import Tree
+
+_UNLINKED = 0.1  # stands in for the links between groups that have none, so that distance still orders them
+_RESOLUTION = 0.7
+_DISTANCE_POWER = 1.0
+_SIZE_POWER = 1.0
+
+
+def count_links(group: np.ndarray, neighbors: np.ndarray, n_groups: int) -> np.ndarray:
+    """Groups × groups, symmetric: how many neighbour links run between each pair."""
+    pairs = (group[:, None] * n_groups + group[neighbors]).ravel()
+    links = np.bincount(pairs, minlength=n_groups**2).reshape(n_groups, n_groups)
+    return (links + links.T).astype(np.float64)
+
+
+def merge_groups(centres: np.ndarray, links: np.ndarray, *, n_top: int, depth: int) -> tuple[Tree, np.ndarray]:
+    """Join the cheapest pair until one group is left. Returns the tree and each group's leaf in it.
+
+    Joining costs ``v_a v_b / (v_a + v_b) × distance / links``, with ``v`` a group's total links. The last `n_top`
+    groups are joined within `depth` levels.
+    """
+    n = len(centres)
+    centres, links = centres.astype(np.float64), links.copy()
+    volume, node, height = links.sum(1), np.arange(n), np.zeros(n)
+    children = np.full((2 * n - 1, 2), -1)
+    alive = np.ones(n, dtype=bool)
+
+    def costs(rows: np.ndarray) -> np.ndarray:
+        size = np.outer(volume[rows], volume) / (volume[rows, None] + volume)
+        cost = size**_SIZE_POWER * cdist(centres[rows], centres) ** _DISTANCE_POWER / (links[rows] + _UNLINKED)
+        return np.where(alive & (rows[:, None] != np.arange(n)), cost, np.inf)
+
+    cost = costs(np.arange(n))
+    for new in range(n, 2 * n - 1):
+        allowed = cost
+        if alive.sum() <= n_top:  # Kraft's inequality: subtrees fit under `depth` while their 2**height sum fits
+            room = 2.0**depth - (2**height)[alive].sum()
+            allowed = np.where(np.abs(2 ** height[:, None] - 2**height) <= room, cost, np.inf)
+        a, b = np.unravel_index(allowed.argmin(), cost.shape)
+        a, b = (a, b) if volume[a] >= volume[b] else (b, a)
+        height[a] = max(height[a], height[b]) + 1 if alive.sum() <= n_top else 0
+        children[new], node[a], alive[b] = node[[a, b]], new, False
+        centres[a] += (centres[b] - centres[a]) * volume[b] / (volume[a] + volume[b])
+        volume[a] += volume[b]
+        links[a] += links[b]
+        links[:, a] += links[:, b]
+        cost[b] = cost[:, b] = np.inf
+        cost[a] = cost[:, a] = costs(np.array([a]))[0]
+    tree, old = Tree.from_children(children, 2 * n - 2, -np.arange(2 * n - 1))
+    return tree, np.argsort(old)[:n]
+
+
+def choose_n_clusters(tree: Tree, links: np.ndarray) -> int:
+    """The cut with the highest modularity, given the links between the tree's leaves (nodes × nodes)."""
+    between = tree.totals(tree.totals(links).T)
+    volume = between[0]
+    first, second = np.arange(1, len(tree), 2), np.arange(2, len(tree), 2)
+    gain = _RESOLUTION * volume[first] * volume[second] / volume[0] - between[first, second]
+    return int(np.cumsum(gain).argmax()) + 2 if len(gain) else 1

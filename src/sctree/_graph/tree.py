@@ -1,0 +1,133 @@
+"""A binary tree as a node table."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+MAX_DEPTH = 32
+
+
+class Tree:
+    """A binary tree whose nodes are numbered in the order of their splits.
+
+    The root is 0, and split ``s`` makes the nodes ``2s + 1`` and ``2s + 2``. So a parent comes before its
+    children, and the first ``k - 1`` splits give the tree's ``k`` clusters.
+    """
+
+    def __init__(self, parent: Sequence[int] | np.ndarray) -> None:
+        self.parent = np.asarray(parent, dtype=np.int64)
+
+    def __len__(self) -> int:
+        return len(self.parent)
+
+    @classmethod
+    def from_children(cls, children: np.ndarray, root: int, rank: np.ndarray) -> tuple[Tree, np.ndarray]:
+        """Renumber any binary tree so that nodes split by rising `rank`; also returns each node's old number."""
+        old, parent, waiting = [root], [-1], [(rank[root], 0)]
+        while waiting:
+            _, node = heapq.heappop(waiting)
+            for child in children[old[node]]:
+                if child >= 0:
+                    heapq.heappush(waiting, (rank[child], len(old)))
+                    old.append(int(child))
+                    parent.append(node)
+        return cls(parent), np.array(old)
+
+    @classmethod
+    def balanced(cls, depth: int) -> Tree:
+        """The full tree with ``2**depth`` leaves."""
+        return cls((np.arange(2 ** (depth + 1) - 1) - 1) // 2)
+
+    @property
+    def splits(self) -> np.ndarray:
+        """The node that each split divides."""
+        return self.parent[1::2]
+
+    @cached_property
+    def children(self) -> np.ndarray:
+        """Nodes × 2; -1 for leaves."""
+        children = np.full((len(self), 2), -1)
+        children[self.splits] = np.arange(1, len(self)).reshape(-1, 2)
+        return children
+
+    @property
+    def leaves(self) -> np.ndarray:
+        """The nodes without children, by number."""
+        return np.flatnonzero(self.children[:, 0] < 0)
+
+    @cached_property
+    def under(self) -> np.ndarray:
+        """``under[a, b]`` is whether `a` is `b` or lies below it."""
+        under = np.eye(len(self), dtype=bool)
+        for node in range(1, len(self)):
+            under[node] |= under[self.parent[node]]
+        return under
+
+    @cached_property
+    def depth(self) -> np.ndarray:
+        """Each node's number of ancestors."""
+        return self.under.sum(1) - 1
+
+    @cached_property
+    def paths(self) -> np.ndarray:
+        """Nodes × levels: the way to each node from below the root, padded with -1."""
+        paths = np.full((len(self), max(self.depth.max(), 1)), -1, dtype=np.int16)
+        for node in range(1, len(self)):
+            paths[node] = paths[self.parent[node]]
+            paths[node, self.depth[node] - 1] = node
+        return paths
+
+    @cached_property
+    def sides(self) -> np.ndarray:
+        """Nodes × splits: 1 if the node lies in the split's first half, -1 if in its second, else 0."""
+        return self.under[:, 1::2].astype(np.int8) - self.under[:, 2::2]
+
+    def in_order(self, nodes: Sequence[int] | np.ndarray) -> np.ndarray:
+        """The nodes from left to right, a parent before its children."""
+        nodes = np.asarray(nodes, dtype=np.int64)
+        return nodes[np.lexsort(self.paths[nodes].T[::-1])]
+
+    def cut(self, n_clusters: int) -> np.ndarray:
+        """The nodes left by the first ``n_clusters - 1`` splits, from left to right."""
+        return self.cut_at(np.arange(len(self.splits)) < n_clusters - 1)
+
+    def cut_at(self, made: np.ndarray) -> np.ndarray:
+        """The nodes left by the splits marked in `made`; a split counts only if all above it are made too."""
+        reached = ~self.sides[:, ~made].any(1)
+        reached[self.splits[made]] = False
+        return self.in_order(np.flatnonzero(reached))
+
+    def cluster_of(self, cut: np.ndarray) -> np.ndarray:
+        """For each node, the position in `cut` of the node that holds it; -1 above the cut."""
+        inside = self.under[:, cut]
+        return np.where(inside.any(1), inside.argmax(1), -1)
+
+    def totals(self, own: np.ndarray) -> np.ndarray:
+        """Each node's value plus those of all nodes below it."""
+        totals = np.array(own)
+        for node in range(len(self) - 1, 0, -1):
+            totals[self.parent[node]] += totals[node]
+        return totals
+
+    def sizes(self, leaf: np.ndarray) -> np.ndarray:
+        """The number of cells in each node, given each cell's leaf."""
+        return self.totals(np.bincount(leaf, minlength=len(self)))
+
+    def means(self, leaf: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Nodes × columns: the mean of the cells' `values` in each node; NaN in empty ones."""
+        sums = np.stack([np.bincount(leaf, column, len(self)) for column in values.T], axis=1)
+        with np.errstate(invalid="ignore"):
+            return self.totals(sums.astype(np.float64)) / self.sizes(leaf)[:, None]
+
+    def pruned(self, keep: np.ndarray, rank: np.ndarray | None = None) -> tuple[Tree, np.ndarray]:
+        """The tree of the nodes in `keep`, and their old numbers. A node left with one child takes its children."""
+        children = np.where(keep[self.children], self.children, -1)
+        rank = self.children[:, 0].copy() if rank is None else rank.copy()
+        for node in np.flatnonzero((children >= 0).sum(1) == 1)[::-1]:
+            only = children[node].max()
+            children[node], rank[node] = children[only], rank[only]
+        return Tree.from_children(children, 0, rank)

@@ -1,0 +1,65 @@
+"""The hierarchical codebook and its losses."""
+
+from __future__ import annotations
+
+import torch
+from torch import nn
+
+from .neighbors import squared_distances
+
+COMMITMENT = 0.25
+SH=[2.0]
+_KEEP_ALIVE = 2.0  # the paper's λ
+
+
+class Codebook(nn.Module):
+    """One code for each node of a binary tree in which split ``s`` makes the nodes ``2s + 1`` and ``2s + 2``.
+
+    `sides` is nodes × splits: 1 or -1 for the half of the split that holds the node, else 0.
+    """
+
+    parent: torch.Tensor
+    sides: torch.Tensor
+    depth: torch.Tensor
+    is_leaf: torch.Tensor
+
+    def __init__(self, codes: torch.Tensor, parent: torch.Tensor, sides: torch.Tensor) -> None:
+        super().__init__()
+        self.codes = nn.Parameter(codes)
+        self.log_sharpness = nn.Parameter(SH[0]-(codes[1::2] - codes[2::2]).square().sum(1).clamp_min(1e-6).log())
+        self.register_buffer("parent", parent)
+        self.register_buffer("sides", sides)
+        self.register_buffer("depth", sides.abs().sum(1))
+        self.register_buffer("is_leaf", torch.ones_like(self.depth).index_fill(0, parent[1:], 0))
+
+    def margins(self, latent: torch.Tensor) -> torch.Tensor:
+        """Cells × splits: the squared distance to the second code minus that to the first."""
+        first, second = self.codes[1::2], self.codes[2::2]
+        return torch.addmm((second.square() - first.square()).sum(1), latent, (first - second).T, alpha=2)
+
+    @torch.no_grad()
+    def visited(self, latent: torch.Tensor) -> torch.Tensor:
+        """Cells × nodes: 1 on each cell's greedy path. A node is on it if every split above turns its way."""
+        turns = torch.where(self.margins(latent) >= 0, 1.0, -1.0)
+        return (turns @ self.sides.T == self.depth).float()
+
+    def quantization_loss(self, latent: torch.Tensor, *, hierarchical: bool = True) -> torch.Tensor:
+        """Cells to the codes on their path, and each code to the nearest cell that reached its parent.
+
+        Without `hierarchical`, only each cell to its leaf's code, as in plain vector quantisation.
+        """
+        visited = self.visited(latent)
+        # The same gradients as ‖sg(z) - c‖² + 0.25 ‖z - sg(c)‖², from one matrix of distances.
+        distances = squared_distances(torch.lerp(latent.detach(), latent, COMMITMENT), self.codes[1:])
+        if not hierarchical:
+            return (distances * (visited * self.is_leaf)[:, 1:]).sum(1).mean()
+        on_path, candidate = visited[:, 1:], visited[:, self.parent[1:]]
+        nearest = distances.masked_fill(candidate == 0, torch.inf).amin(0).nan_to_num(posinf=0)
+        visits = on_path.sum(0)
+        return ((distances * on_path).sum() + _KEEP_ALIVE * nearest @ visits.clamp_min(1)) / visits.sum()
+
+    def routing_loss(self, latent: torch.Tensor, leaf: torch.Tensor) -> torch.Tensor:
+        """Cross-entropy of the turns that lead each cell to its given leaf."""
+        sides = self.sides[leaf]
+        logits = self.margins(latent) * (self.log_sharpness.exp() * sides)
+        return (nn.functional.softplus(-logits) * sides.abs()).sum(1).mean()

@@ -1,0 +1,79 @@
+"""The tree as a graph and as text."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from .._adata.trees import read_tree
+from .._arguments import public
+
+if TYPE_CHECKING:
+    import networkx as nx
+    from anndata import AnnData
+
+
+@public
+def tree(adata: AnnData, *, key: str = "hdtree") -> nx.DiGraph:
+    """The tree, cut at the clusters.
+
+    Parameters
+    ----------
+    adata
+        An AnnData after :func:`~sctree.tl.hdtree`. Cells are counted anew, and nodes without any are left out.
+    key
+        The tree's key, or the column of one of its cuts.
+
+    Returns
+    -------
+    A graph from parent to child. Its nodes are the numbers in ``obsm["hdtree_path"]``, with the root as 0. Each has
+    ``n_cells`` and ``depth``. Leaves have ``cluster``, their category in ``obs``; splits have ``support`` after
+    :func:`~sctree.tl.support`.
+    """
+    import networkx as nx
+
+    stored = read_tree(adata, key)
+    names, sizes = dict(zip(stored.cut.nodes, stored.cut.names, strict=True)), stored.sizes
+    graph = nx.DiGraph()
+    for node in map(int, stored.shown()):
+        graph.add_node(node, n_cells=int(sizes[node]), depth=int(stored.tree.depth[node]))
+        if node:
+            graph.add_edge(int(stored.tree.parent[node]), node)
+        if node in names:
+            graph.nodes[node]["cluster"] = names[node]
+        elif stored.support is not None:
+            graph.nodes[node]["support"] = float(stored.support[stored.tree.children[node, 0] // 2])
+    return graph
+
+
+@public
+def newick(adata: AnnData, *, key: str = "hdtree") -> str:
+    """The tree, cut at the clusters, in Newick format.
+
+    Parameters
+    ----------
+    adata
+        An AnnData after :func:`~sctree.tl.hdtree`.
+    key
+        The tree's key, or the column of one of its cuts.
+
+    Returns
+    -------
+    One line of text. Leaves bear their clusters' names, quoted where needed. After :func:`~sctree.tl.support`,
+    splits are labelled with their support, as is usual for bootstrap values.
+    """
+    graph = tree(adata, key=key)
+
+    def text(node: int) -> str:
+        attributes = graph.nodes[node]
+        if "cluster" in attributes:
+            return _quoted(attributes["cluster"])
+        support = f"{attributes['support']:.3f}" if "support" in attributes else ""
+        return f"({','.join(map(text, graph.successors(node)))}){support}"
+
+    return text(0) + ";"
+
+
+def _quoted(name: str) -> str:
+    name = re.sub(r"[\r\n]+", " ", name)  # readers join lines before they parse
+    return name if re.fullmatch(r"[A-Za-z0-9.+-]+", name) else "'" + name.replace("'", "''") + "'"

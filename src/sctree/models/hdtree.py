@@ -1,0 +1,69 @@
+"""A fitted HDTree: an encoder and a tree of codes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from .._graph.routing import route
+from .._graph.tree import Tree
+from .._nn.mlp import apply_in_blocks, export_weights, load_weights, mlp
+from .._nn.whitening import Whitening
+from .._train.device import seeded_generator
+from .hdtree_config import HDTreeConfig
+
+
+def new_encoder(n_features: int, config: HDTreeConfig, generator: torch.Generator) -> nn.Sequential:
+    """An untrained encoder: the whitening, then a multilayer perceptron."""
+    sizes = [n_features, *[config.n_hidden] * config.n_layers, config.n_latent]
+    return nn.Sequential(Whitening(n_features, enabled=config.whiten), mlp(sizes, generator)).to(generator.device)
+
+
+@dataclass
+class HDTree:
+    """An encoder and a tree of codes.
+
+    Attributes
+    ----------
+    encoder
+        The torch module from the model's input to its latent space.
+    codes
+        Each node's code in the latent space.
+    """
+
+    config: HDTreeConfig
+    encoder: nn.Sequential
+    tree: Tree
+    codes: np.ndarray
+    sharpness: np.ndarray
+
+    def encode(self, points: np.ndarray) -> np.ndarray:
+        """The latent position of each row of `points`, which are in the space that the model was fitted on."""
+        return apply_in_blocks(self.encoder, points)
+
+    def route(self, latent: np.ndarray) -> np.ndarray:
+        """The leaf that greedy routing reaches from each latent position."""
+        return route(self.tree, self.codes, latent)
+
+    def to_state(self) -> dict[str, Any]:
+        """Plain arrays for ``uns``."""
+        return {
+            "config": asdict(self.config),
+            "encoder": export_weights(self.encoder),
+            "nodes": {"parent": self.tree.parent, "code": self.codes},
+            "splits": {"sharpness": self.sharpness},
+        }
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any], device: torch.device | str = "cpu") -> HDTree:
+        """The inverse of `to_state`."""
+        config = HDTreeConfig(**{name: np.asarray(value).item() for name, value in state["config"].items()})
+        encoder = new_encoder(len(state["encoder"]["0.mean"]), config, seeded_generator(0))
+        load_weights(encoder, state["encoder"])
+        nodes = state["nodes"]
+        return cls(config, encoder.to(device), Tree(nodes["parent"]), nodes["code"], state["splits"]["sharpness"])

@@ -1,0 +1,76 @@
+"""HDTree's settings."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .._arguments import check_choice, check_integer, check_number
+from .._graph.tree import MAX_DEPTH
+
+MAX_CLUSTERS = 500
+MAX_BALANCED_DEPTH = 11
+
+
+@dataclass(frozen=True)
+class HDTreeConfig:
+    """The options of ``tl.hdtree``; the manual explains each."""
+
+    n_latent: int = 10
+    n_hidden: int = 128
+    n_layers: int = 2
+    whiten: bool = True
+    n_neighbors: int = 15
+    augmentation: str = "neighbor"
+    contrast: str = "soft"
+    distance: str = "euclidean"
+    degrees_of_freedom: float = 1.0
+    codebook: str = "merged"
+    depth: int = MAX_DEPTH
+    n_codes: int = 128
+    quantization: str = "hierarchical"
+    quantization_weight: float = 0.02
+    n_steps: int | None = None
+    batch_size: int = 256
+    learning_rate: float = 5e-3
+    anneal: bool = True
+    max_cells: int = 20_000
+
+    def __post_init__(self) -> None:
+        for name in ("n_latent", "n_hidden", "n_layers", "n_neighbors"):
+            check_integer(name, getattr(self, name), 1, 4096)
+        for name in ("whiten", "anneal"):
+            check_choice(name, getattr(self, name), (True, False))
+        check_choice("augmentation", self.augmentation, ("neighbor", "mix"))
+        check_choice("contrast", self.contrast, ("soft", "plain"))
+        check_choice("distance", self.distance, ("euclidean", "hyperbolic"))
+        check_choice("codebook", self.codebook, ("merged", "balanced"))
+        check_choice("quantization", self.quantization, ("hierarchical", "leaves"))
+        check_integer("depth", self.depth, 1, MAX_DEPTH if self.codebook == "merged" else MAX_BALANCED_DEPTH)
+        check_integer("n_codes", self.n_codes, 2, 2 * MAX_CLUSTERS)
+        check_integer("batch_size", self.batch_size, 2, 16_384)
+        check_integer("max_cells", self.max_cells, 100)
+        check_number("degrees_of_freedom", self.degrees_of_freedom, strict=True)
+        check_number("learning_rate", self.learning_rate, strict=True)
+        check_number("quantization_weight", self.quantization_weight)
+        if self.n_steps is not None:
+            check_integer("n_steps", self.n_steps)
+
+
+PRESETS = {
+    "default": HDTreeConfig(),
+    "paper": HDTreeConfig(
+        n_latent=64,
+        n_hidden=500,
+        whiten=False,
+        augmentation="mix",
+        distance="hyperbolic",
+        degrees_of_freedom=0.1,
+        codebook="balanced",
+        depth=10,
+        quantization_weight=1.0,
+        n_steps=5000,
+        batch_size=128,
+        learning_rate=1e-4,
+        anneal=False,
+    ),
+}

@@ -1,0 +1,117 @@
+"""The stages of fitting an HDTree."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from .._graph.merging import choose_n_clusters, count_links, merge_groups
+from .._graph.routing import fit_sharpness, route
+from .._graph.tidying import grow, in_order_of_gain, without_empty_nodes
+from .._graph.tree import MAX_DEPTH, Tree
+from .._nn.kmeans import kmeans
+from .._nn.mlp import apply_in_blocks
+from .._nn.neighbors import nearest_neighbors
+from .._train.device import seeded_generator
+from .._train.loop import Curves
+from .._train.sample import training_sample
+from .hdtree import HDTree, new_encoder
+from .hdtree_config import HDTreeConfig
+from .hdtree_training import Trainer, new_codebook
+
+_CELLS_PER_CODE = 8
+_CODEBOOK_SHARE = 0.25
+
+
+@dataclass
+class TreeFit:
+    """A model with what it made of the cells that it was fitted on."""
+
+    model: HDTree
+    latent: np.ndarray
+    leaf: np.ndarray
+    links: np.ndarray  # nodes × nodes: neighbour links between leaves, among the training cells
+    losses: dict[str, Curves]
+
+
+def fit_hdtree(
+    points: np.ndarray,
+    config: HDTreeConfig,
+    *,
+    n_clusters: int | None,
+    seed: int,
+    device: torch.device,
+    given_neighbors: np.ndarray | None = None,
+) -> TreeFit:
+    """Fit a tree with at least `n_clusters` leaves, none empty, on a sample of the cells, and route them all."""
+    rows = training_sample(points, config.max_cells if given_neighbors is None else len(points), seed)
+    generator = seeded_generator(seed, device)
+    encoder = new_encoder(points.shape[1], config, generator)
+    whitening, network = encoder
+    sample = torch.tensor(points[rows], device=device)
+    whitening.fit(sample)
+    features = whitening(sample)
+    if given_neighbors is None:
+        neighbors = nearest_neighbors(features, min(config.n_neighbors, max(len(rows) // 8, 2)))[1]
+    else:
+        neighbors = torch.tensor(given_neighbors, device=device)
+
+    trainer = Trainer(network, features, neighbors, config, generator)
+    n_steps = config.n_steps or _budget(len(rows))
+    if config.codebook == "merged":
+        tree, codes, losses = _train_merged(trainer, n_steps, n_clusters, seed)
+    else:
+        tree, codes, losses = _train_balanced(trainer, n_steps, seed)
+
+    latent = apply_in_blocks(encoder, points)
+    tree, codes = without_empty_nodes(tree, codes, latent)
+    if config.codebook == "balanced":
+        tree, codes = in_order_of_gain(tree, codes, latent)
+    tree, codes = grow(tree, codes, latent, n_leaves=n_clusters or 2, depth=config.depth)
+    leaf, linked = route(tree, codes, latent), neighbors.cpu().numpy()
+    model = HDTree(config, encoder, tree, codes, fit_sharpness(tree, codes, latent[rows], leaf[rows], linked))
+    return TreeFit(model, latent, leaf, count_links(leaf[rows], linked, len(tree)), losses)
+
+
+def _budget(n_cells: int) -> int:
+    return int(np.clip(18 * n_cells**0.5, 200, 1600))
+
+
+def _train_merged(
+    trainer: Trainer, n_steps: int, n_clusters: int | None, seed: int
+) -> tuple[Tree, np.ndarray, dict[str, Curves]]:
+    """Train the encoder, merge many small codes into a tree, and train both until routing follows that tree."""
+    config, device = trainer.config, trainer.features.device
+    n_joint = max(1, round(_CODEBOOK_SHARE * n_steps))
+    losses = {"encoder": trainer.run(max(1, n_steps - n_joint), "Encoder")}
+    with torch.no_grad():
+        latent = trainer.network(trainer.features)
+    n_codes = max(min(config.n_codes, len(latent) // _CELLS_PER_CODE), 2 * (n_clusters or 2))
+    centres, group = (part.cpu().numpy() for part in kmeans(latent, n_codes, seed))
+    links = count_links(group, trainer.neighbors.cpu().numpy(), len(centres))
+    if n_clusters is None:
+        tree, leaf = merge_groups(centres, links, n_top=1, depth=MAX_DEPTH)
+        n_clusters = choose_n_clusters(tree, count_links(leaf[group], trainer.neighbors.cpu().numpy(), len(tree)))
+    tree, leaf = merge_groups(centres, links, n_top=min(n_clusters, 2**config.depth), depth=config.depth)
+    codes = tree.means(leaf[group], latent.cpu().numpy())
+    if len(tree) > 1:
+        codebook = new_codebook(tree, codes, device)
+        losses["codebook"] = trainer.run(n_joint, "Codebook", codebook, torch.tensor(leaf[group], device=device))
+        codes = codebook.codes.detach().cpu().numpy()
+    global DEBUG; DEBUG=(tree,leaf[group])
+    tree, kept = tree.pruned(tree.depth <= config.depth)
+    return tree, codes[kept].astype(np.float32), losses
+
+
+def _train_balanced(trainer: Trainer, n_steps: int, seed: int) -> tuple[Tree, np.ndarray, dict[str, Curves]]:
+    """As published: a full binary tree of codes, trained with the encoder from the first step."""
+    tree = Tree.balanced(trainer.config.depth)
+    with torch.no_grad():
+        latent = trainer.network(trainer.features).cpu().numpy()
+    # Each child starts a small random step from its parent.
+    steps = np.random.default_rng(seed).normal(size=(len(tree), latent.shape[1])) * 0.1 * latent.std(0)
+    codebook = new_codebook(tree, latent.mean(0) + tree.under @ steps, trainer.features.device)
+    losses = {"codebook": trainer.run(n_steps, "HDTree", codebook)}
+    return tree, codebook.codes.detach().cpu().numpy(), losses

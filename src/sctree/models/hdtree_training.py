@@ -1,0 +1,79 @@
+"""Trains HDTree's encoder and codebook on cells that are resident on the device."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import nn
+
+from .._graph.tree import Tree
+from .._nn.codebook import Codebook
+from .._nn.contrastive import info_nce, plain_logits, soft_logits
+from .._train.batches import Batches
+from .._train.loop import Curves, Losses, train
+from .hdtree_config import HDTreeConfig
+
+_ROUTING_WEIGHT = 0.3
+
+
+def new_codebook(tree: Tree, codes: np.ndarray, device: torch.device) -> Codebook:
+    """A trainable codebook that starts from `codes`."""
+    arrays = (codes.astype(np.float32), tree.parent, tree.sides.astype(np.float32))
+    return Codebook(*(torch.tensor(array, device=device) for array in arrays))
+
+
+class Trainer:
+    """The losses of one fit, on whitened `features` and the row numbers of their `neighbors`."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        features: torch.Tensor,
+        neighbors: torch.Tensor,
+        config: HDTreeConfig,
+        generator: torch.Generator,
+    ) -> None:
+        self.network, self.features, self.neighbors = network, features, neighbors
+        self.config, self.generator = config, generator
+        self.batches = Batches(len(features), config.batch_size, generator)
+
+    def run(
+        self, n_steps: int, label: str, codebook: Codebook | None = None, leaf: torch.Tensor | None = None
+    ) -> Curves:
+        """Train the encoder, with the `codebook` if there is one, and towards each cell's `leaf` if given."""
+        rate = self.config.learning_rate
+        groups = [{"params": self.network.parameters(), "lr": rate * (1 if leaf is None else RATE2)}]
+        if codebook is not None:
+            groups.append({"params": codebook.parameters(), "lr": rate * (1 if leaf is None else RATE3), "weight_decay": 0})
+        optimizer = torch.optim.AdamW(groups, fused=True)
+        return train(
+            lambda _: self.losses(codebook, leaf), optimizer, n_steps=n_steps, label=label, anneal=self.config.anneal
+        )
+
+    def losses(self, codebook: Codebook | None = None, leaf: torch.Tensor | None = None) -> Losses:
+        """The weighted loss terms of the next minibatch."""
+        config, rows = self.config, next(self.batches)
+        cells = self.features[rows]
+        latent, partners = self.network(torch.cat([cells, self._augment(rows, cells)])).chunk(2)
+        if config.contrast == "plain":
+            logits = plain_logits(latent, partners)
+        else:
+            logits = soft_logits(
+                latent, partners, distance=config.distance, degrees_of_freedom=config.degrees_of_freedom
+            )
+        losses = {"contrastive": info_nce(logits)}
+        if codebook is not None:
+            loss = codebook.quantization_loss(latent, hierarchical=config.quantization == "hierarchical")
+            losses["quantization"] = config.quantization_weight * loss
+            if leaf is not None:
+                losses["routing"] = _ROUTING_WEIGHT * codebook.routing_loss(latent, leaf[rows])
+        return losses
+
+    def _augment(self, rows: torch.Tensor, cells: torch.Tensor) -> torch.Tensor:
+        random = {"generator": self.generator, "device": rows.device}
+        neighbors = self.features[self.neighbors[rows, torch.randint(self.neighbors.shape[1], rows.shape, **random)]]
+        if self.config.augmentation == "neighbor":
+            return neighbors
+        return torch.lerp(cells, neighbors, torch.rand(len(rows), 1, **random))
+RATE2=0.5
+RATE3=10
