@@ -1,0 +1,91 @@
+"""Reads a Poincaré map from an AnnData, and names its fields."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from .. import _disk
+from . import store
+from .blocks import spread_rows
+from .columns import select_cells
+from .store import Field
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+TOOL = "tl.poincare"
+_CELLS_FOR_MEDOID = 20_000
+
+
+class MapKeys(NamedTuple):
+    """The fields of ``tl.poincare``."""
+
+    points: Field
+    distance: Field
+
+
+class NeighborKeys(NamedTuple):
+    """The fields of ``tl.poincare_neighbors``."""
+
+    distances: Field
+    connectivities: Field
+    summary: Field
+
+
+def map_keys(key: str) -> MapKeys:
+    """The fields of the map `key`."""
+    return MapKeys(("obsm", f"X_{key}"), ("obs", f"{key}_distance"))
+
+
+def neighbor_keys(key: str) -> NeighborKeys:
+    """The fields of the map's neighbour graph, named as ``sc.pp.neighbors`` would under ``{key}_neighbors``."""
+    name = f"{key}_neighbors"
+    return NeighborKeys(("obsp", f"{name}_distances"), ("obsp", f"{name}_connectivities"), ("uns", name))
+
+
+def map_fields(key: str, points: np.ndarray) -> dict[Field, Any]:
+    """The values of `map_keys` for cells at `points`."""
+    keys = map_keys(key)
+    return {keys.points: points, keys.distance: _disk.distance(points, np.zeros(points.shape[1]))}
+
+
+def read_map(adata: AnnData, key: str) -> np.ndarray:
+    """The cells' places in the ball, in float64."""
+    entry = store.read(adata, key, TOOL)
+    slot, name = map_keys(key).points
+    points = np.asarray(store.read_field(adata, slot, name, TOOL), dtype=np.float64)
+    if points.shape[1:] != np.shape(entry["center"]) or not _disk.is_inside(points):
+        raise ValueError(
+            f"adata.obsm[{name!r}] was changed: it no longer holds points of the unit ball of this fit. "
+            f"Call `sctree.{TOOL}` again."
+        )
+    if not len(points):
+        raise ValueError("adata has no cells.")
+    return points
+
+
+def medoid_of(points: np.ndarray) -> np.ndarray:
+    """The most central of these points, or of 20,000 of them."""
+    points = points[spread_rows(len(points), _CELLS_FOR_MEDOID)]
+    return points[_disk.medoid(points)]
+
+
+def locate(adata: AnnData, points: np.ndarray, names: str | Sequence[str], groupby: str | None) -> np.ndarray:
+    """The place of the named cell, or the medoid of the named cells or labels."""
+    return medoid_of(points[select_cells(adata, names, groupby)])
+
+
+def shift_center(points: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """`points` of a map that is centred on `old`, centred on `new`; both are points of the map as it was fitted.
+
+    Going back to the fitted map first means that a series of shifts does not turn the picture.
+    """
+    return _disk.recenter(_disk.recenter(points, -old), new)
+
+
+def as_fitted(adata: AnnData, key: str, point: np.ndarray) -> np.ndarray:
+    """Where a point of the map, as it is centred now, lay when the map was fitted."""
+    return _disk.recenter(point, -np.asarray(adata.uns[key]["center"]))

@@ -1,0 +1,121 @@
+"""Geometry of the Poincaré ball of curvature -1, in numpy and float64. The last axis holds coordinates."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+
+_LARGEST_NORM = 1 - 1e-6  # still inside the ball when rounded to float32
+_MOST_MEDOID_CANDIDATES = 500
+_CANDIDATES_PER_BLOCK = 2**20
+
+
+def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.einsum("...i,...i->...", a, b, dtype=np.float64)[..., None]
+
+
+def _norm(points: np.ndarray) -> np.ndarray:
+    return np.maximum(np.sqrt(_dot(points, points)), 1e-150)
+
+
+def _room(points: np.ndarray) -> np.ndarray:
+    return 1 - _dot(points, points)[..., 0]
+
+
+def is_inside(points: np.ndarray) -> bool:
+    """Whether all points are finite and strictly inside the ball."""
+    return bool((_room(points) > 0).all())
+
+
+def keep_inside(points: np.ndarray) -> np.ndarray:
+    """The points, with any that touch the rim pulled just inside it."""
+    return points * np.minimum(1, _LARGEST_NORM / _norm(points))
+
+
+def distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Distances between matching points, with broadcasting."""
+    gap = np.subtract(a, b, dtype=np.float64)
+    return 2 * np.arcsinh(np.sqrt(_dot(gap, gap)[..., 0] / (_room(a) * _room(b))))
+
+
+def pairwise_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """All distances between the rows of `a` and of `b`."""
+    return 2 * np.arcsinh(cdist(a, b) / np.sqrt(np.outer(_room(a), _room(b))))
+
+
+def exp_origin(vectors: np.ndarray) -> np.ndarray:
+    """The exponential map at the origin. A vector of length r lands at distance 2r, as in geoopt."""
+    length = _norm(vectors)
+    return keep_inside(vectors * (np.tanh(length) / length))
+
+
+def log_origin(points: np.ndarray) -> np.ndarray:
+    """The inverse of `exp_origin`."""
+    radius = _norm(points)
+    return points * (np.arctanh(radius) / radius)
+
+
+def recenter(points: np.ndarray, center: np.ndarray) -> np.ndarray:
+    """The translation that takes `center` to the origin; that of ``-center`` undoes it."""
+    # Möbius addition, arranged so that nothing cancels for points near the centre.
+    gap = np.subtract(points, center, dtype=np.float64)
+    squared, room = _dot(gap, gap), _room(center)[..., None]
+    return keep_inside((room * gap - squared * center) / (room * _room(points)[..., None] + squared))
+
+
+def geodesic(start: np.ndarray, end: np.ndarray, n_points: int) -> np.ndarray:
+    """Evenly spaced points on the shortest paths from `start` to `end`, along a new second-last axis."""
+    direction = log_origin(recenter(end, start))[..., None, :]
+    return recenter(exp_origin(np.linspace(0, 1, n_points)[:, None] * direction), -start[..., None, :])
+
+
+def medoid(points: np.ndarray) -> int:
+    """The row with the least mean distance to all rows.
+
+    That mean is convex, so its value and slope at one point bound it from below everywhere, and only a few
+    points need to be tried. The search is cut off after 500, which only maps of many dimensions reach.
+    """
+    bound = np.zeros(len(points))
+    best, least, candidate = 0, np.inf, int(distance(points, points.mean(0)).argmin())
+    for _ in range(_MOST_MEDOID_CANDIDATES):
+        vectors = 2 * log_origin(recenter(points, points[candidate]))
+        lengths = _norm(vectors)
+        mean = float(lengths.mean())
+        if mean < least:
+            best, least = candidate, mean
+        bound = np.maximum(bound, mean - vectors @ (vectors / lengths).mean(0))
+        candidate = int(bound.argmin())
+        if bound[candidate] >= least - 1e-12:
+            break
+    return best
+
+
+def nearest_neighbors(points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Distances to, and row numbers of, each point's `k` nearest other points, nearest first.
+
+    The search is exact. A hyperbolic ball is a Euclidean ball about another centre, so a k-d tree can list its points.
+    """
+    tree = KDTree(points)
+    distances, indices = np.empty((len(points), k)), np.empty((len(points), k), dtype=np.int64)
+    centers, pending, n_candidates = np.array(points, dtype=np.float64), tree.indices, k + 1
+    while len(pending):
+        n_candidates = min(2 * n_candidates, len(points))
+        step, unsettled = max(1, _CANDIDATES_PER_BLOCK // n_candidates), []
+        for rows in np.split(pending, range(step, len(pending), step)):
+            reach, candidates = tree.query(centers[rows], n_candidates)
+            found = np.where(candidates == rows[:, None], np.inf, distance(points[rows, None], points[candidates]))
+            order = np.argsort(found, axis=1, kind="stable")[:, :k]
+            distances[rows], indices[rows] = (np.take_along_axis(values, order, 1) for values in (found, candidates))
+            center, radius = _euclidean_ball(points[rows], distances[rows, -1])
+            unsettled.append(rows[np.linalg.norm(center - centers[rows], axis=1) + radius > reach[:, -1] + 1e-15])
+            centers[rows] = center
+        pending = np.concatenate(unsettled) if n_candidates < len(points) else pending[:0]
+    return distances, indices
+
+
+def _euclidean_ball(centers: np.ndarray, radii: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The Euclidean centres and radii of hyperbolic balls."""
+    at_origin, room = np.tanh(radii / 2), _room(centers)
+    scale = 1 - at_origin**2 * (1 - room)
+    return centers * ((1 - at_origin**2) / scale)[:, None], at_origin * room / scale

@@ -1,0 +1,37 @@
+"""Edge weights for a neighbour graph, as UMAP and scanpy define them."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import sparse
+
+_BISECTIONS = 20
+
+
+def neighbor_matrix(values: np.ndarray, neighbors: np.ndarray) -> sparse.csr_matrix:
+    """One value for each cell's neighbours, as cells × cells. Zeros stay stored."""
+    n_cells, k = neighbors.shape
+    starts = np.arange(0, n_cells * k + 1, k)
+    return sparse.csr_matrix(
+        (values.astype(np.float32).ravel(), neighbors.ravel(), starts), (n_cells, n_cells), copy=True
+    )
+
+
+def connectivities(distances: np.ndarray, neighbors: np.ndarray) -> sparse.csr_matrix:
+    """Symmetric weights in (0, 1] from sorted lists of each cell's neighbours other than itself.
+
+    A cell's weights fall off exponentially beyond its nearest distinct neighbour, at the rate that makes them add up
+    to the binary logarithm of the neighbourhood's size. The two directions of an edge are joined as a fuzzy union.
+    """
+    nearest = np.where(distances > 0, distances, np.inf).min(1, keepdims=True)
+    beyond = (np.maximum(distances - nearest, 0) / np.maximum(distances.mean(1, keepdims=True), 1e-30)).astype(
+        np.float32
+    )
+    low, high = (np.full((len(beyond), 1), bound, dtype=np.float32) for bound in (1e-3, 1e3))
+    for _ in range(_BISECTIONS):
+        width = np.sqrt(low * high)
+        weights = np.exp(-beyond / width)
+        too_wide = weights.sum(1, keepdims=True) > np.log2(beyond.shape[1] + 1)
+        low, high = np.where(too_wide, low, width), np.where(too_wide, width, high)
+    one_way = neighbor_matrix(weights, neighbors)
+    return sparse.csr_matrix(one_way + one_way.T - one_way.multiply(one_way.T)).minimum(1)

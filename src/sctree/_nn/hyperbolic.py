@@ -1,0 +1,89 @@
+"""Layers, distances and the optimiser on the Poincaré ball. This is the one module that imports geoopt."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import nn
+
+from .mlp import Linear
+
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", message=".*torch.jit.*")
+    import geoopt
+
+# geoopt's limit in float32. It holds in float64 too, so that a fitted model computes what was trained.
+LARGEST_NORM = 1 - 4e-3
+_TINY = 1e-12  # keeps the slope of a distance finite where two points coincide
+
+
+def _clip(points: torch.Tensor) -> torch.Tensor:
+    return points * (LARGEST_NORM / points.norm(dim=-1, keepdim=True).clamp_min(LARGEST_NORM))
+
+
+def exp_origin(vectors: torch.Tensor) -> torch.Tensor:
+    """The exponential map at the origin, kept off the rim."""
+    length = vectors.norm(dim=-1, keepdim=True).clamp_min(_TINY)
+    return vectors * (length.tanh().clamp_max(LARGEST_NORM) / length)
+
+
+class MobiusBlock(nn.Module):
+    """Takes vectors onto the ball and through Möbius linear layers, with a ReLU in the tangent space between them."""
+
+    def __init__(self, sizes: Sequence[int], generator: torch.Generator) -> None:
+        super().__init__()
+        self.ball = geoopt.PoincareBall().to(generator.device)
+        self.layers = nn.ModuleList(Linear(n_in, n_out, generator) for n_in, n_out in pairwise(sizes))
+
+    def forward(self, vectors: torch.Tensor) -> torch.Tensor:
+        """Points in the ball."""
+        points = exp_origin(vectors)
+        layer: Any
+        for number, layer in enumerate(self.layers):
+            if number:
+                points = exp_origin(self.ball.logmap0(points).relu())
+            points = exp_origin(nn.functional.linear(self.ball.logmap0(points), layer.weight))  # W ⊗ points
+            points = _clip(self.ball.mobius_add(points, exp_origin(layer.bias), project=False))
+        return points
+
+
+def riemannian_adam(groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+    """Riemannian Adam over these parameter groups."""
+    return geoopt.optim.RiemannianAdam(groups, lr=groups[0]["lr"])
+
+
+def distance(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """Distances between matching points, with broadcasting."""
+    room = (1 - a.square().sum(-1)) * (1 - b.square().sum(-1))
+    return 2 * torch.asinh(((a - b).square().sum(-1) / room + _TINY).sqrt())
+
+
+def pairwise_distances(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """All distances between the rows of `a` and of `b`, from one matrix product."""
+    # cosh(d) - 1 = 2|a - b|² / ((1 - |a|²)(1 - |b|²)), expanded. It cancels near the rim, hence float64.
+    left, right = a.double(), b.double()
+    left_square, right_square = left.square().sum(1, keepdim=True), right.square().sum(1, keepdim=True)
+    left = torch.cat([left_square, torch.ones_like(left_square), -2 * left], 1) * (2 / (1 - left_square))
+    right = torch.cat([torch.ones_like(right_square), right_square, right], 1) / (1 - right_square)
+    return _AcoshOfProduct.apply(left, right, a.dtype)
+
+
+class _AcoshOfProduct(torch.autograd.Function):
+    """``acosh(1 + left @ right.T)``, in place and with one saved matrix."""
+
+    @staticmethod
+    def forward(ctx: Any, left: torch.Tensor, right: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+        excess = (left @ right.T).to(dtype).clamp_min_(_TINY)
+        sinh = (excess + 2).mul_(excess).sqrt_()
+        ctx.save_for_backward(left, right, sinh)
+        return excess.add_(sinh).log1p_()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, None]:
+        left, right, sinh = ctx.saved_tensors
+        slope = (gradients[0] / sinh).double()
+        return slope @ right, (left.T @ slope).T, None

@@ -1,0 +1,60 @@
+"""Points along the shortest path between two places on a Poincaré map."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from .. import _disk
+from .._adata.maps import locate, read_map
+from .._arguments import check_integer, public
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+@public
+def geodesic(
+    adata: AnnData,
+    start: str | Sequence[str],
+    end: str | Sequence[str],
+    *,
+    groupby: str | None = None,
+    n_points: int = 50,
+    key: str = "poincare",
+) -> pd.DataFrame:
+    """Evenly spaced points on the shortest hyperbolic path between two cells or groups.
+
+    Parameters
+    ----------
+    adata
+        Cells after :func:`~sctree.tl.poincare`.
+    start, end
+        One or several cell names or, with `groupby`, labels. The path joins the medoids of those cells.
+    groupby
+        The column of ``obs`` that holds the labels.
+    n_points
+        The number of points, with both ends; at most 10,000.
+    key
+        The map's key.
+
+    Returns
+    -------
+    One row for each point, with its coordinates (``poincare1``, ``poincare2``, … for the default key), its
+    ``distance`` from the start, the name of the nearest ``cell``, and the ``gap`` to that cell. A large gap
+    means that the path crosses empty space.
+    """
+    points = read_map(adata, key)
+    check_integer("n_points", n_points, 2, 10_000)
+    first, last = (locate(adata, points, names, groupby) for names in (start, end))
+    path = _disk.geodesic(first, last, n_points)
+    nearest = [int(_disk.distance(points, point).argmin()) for point in path]
+    table = pd.DataFrame(path, columns=[f"{key}{axis + 1}" for axis in range(path.shape[1])])
+    return table.assign(
+        distance=np.linspace(0, _disk.distance(first, last), n_points),
+        cell=adata.obs_names[nearest],
+        gap=_disk.distance(path, points[nearest]),
+    )

@@ -1,0 +1,95 @@
+"""The Poincaré map: an encoder into the ball, and the frame in which its output is shown."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from .. import _disk
+from .._nn.hyperbolic import MobiusBlock
+from .._nn.mlp import apply_in_blocks, export_weights, load_weights, mlp
+from .._train.device import seeded_generator
+from .poincare_config import PoincareConfig
+
+
+class Encoder(nn.Module):
+    """A Euclidean projection block followed by a hyperbolic block."""
+
+    shift: torch.Tensor
+    scale: torch.Tensor
+
+    def __init__(self, n_features: int, config: PoincareConfig, generator: torch.Generator) -> None:
+        super().__init__()
+        self.register_buffer("shift", torch.zeros(n_features, device=generator.device))
+        self.register_buffer("scale", torch.ones(1, device=generator.device))
+        sizes = [n_features, *[config.width] * config.n_layers]
+        self.projection = mlp(sizes, generator)
+        if config.n_layers:
+            self.projection.append(nn.ReLU())
+        if config.n_mobius_layers:
+            inner = [config.width] * (config.n_mobius_layers - 1)
+            self.hyperbolic = nn.Sequential(MobiusBlock([sizes[-1], *inner, config.n_components], generator))
+        else:
+            tangent = mlp([sizes[-1], config.n_components], generator)
+            self.hyperbolic = tangent.append(MobiusBlock([config.n_components], generator))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """Points in the ball."""
+        return self.hyperbolic(self.projection((x - self.shift) / self.scale))
+
+
+@dataclass(frozen=True)
+class PoincareMap:
+    """A fitted map.
+
+    Attributes
+    ----------
+    config
+        The options of the fit.
+    encoder
+        The network.
+    medoid, rotation
+        The encoder's output is translated so that `medoid` lies at the origin, and then turned by `rotation`.
+    center
+        The point of that standard map that now lies at the origin.
+    """
+
+    config: PoincareConfig
+    encoder: Encoder
+    medoid: np.ndarray
+    rotation: np.ndarray
+    center: np.ndarray
+
+    def transform(self, points: np.ndarray) -> np.ndarray:
+        """The places in the ball of cells × features in the model's input space."""
+        return self.arrange(apply_in_blocks(self.encoder, points))
+
+    def arrange(self, encoded: np.ndarray) -> np.ndarray:
+        """The encoder's output in the map's frame."""
+        return _disk.recenter(np.einsum("ij,jk->ik", _disk.recenter(encoded, self.medoid), self.rotation), self.center)
+
+    def to_state(self) -> dict[str, Any]:
+        """Plain arrays for ``uns``."""
+        return {
+            "config": asdict(self.config),
+            "weights": export_weights(self.encoder),
+            "medoid": self.medoid,
+            "rotation": self.rotation,
+            "center": self.center,
+        }
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any], device: torch.device | str = "cpu") -> PoincareMap:
+        """The inverse of `to_state`."""
+        options: dict[str, Any] = {
+            name: value.item() if isinstance(value, np.generic) else value for name, value in state["config"].items()
+        }
+        config = PoincareConfig(**options)
+        encoder = Encoder(len(state["weights"]["shift"]), config, seeded_generator(0, device))
+        load_weights(encoder, state["weights"])
+        return cls(config, encoder, *(np.asarray(state[name]) for name in ("medoid", "rotation", "center")))

@@ -1,0 +1,124 @@
+"""Fits a Poincaré map."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+from .._adata import store
+from .._adata.inputs import InputSpace, Query, prepare_input
+from .._adata.maps import TOOL, map_fields, map_keys
+from .._arguments import Seed, configure, public, seed_from
+
+if TYPE_CHECKING:
+    import numpy as np
+    from anndata import AnnData
+
+    from .._adata.expression import Scale
+    from ..models.poincare import PoincareMap
+
+
+@public
+def poincare(
+    adata: AnnData,
+    *,
+    n_components: int = 2,
+    n_steps: int | None = None,
+    preset: Literal["default", "paper"] = "default",
+    options: Mapping[str, Any] | None = None,
+    use_rep: str | None = None,
+    layer: str | None = None,
+    mask_var: str | np.ndarray | None = None,
+    batch_key: str | None = None,
+    input_scale: Scale | None = None,
+    key_added: str = "poincare",
+    rng: Seed = 0,
+    device: str = "auto",
+    copy: bool = False,
+) -> AnnData | None:
+    """Embed cells in the Poincaré disk, a hyperbolic map with room for branches.
+
+    A small network learns to keep each cell's neighbours near it, and long distances in line with paths through the
+    data. It is stored, so :func:`~sctree.tl.ingest` can place new cells. The most central cell lies at the origin
+    until :func:`~sctree.tl.recenter` puts another there. No tree is needed. See :doc:`/poincare`.
+
+    Parameters
+    ----------
+    adata
+        The cells.
+    n_components
+        The dimensions of the map, at most 128.
+    n_steps
+        Training steps. By default a few hundred, set by the number of cells; more give finer detail.
+    preset
+        ``"paper"`` gives Contrastive Poincaré Maps as published.
+    options
+        Changes to the preset, such as ``{"global_weight": 20}``. :doc:`/poincare` lists them.
+    use_rep
+        The key in ``obsm`` to learn from, or ``"X"`` for the variable genes. By default ``"X_pca"`` if present,
+        else principal components that are computed privately.
+    layer
+        Compute principal components from this layer.
+    mask_var
+        Compute principal components from these genes: a boolean column of ``var``, or a mask.
+    batch_key
+        A column of ``obs`` with batches to correct for.
+    input_scale
+        ``"counts"``, ``"log"`` or ``"scaled"``, if the scale of the genes is misjudged.
+    key_added
+        The name of the result.
+    rng
+        A seed or a generator.
+    device
+        ``"auto"``, ``"cpu"``, ``"cuda"`` or one GPU such as ``"cuda:1"``.
+    copy
+        Return a copy instead of writing to `adata`.
+
+    Returns
+    -------
+    Writes these fields, shown for the default key, to `adata` or to the copy that it returns.
+
+    ``obsm["X_poincare"]``
+        Each cell's place, strictly inside the unit ball.
+    ``obs["poincare_distance"]``
+        Each cell's hyperbolic distance from the origin.
+    ``uns["poincare"]``
+        The parameters, the model and its loss curves.
+    """
+    from .._train.device import resolve_device
+    from ..models.poincare_config import PRESETS
+    from ..models.poincare_fit import fit_poincare
+
+    # The argument's default must not hide a value in `options`.
+    dimensions = None if n_components == 2 and isinstance(n_components, int) else n_components
+    config = configure(PRESETS, preset, options, n_components=dimensions, n_steps=n_steps)
+    seed, chosen_device = seed_from(rng), resolve_device(device)
+    store.claim(adata, key_added, TOOL, map_keys(key_added), copy=copy)
+    points, space = prepare_input(
+        adata, use_rep=use_rep, layer=layer, mask_var=mask_var, batch_key=batch_key, input_scale=input_scale, seed=seed
+    )
+    model, placed, losses = fit_poincare(points, config, seed=seed, device=chosen_device)
+    params = {
+        "n_components": config.n_components,
+        "preset": preset,
+        "use_rep": space.use_rep,
+        "layer": layer,
+        "batch_key": batch_key,
+        "rng": seed,
+    }
+    state = {**model.to_state(), "input": space.to_state(), "losses": losses}
+    return store.write(adata, key_added, store.Result(TOOL, params, state, map_fields(key_added, placed)), copy=copy)
+
+
+def load_model(entry: Mapping[str, Any]) -> PoincareMap:
+    """The fitted map in an entry of ``uns``, centred as it is now."""
+    from ..models.poincare import PoincareMap
+
+    return PoincareMap.from_state(entry)
+
+
+def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[store.Field, Any]) -> store.Result:
+    """The query's places on the reference's map."""
+    entry = store.read(reference, key, TOOL)
+    points = InputSpace.from_state(entry["input"]).transform(query)
+    return store.carried(entry, map_fields(key, load_model(entry).transform(points)))

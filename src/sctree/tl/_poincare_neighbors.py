@@ -1,0 +1,68 @@
+"""A neighbour graph by hyperbolic distance."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from .. import _disk
+from .._adata import store
+from .._adata.maps import TOOL, map_keys, neighbor_keys, read_map
+from .._arguments import check_integer, public
+from .._graph.connectivities import connectivities, neighbor_matrix
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+@public
+def poincare_neighbors(
+    adata: AnnData, *, n_neighbors: int = 15, key: str = "poincare", copy: bool = False
+) -> AnnData | None:
+    """Find each cell's exact neighbours by hyperbolic distance on a Poincaré map.
+
+    The graph is in scanpy's format: run ``sc.tl.leiden(adata, neighbors_key="poincare_neighbors")`` on it.
+    Recentring leaves it valid, and a new fit of the map removes it.
+
+    Parameters
+    ----------
+    adata
+        Cells after :func:`~sctree.tl.poincare`.
+    n_neighbors
+        The size of a neighbourhood. As in scanpy, it counts the cell itself.
+    key
+        The map's key.
+    copy
+        Return a copy instead of writing to `adata`.
+
+    Returns
+    -------
+    Writes these fields, shown for the default key, to `adata` or to the copy that it returns.
+
+    ``obsp["poincare_neighbors_distances"]``
+        The hyperbolic distances to each cell's neighbours.
+    ``obsp["poincare_neighbors_connectivities"]``
+        Symmetric edge weights, by UMAP's rule.
+    ``uns["poincare_neighbors"]``
+        The parameters, and the keys of both matrices.
+    """
+    points = read_map(adata, key)
+    check_integer("n_neighbors", n_neighbors, 2, len(points))
+    keys = neighbor_keys(key)
+    store.claim(adata, key, TOOL, keys, copy=copy)
+    distances, neighbors = _disk.nearest_neighbors(points, n_neighbors - 1)
+    summary = {
+        "distances_key": keys.distances[1],
+        "connectivities_key": keys.connectivities[1],
+        "params": {
+            "n_neighbors": n_neighbors,
+            "method": "umap",
+            "metric": "poincare",
+            "use_rep": map_keys(key).points[1],
+        },
+    }
+    fields = {
+        keys.distances: neighbor_matrix(distances, neighbors),
+        keys.connectivities: connectivities(distances, neighbors),
+        keys.summary: summary,
+    }
+    return store.amend(adata, key, {}, fields, copy=copy)

@@ -1,0 +1,61 @@
+"""Moves a Poincaré map's origin."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .._adata import store
+from .._adata.maps import TOOL, as_fitted, locate, map_fields, map_keys, read_map, shift_center
+from .._arguments import public
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+@public
+def recenter(
+    adata: AnnData,
+    root: str | Sequence[str] | None,
+    *,
+    groupby: str | None = None,
+    key: str = "poincare",
+    copy: bool = False,
+) -> AnnData | None:
+    """Put a cell or a group of cells at the origin of a Poincaré map.
+
+    All hyperbolic distances stay as they are. What lies near the origin is magnified, and the distance from it
+    reads as the distance from the root. :func:`~sctree.tl.ingest` places new cells on the recentred map.
+
+    Parameters
+    ----------
+    adata
+        Cells after :func:`~sctree.tl.poincare`.
+    root
+        One or several cell names or, with `groupby`, labels. The medoid of those cells goes to the origin.
+        ``None`` restores the map as it was fitted.
+    groupby
+        The column of ``obs`` that holds the labels.
+    key
+        The map's key.
+    copy
+        Return a copy instead of writing to `adata`.
+
+    Returns
+    -------
+    Replaces these fields, shown for the default key, in `adata` or in the copy that it returns.
+
+    ``obsm["X_poincare"]``
+        Each cell's place.
+    ``obs["poincare_distance"]``
+        Each cell's hyperbolic distance from the root.
+    ``uns["poincare"]["center"]``
+        Where the root lay on the map as it was fitted.
+    """
+    points = read_map(adata, key)
+    store.claim(adata, key, TOOL, map_keys(key), copy=copy)
+    old = np.asarray(adata.uns[key]["center"])
+    new = np.zeros_like(old) if root is None else as_fitted(adata, key, locate(adata, points, root, groupby))
+    return store.amend(adata, key, {"center": new}, map_fields(key, shift_center(points, old, new)), copy=copy)
