@@ -1,0 +1,118 @@
+"""How well a tree of clusters agrees with known labels."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from .._arguments import check_present, public
+
+if TYPE_CHECKING:
+    import networkx as nx
+    from numpy.typing import ArrayLike
+
+
+@public
+def tree_scores(labels: ArrayLike, clusters: ArrayLike, tree: nx.DiGraph) -> dict[str, float]:
+    """Score any tree of clusters against known labels.
+
+    Parameters
+    ----------
+    labels
+        Each cell's known label. Cells without one are left out.
+    clusters
+        Each cell's cluster, in the same order.
+    tree
+        A graph from parent to child, such as that of :func:`~sctree.get.tree`. A leaf stands for the cluster in its
+        ``cluster`` attribute or, without one, for the cluster of its own name. Nodes may have any number of children.
+
+    Returns
+    -------
+    Four scores from 0 to 1, where higher is better:
+
+    ``"DP"``
+        Dendrogram purity: over all pairs of cells with the same label, the mean share of that label in the smallest
+        node that holds both. NaN if no two cells share a label.
+    ``"LP"``
+        Leaf purity: the share of cells that have their cluster's most common label.
+    ``"ACC"``
+        Accuracy under the best one-to-one matching of clusters to labels.
+    ``"NMI"``
+        Mutual information of clusters and labels, over the mean of their entropies.
+
+    Examples
+    --------
+    >>> sctree.metrics.tree_scores(adata.obs["cell_type"], adata.obs["hdtree"], sctree.get.tree(adata))
+    """
+    from scipy.optimize import linear_sum_assignment
+    from sklearn.metrics import normalized_mutual_info_score
+
+    label, cluster, names = _encode(labels, clusters)
+    table = np.zeros((len(names), label.max() + 1))
+    np.add.at(table, (cluster, label), 1)
+    return {
+        "DP": _dendrogram_purity(tree, dict(zip(_leaves_of(tree, names), table, strict=True)), table.sum(0)),
+        "LP": float(table.max(1).sum() / table.sum()),
+        "ACC": float(table[linear_sum_assignment(table, maximize=True)].sum() / table.sum()),
+        "NMI": float(normalized_mutual_info_score(label, cluster)),
+    }
+
+
+def _encode(labels: ArrayLike, clusters: ArrayLike) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """The labelled cells' labels and clusters as codes, and the clusters' names."""
+    both_indexed = isinstance(labels, pd.Series) and isinstance(clusters, pd.Series)
+    given, found = np.asarray(labels, dtype=object), np.asarray(clusters, dtype=object)
+    if given.ndim != 1 or given.shape != found.shape:
+        raise ValueError(
+            f"`labels` and `clusters` need one value for each cell, but have shapes {given.shape} and {found.shape}."
+        )
+    if both_indexed and not pd.Series(labels).index.equals(pd.Series(clusters).index):
+        raise ValueError("`labels` and `clusters` have different indexes. Bring them into the same order of cells.")
+    known = ~pd.isna(given)
+    if not known.any():
+        raise ValueError("No cell has a label.")
+    cluster, names = pd.factorize(found[known])
+    if (cluster < 0).any():
+        raise ValueError(f"`clusters` is missing for {(cluster < 0).sum()} labelled cells.")
+    return pd.factorize(given[known])[0], cluster, [str(name) for name in names]
+
+
+def _leaves_of(tree: nx.DiGraph, names: list[str]) -> list[Any]:
+    """The leaf of each named cluster."""
+    import networkx as nx
+
+    if not isinstance(tree, nx.DiGraph):
+        raise TypeError(f"`tree` must be a networkx DiGraph, as `sctree.get.tree` returns, not {type(tree).__name__}.")
+    if not len(tree) or not nx.is_arborescence(tree):
+        raise ValueError("`tree` must have one root, and edges that lead from each parent to its children.")
+    leaves: dict[str, Any] = {}
+    for node, cluster in tree.nodes(data="cluster"):
+        if tree.out_degree(node) == 0:
+            name = str(node if cluster is None else cluster)
+            if name in leaves:
+                raise ValueError(
+                    f"Cluster {name!r} stands at several leaves, so it has no one place in the tree. "
+                    "Score the tree before merging clusters that are not siblings."
+                )
+            leaves[name] = node
+    for name in names:
+        check_present(name, leaves, "the tree's leaves")
+    return [leaves[name] for name in names]
+
+
+def _dendrogram_purity(tree: nx.DiGraph, in_leaves: dict[Any, np.ndarray], in_all: np.ndarray) -> float:
+    import networkx as nx
+
+    def pairs(counts: np.ndarray) -> np.ndarray:
+        return counts * (counts - 1) / 2
+
+    counts: dict[Any, np.ndarray] = {}
+    purity = 0.0
+    for node in reversed(list(nx.topological_sort(tree))):
+        parts = [counts.pop(child) for child in tree.successors(node)]
+        counts[node] = sum(parts, in_leaves.get(node, np.zeros_like(in_all)))
+        meeting_here = pairs(counts[node]) - sum(map(pairs, parts))
+        purity += meeting_here @ counts[node] / max(counts[node].sum(), 1)
+    return float(purity / pairs(in_all).sum()) if pairs(in_all).any() else float("nan")
