@@ -1,0 +1,99 @@
+"""The annotator's input: the usual one, beside a second view in which rare markers count as much as common genes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .batches import BatchCorrection
+from .expression import Expression, gene_matrix, survey
+from .inputs import InputSpace
+from .projection import N_COMPONENTS, Projection
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+    from .expression import Scale
+
+_MOST_VALUES = 2 * 10**7
+_SPREAD_FLOOR = 0.3  # of the mean deviation; keeps genes that are almost never seen from becoming noise
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithProfiles(Projection):
+    """A projection, followed by principal components of each cell's weighted genes at unit length."""
+
+    gene_weights: np.ndarray
+    profile_loadings: np.ndarray
+
+    def _project(self, values: np.ndarray) -> np.ndarray:
+        profiles = _unit_rows(values.astype(np.float64) * self.gene_weights)
+        return np.hstack([super()._project(values), profiles @ self.profile_loadings.astype(np.float64)])
+
+
+def cells_for_profiles(space: InputSpace) -> int:
+    """How many cells `add_profiles` can hold as a dense matrix."""
+    return 0 if space.projection is None else max(_MOST_VALUES // len(space.projection.genes.used), 500)
+
+
+def add_profiles(
+    adata: AnnData, points: np.ndarray, space: InputSpace, rows: np.ndarray, layer: str | None, scale: Scale | None
+) -> tuple[np.ndarray, InputSpace]:
+    """The input with the second view, whose axes come from the cells `rows`; unchanged if it has no genes."""
+    from sklearn.utils.extmath import randomized_svd
+
+    expression = _source_of(adata, space, layer, scale)
+    if expression is None or space.projection is None:
+        return points, space
+    genes = space.projection.genes
+    values = expression.dense(genes.used, rows)
+    spread = values.std(0, dtype=np.float64)
+    weights = 1 / (spread + _SPREAD_FLOOR * spread.mean() + 1e-12)
+    profiles = _unit_rows(values * weights.astype(np.float32))
+    profiles -= profiles.mean(0)
+    _, singular, axes = randomized_svd(profiles, min(N_COMPONENTS, *values.shape), n_iter=4, random_state=0)
+    if singular[0] < 1e-4:
+        return points, space
+    # Equal total variance, so that neither view dominates the search for each batch's offsets.
+    loadings = axes.T * np.sqrt(points[rows].var(0).sum() * len(rows) / np.square(singular).sum())
+    both = WithProfiles(**vars(space.projection), gene_weights=weights, profile_loadings=loadings.astype(np.float32))
+    points = both.transform(expression)
+    return points, replace(space, n_features=points.shape[1], projection=both)
+
+
+def correct_batches(
+    points: np.ndarray, space: InputSpace, labels: Any, batch_key: str, seed: int
+) -> tuple[np.ndarray, InputSpace]:
+    """The input without its batches' offsets, which are found for all views together."""
+    batches = BatchCorrection.fit(points, labels, key=batch_key, seed=seed)
+    description = f"{space.description}, corrected for obs[{batch_key!r}]"
+    return batches.apply(points, labels), replace(space, description=description, batches=batches)
+
+
+def input_from_state(state: Mapping[str, Any]) -> InputSpace:
+    """The inverse of ``InputSpace.to_state``, with or without the second view."""
+    if "gene_weights" not in state.get("projection", {}):
+        return InputSpace.from_state(state)
+    plain = InputSpace.from_state({name: part for name, part in state.items() if name != "projection"})
+    return replace(plain, projection=WithProfiles.from_state(state["projection"]))
+
+
+def _unit_rows(values: np.ndarray) -> np.ndarray:
+    return values / (np.linalg.norm(values, axis=1, keepdims=True) + 1e-12)
+
+
+def _source_of(adata: AnnData, space: InputSpace, layer: str | None, scale: Scale | None) -> Expression | None:
+    """The matrix that the projection starts from, if adata still has it."""
+    if space.projection is None:
+        return None
+    if space.use_rep == "X_pca":
+        layer = adata.uns.get("pca", {}).get("params", {}).get("layer")
+    genes = space.projection.genes
+    expression = survey(gene_matrix(adata, layer=layer), scale)
+    if expression.scale == "scaled" and genes.scale != "scaled" and adata.raw is not None:
+        expression = survey(gene_matrix(adata, use_raw=True))
+    is_same = expression.scale == genes.scale and np.array_equal(np.asarray(expression.matrix.genes, str), genes.names)
+    return expression if is_same else None

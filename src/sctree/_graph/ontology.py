@@ -1,0 +1,276 @@
+"""The ontology: given is-a knowledge about cell types."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+
+from .._arguments import check_present, listing
+from .ontology_files import is_newick, read_file
+from .ontology_formats import read_graph, read_mapping, read_newick
+from .ontology_labels import LabelIndex
+from .ontology_order import rooted_graph
+from .ontology_tables import read_frame, read_levels
+from .ontology_terms import MAX_TERMS_IN_MATRIX, Terms, clean
+
+
+class Ontology:
+    """Cell types and their is-a links, as a tree or a directed acyclic graph.
+
+    An ontology does not change; :meth:`attach` and :meth:`restrict` return new ones. Wherever a method takes a
+    label, that can be a term's id, name or synonym, in any case. Several top terms get the common root ``"cell"``.
+
+    Parameters
+    ----------
+    source
+        A file (OBO, Newick, JSON, or a table as delimited text or ``.xlsx``), Newick text, a data frame,
+        ``{parent: [children]}``, nested dicts, ``{child: parent}``, or an ``nx.DiGraph`` from parent to child.
+        A table has a column for the parent and one for the child, or one column for each level.
+    columns
+        A table's columns from coarse to fine, if its headers do not tell.
+
+    Examples
+    --------
+    >>> ontology = sctree.Ontology({"lymphocyte": ["B cell", "T cell"], "T cell": ["CD4 T", "CD8 T"]})
+    >>> ontology.ancestors("cd4 t")
+    ['lymphocyte', 'T cell']
+    """
+
+    def __init__(self, source: OntologySource, *, columns: Sequence[str] | None = None) -> None:
+        self._terms = _read(source, columns)
+        self._graph = rooted_graph(self._terms)
+        self._names: dict[str, str] = dict(self._graph.nodes(data="name"))
+        self._position = {term: number for number, term in enumerate(self._names)}
+
+    @classmethod
+    def from_obs(cls, obs: Any, columns: Sequence[str]) -> Ontology:
+        """Build the ontology that columns of labels imply.
+
+        Parameters
+        ----------
+        obs
+            An AnnData, or its ``obs``.
+        columns
+            The columns from coarse to fine. A cell's finer labels may be missing.
+        """
+        table = getattr(obs, "obs", obs)
+        if isinstance(columns, str) or not all(isinstance(name, str) for name in columns):
+            raise TypeError(f"`columns` must be a list of column names, not {columns!r}.")
+        for name in columns:
+            check_present(name, table.columns, "adata.obs")
+        table = table[list(columns)]
+        paths = (table.to_memory() if hasattr(table, "to_memory") else table).drop_duplicates()
+        if len(columns) > 1 and paths.notna().all(axis=None) and paths.iloc[:, 0].nunique() == len(paths):
+            if paths.iloc[:, -1].nunique() < len(paths):
+                raise ValueError(f"The columns {listing(columns)} run from fine to coarse. Reverse them.")
+        return cls(read_levels([clean(value) for value in path] for path in paths.itertuples(index=False)))
+
+    @property
+    def names(self) -> list[str]:
+        """The terms' names, depth first and each after its parents. Terms that share a name get their id appended."""
+        return list(self._names.values())
+
+    @property
+    def ids(self) -> list[str]:
+        """The terms' ids, in the order of :attr:`names`. Where the source has none, they are the names."""
+        return list(self._names)
+
+    @property
+    def root(self) -> str:
+        """The name of the top term."""
+        return next(iter(self._names.values()))
+
+    @property
+    def depths(self) -> np.ndarray:
+        """The number of links on the longest path from the root to each term."""
+        return np.array([depth for _, depth in self._graph.nodes(data="depth")])
+
+    @property
+    def is_tree(self) -> bool:
+        """Whether no term has several parents."""
+        return len(self._terms.edges) == len(self) - 1
+
+    def match(self, labels: Iterable[object]) -> list[str]:
+        """The name of each label's term. One error lists all unmatched, ambiguous and obsolete labels."""
+        return [self._names[term] for term in self._ids_of(labels)]
+
+    def parents(self, label: str) -> list[str]:
+        """The names of the terms directly above one."""
+        return self._in_order(self._graph.predecessors(*self._ids_of([label])))
+
+    def children(self, label: str) -> list[str]:
+        """The names of the terms directly below one."""
+        return self._in_order(self._graph.successors(*self._ids_of([label])))
+
+    def ancestors(self, label: str) -> list[str]:
+        """The names of all terms above one, from the root down."""
+        return self._in_order(nx.ancestors(self._graph, *self._ids_of([label])))
+
+    def descendants(self, label: str) -> list[str]:
+        """The names of all terms below one."""
+        return self._in_order(nx.descendants(self._graph, *self._ids_of([label])))
+
+    def attach(
+        self, terms: Mapping[str, str | Sequence[str]] | None = None, *, synonyms: Mapping[str, str] | None = None
+    ) -> Ontology:
+        """A copy with terms or synonyms of your own.
+
+        Parameters
+        ----------
+        terms
+            Each new term's parent or parents, which may be new terms too.
+        synonyms
+            The term that each further label stands for.
+        """
+        parents = {clean(name): [up] if isinstance(up, str) else list(up) for name, up in (terms or {}).items()}
+        others = {clean(label): term for label, term in (synonyms or {}).items()}
+        if taken := [name for name in (*parents, *others) if not name or name in self._index.verbatim]:
+            raise ValueError(f"New terms and synonyms need names of their own, but the ontology has {listing(taken)}.")
+        grown = copy.deepcopy(self._terms)
+        for name in parents:
+            grown.add(name)
+        index = LabelIndex(grown, self._names | {name: name for name in parents})
+        grown.edges |= {(up, name) for name in parents for up in index.ids(parents[name] or [self.root], "The parents")}
+        replaced = {label.casefold() for label in others}
+        grown.synonyms = [(term, text) for term, text in grown.synonyms if text.casefold() not in replaced]
+        grown.synonyms += zip(index.ids(others.values(), "The synonyms' terms"), others, strict=True)
+        return Ontology(grown)
+
+    def restrict(self, labels: Iterable[object]) -> Ontology:
+        """A copy with only these labels' terms and all their ancestors."""
+        layers = nx.bfs_layers(self._graph.reverse(copy=False), list(set(self._ids_of(labels))))
+        kept = {term for layer in layers for term in layer}
+        # A synonym that was ambiguous, or hidden by a name, must not gain a meaning because its rivals are gone.
+        synonyms, related = (
+            [(term, text) for term, text in pairs if term in kept and self._index.candidates(text) == [term]]
+            for pairs in (self._terms.synonyms, self._terms.related)
+        )
+        names = {term: name for term, name in self._names.items() if term in kept}
+        return Ontology(Terms(names, {edge for edge in self._terms.edges if edge[1] in kept}, synonyms, related))
+
+    def ancestor_matrix(self) -> pd.DataFrame:
+        """Whether each row's term is each column's term or one of its ancestors."""
+        return pd.DataFrame(np.isfinite(self._steps_down()), index=self.names, columns=self.names)
+
+    def distance_matrix(self) -> pd.DataFrame:
+        """The links on the shortest path between each two terms, up to a common ancestor and down again."""
+        distances = self._steps_down()
+        for term, row in list(self._position.items())[1:]:
+            above = [self._position[parent] for parent in self._graph.predecessors(term)]
+            distances[row] = np.minimum(distances[row], distances[above].min(0) + 1)
+        return pd.DataFrame(distances.astype(np.int64), index=self.names, columns=self.names)
+
+    def to_networkx(self) -> nx.DiGraph:
+        """A graph of the names from parent to child. Each node has its ``id`` and ``depth``."""
+        graph = nx.DiGraph()
+        for term, attributes in self._graph.nodes(data=True):
+            graph.add_node(attributes["name"], id=term, depth=attributes["depth"])
+        graph.add_edges_from((self._names[parent], self._names[child]) for parent, child in self._graph.edges)
+        return graph
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names.values())
+
+    def __contains__(self, label: object) -> bool:
+        return len(self._index.candidates(label)) == 1
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Ontology) and (self._names, self._terms.edges) == (other._names, other._terms.edges)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._terms.edges))
+
+    def __repr__(self) -> str:
+        shape = "tree" if self.is_tree else "DAG"
+        return f"<Ontology: a {shape} of {len(self)} terms, {self.depths.max()} levels below {self.root!r}>"
+
+    @cached_property
+    def _index(self) -> LabelIndex:
+        return LabelIndex(self._terms, self._names)
+
+    def _ids_of(self, labels: Iterable[object], what: str = "The labels") -> list[str]:
+        if isinstance(labels, str):
+            raise TypeError(f"Pass a list of labels, such as [{labels!r}].")
+        return self._index.ids(labels, what)
+
+    def _in_order(self, terms: Iterable[str]) -> list[str]:
+        return [self._names[term] for term in sorted(terms, key=self._position.__getitem__)]
+
+    def _steps_down(self) -> np.ndarray:
+        """The fewest links from each row's term down to each column's; infinite if it is not below."""
+        if len(self) > MAX_TERMS_IN_MATRIX:
+            raise ValueError(
+                f"A matrix over {len(self):,} terms is past the limit of {MAX_TERMS_IN_MATRIX:,}. "
+                "Cut the ontology down to the terms in use with `restrict`."
+            )
+        steps = np.full((len(self), len(self)), np.inf, dtype=np.float32)
+        for term, row in reversed(self._position.items()):
+            below = [self._position[child] for child in self._graph.successors(term)]
+            steps[row] = steps[below].min(0, initial=np.inf) + 1
+            steps[row, row] = 0
+        return steps
+
+
+OntologySource = Ontology | Terms | str | os.PathLike | Mapping | pd.DataFrame | nx.DiGraph
+
+
+def term_numbers(ontology: Ontology, labels: Iterable[object], what: str = "The labels") -> np.ndarray:
+    """The position of each label's term in ``ontology.names``; an error calls the labels `what`."""
+    return np.array([ontology._position[term] for term in ontology._ids_of(labels, what)], dtype=np.int64)
+
+
+def ontology_to_state(ontology: Ontology) -> dict[str, Any]:
+    """Plain arrays for ``uns``."""
+    position, terms = ontology._position, ontology._terms
+    edges = np.array(sorted((position[parent], position[child]) for parent, child in terms.edges), dtype=np.int64)
+    state = {"ids": ontology.ids, "names": ontology.names, "edges": edges.reshape(-1, 2)}
+    for name, pairs in (("synonyms", terms.synonyms), ("related", terms.related)):
+        if pairs:
+            state[name] = {"term": [position[term] for term, _ in pairs], "text": [text for _, text in pairs]}
+    return state
+
+
+def ontology_from_state(state: Mapping[str, Any]) -> Ontology:
+    """The inverse of `ontology_to_state`."""
+    ids = [str(term) for term in state["ids"]]
+    terms = Terms(dict(zip(ids, map(str, state["names"]), strict=True)), {(ids[a], ids[b]) for a, b in state["edges"]})
+    for name, pairs in (("synonyms", terms.synonyms), ("related", terms.related)):
+        if name in state:
+            pairs += [
+                (ids[term], str(text)) for term, text in zip(state[name]["term"], state[name]["text"], strict=True)
+            ]
+    return Ontology(terms)
+
+
+def _read(source: object, columns: Sequence[str] | None) -> Terms:
+    if isinstance(columns, str):
+        raise TypeError(f"`columns` must be a list of column names, not {columns!r}.")
+    if isinstance(source, pd.DataFrame):
+        return read_frame(source, columns)
+    if isinstance(source, os.PathLike) or (isinstance(source, str) and not is_newick(source)):
+        return read_file(Path(source).expanduser(), columns)
+    if columns is not None:
+        raise ValueError("`columns` applies to tables only.")
+    if isinstance(source, str):
+        return read_newick(source)
+    if isinstance(source, Terms | Ontology):
+        return source._terms if isinstance(source, Ontology) else source
+    if isinstance(source, nx.Graph):
+        return read_graph(source)
+    if isinstance(source, Mapping):
+        return read_mapping(source)
+    raise TypeError(
+        f"An ontology is a file, Newick text, a data frame, a dict or an nx.DiGraph, not {type(source).__name__}. "
+        "For columns of adata.obs, use `Ontology.from_obs`."
+    )

@@ -1,0 +1,78 @@
+"""Matches users' labels to an ontology's terms."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from .ontology_terms import Terms, clean
+
+_MOST_WITH_HINTS = 50  # a search for near matches takes up to 0.1 s in the Cell Ontology
+_MOST_LISTED = 500
+
+
+class LabelIndex:
+    """Looks a label up as an id, then as a name, then as a synonym, and only then as a related name."""
+
+    def __init__(self, terms: Terms, names: Mapping[str, str]) -> None:
+        self.names = names  # by id, and unique
+        own = [*((term, term) for term in terms.names), *terms.names.items()]
+        self.verbatim = {name: term for term, name in names.items()} | {term: term for term in terms.names}
+        self.own, self.synonyms, self.related = (_by_text(pairs) for pairs in (own, terms.synonyms, terms.related))
+        self.obsolete = {_fold(text): advice for text, advice in terms.obsolete.items()}
+
+    def candidates(self, label: object) -> list[str]:
+        """The ids of the terms that the label could mean."""
+        text = clean(label)
+        if text in self.verbatim:
+            return [self.verbatim[text]]
+        key = _fold(text)
+        related = None if key in self.obsolete else self.related.get(key)
+        return sorted(self.own.get(key) or self.synonyms.get(key) or related or ())
+
+    def ids(self, labels: Iterable[object], what: str = "The labels") -> list[str]:
+        """Each label's id. One error lists all the labels that do not name exactly one current term."""
+        texts = [clean(label) for label in labels]
+        found = {text: self.candidates(text) for text in dict.fromkeys(texts)}
+        failed = [text for text, terms in found.items() if len(terms) != 1]
+        if not failed:
+            return [found[text][0] for text in texts]
+        lines = [
+            f"  {text!r} {self._fault(text, found[text], with_hint=number < _MOST_WITH_HINTS)}"
+            for number, text in enumerate(failed[:_MOST_LISTED])
+        ]
+        if len(failed) > _MOST_LISTED:
+            lines.append(f"  and {len(failed) - _MOST_LISTED} more.")
+        advice = (
+            "Rename them, add them with `Ontology.attach({label: parent})` or "
+            "`Ontology.attach(synonyms={label: term})`, or set them to missing if those cells are unlabelled."
+        )
+        raise ValueError("\n".join([f"{what} do not all match the ontology:", *lines, advice]))
+
+    def _fault(self, text: str, candidates: list[str], *, with_hint: bool) -> str:
+        key = _fold(text)
+        if candidates:
+            return "is ambiguous: it could be " + " or ".join(map(self._describe, candidates)) + "."
+        if key in self.obsolete:
+            return f"is obsolete; use {self.obsolete[key]}." if self.obsolete[key] else "is obsolete."
+        known = self.synonyms | self.own if with_hint else {}
+        near = [term for match in difflib.get_close_matches(key, known) for term in sorted(known[match])]
+        guesses = " or ".join(repr(self.names[term]) for term in list(dict.fromkeys(near))[:3])
+        return f"is not in the ontology. Did you mean {guesses}?" if near else "is not in the ontology."
+
+    def _describe(self, term: str) -> str:
+        return repr(term) if self.names[term] == term else f"{self.names[term]!r} (id {term})"
+
+
+def _fold(text: str) -> str:
+    """Without case, and with ``CL_0000084`` as ``CL:0000084`` and ``T_cell`` as ``T cell``."""
+    return re.sub(r"^([a-z]+)_(\d{7})$", r"\1:\2", text.casefold()).replace("_", " ")
+
+
+def _by_text(pairs: Iterable[tuple[str, str]]) -> dict[str, set[str]]:
+    index = defaultdict(set)
+    for term, text in pairs:
+        index[_fold(text)].add(term)
+    return dict(index)

@@ -1,0 +1,63 @@
+"""What every ontology reader returns, how names are cleaned, and the limits on size."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+MAX_FILE_BYTES = 64 * 2**20
+MAX_TERMS = 200_000
+MAX_DEPTH = 100
+MAX_TERMS_IN_MATRIX = 5000
+
+_BLANKS = frozenset({"", "-", "na", "n/a", "#n/a", "<na>", "nan", "none", "(none)", "null"})
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b"))
+
+
+@dataclass
+class Terms:
+    """An ontology as it was read, before any check."""
+
+    names: dict[str, str] = field(default_factory=dict)  # by id
+    edges: set[tuple[str, str]] = field(default_factory=set)  # the parent's id and the child's
+    synonyms: list[tuple[str, str]] = field(default_factory=list)  # an id and another name for the same thing
+    related: list[tuple[str, str]] = field(default_factory=list)  # an id and a broader, narrower or related name
+    obsolete: dict[str, str] = field(default_factory=dict)  # a retired id or name, and what to use instead
+
+    def add(self, term: str, name: str | None = None) -> None:
+        """Add a term; its name is its id until it is given another."""
+        self.names[term] = name or self.names.get(term, term)
+        if len(self.names) > MAX_TERMS:
+            raise ValueError(f"The ontology has more than {MAX_TERMS:,} terms, which is the limit.")
+
+    def add_path(self, path: Iterable[str]) -> None:
+        """Add terms from coarse to fine. A repeated name is padding, not a subtype of itself."""
+        parent = None
+        for term in path:
+            self.add(term)
+            if parent is not None and parent != term:
+                self.edges.add((parent, term))
+            parent = term
+
+
+def clean(value: object) -> str:
+    """A label as text without stray spaces; empty if it is missing. 1.0, as spreadsheets give it, is "1"."""
+    if not isinstance(value, str):
+        if pd.isna(value) is True:
+            return ""
+        value = int(value) if isinstance(value, float) and value.is_integer() else value
+    return " ".join(unicodedata.normalize("NFC", str(value)).translate(_INVISIBLE).split())
+
+
+def is_blank(text: str) -> bool:
+    """Whether cleaned text is one of the ways that people write "no value"."""
+    return text.casefold() in _BLANKS
+
+
+def check_depth(depth: int) -> None:
+    """Refuse a hierarchy that no set of cell types could need."""
+    if depth > MAX_DEPTH:
+        raise ValueError(f"The ontology is more than {MAX_DEPTH} levels deep, which is the limit on depth.")

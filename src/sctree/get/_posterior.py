@@ -1,0 +1,86 @@
+"""An annotation's probabilities, levels and terms, by name."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import pandas as pd
+
+from .._adata.annotations import read_answers, read_decider, read_ontology, read_posterior
+from .._arguments import check_choice, public
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+    from .._graph.ontology import Ontology
+
+
+@public
+def posterior(adata: AnnData, *, kind: Literal["stop", "subtree"] = "stop", key: str = "annotation") -> pd.DataFrame:
+    """Each cell's probability for each term of the ontology.
+
+    Parameters
+    ----------
+    adata
+        Cells after :func:`~sctree.tl.annotate` or :func:`~sctree.tl.ingest`.
+    kind
+        ``"stop"``: the cell is of this type and none of its subtypes; each row sums to 1. ``"subtree"``: it is of
+        this type or any subtype; the root has 1, and no term has more than its parent.
+    key
+        The annotation to read.
+
+    Returns
+    -------
+    Cells × terms, with each term after its parents.
+    """
+    check_choice("kind", kind, ("stop", "subtree"))
+    terms, values = read_ontology(adata, key), read_posterior(adata, key)
+    if kind == "subtree":
+        values = read_decider(adata, key, terms).subtree_mass(values)
+    return pd.DataFrame(values, index=adata.obs_names, columns=terms.names, copy=True)
+
+
+@public
+def annotation_levels(adata: AnnData, *, key: str = "annotation") -> pd.DataFrame:
+    """Each cell's annotation at every level, from coarse to fine.
+
+    A cell that stops early repeats its answer in the finer levels. Where a term has several parents, the path
+    follows the one of least expected risk for that cell.
+
+    Parameters
+    ----------
+    adata
+        Cells after :func:`~sctree.tl.annotate` or :func:`~sctree.tl.ingest`.
+    key
+        The annotation to read.
+
+    Returns
+    -------
+    The categorical columns ``"annotation_level_1"`` and so on, ready for ``adata.obs.join``. The last is the answer.
+    """
+    terms = read_ontology(adata, key)
+    decider, answers = read_decider(adata, key, terms), read_answers(adata, key, terms)
+    risk = decider.expected_risk(read_posterior(adata, key))
+    columns = {}
+    for level in range(terms.depths.max(), 0, -1):
+        too_deep = np.flatnonzero(terms.depths[answers] > level)
+        answers[too_deep] = decider.step_up(answers[too_deep], risk[too_deep])
+        columns[f"{key}_level_{level}"] = pd.Categorical.from_codes(
+            answers.copy(), terms.names
+        ).remove_unused_categories()
+    return pd.DataFrame(dict(reversed(columns.items())), index=adata.obs_names)
+
+
+@public
+def ontology(adata: AnnData, *, key: str = "annotation") -> Ontology:
+    """The ontology of an annotation, cut down to the labels' terms and their ancestors.
+
+    Parameters
+    ----------
+    adata
+        Cells after :func:`~sctree.tl.annotate` or :func:`~sctree.tl.ingest`.
+    key
+        The annotation to read.
+    """
+    return read_ontology(adata, key)

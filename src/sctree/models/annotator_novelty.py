@@ -1,0 +1,136 @@
+"""How unlike all labelled cells a cell is, judged without the posterior."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+from scipy.special import expit
+
+from .annotator_experts import leading_axes, shrink
+
+_CELLS_PER_PROTOTYPE = 40
+_MOST_PROTOTYPES_PER_TYPE = 12
+_PRIOR_CELLS = 5
+_SHRINKAGE = 0.01
+_ROWS_PER_BLOCK = 8192
+_CELLS_FOR_TOLERANCE = 3000
+_USUAL_SHARE = 0.999
+_LEAST_LIMIT = 4.0
+
+
+@dataclass(frozen=True)
+class Prototypes:
+    """Centres of small groups of cells in one view, in coordinates where the spread around them is a sphere."""
+
+    whitening: np.ndarray
+    centres: np.ndarray
+    log_radius: np.ndarray  # the typical log squared distance of each centre's own cells
+
+    @classmethod
+    def fit(cls, points: np.ndarray, groups: np.ndarray) -> Prototypes:
+        """One prototype for each of the `groups`, numbered from zero."""
+        axes = leading_axes(points)
+        points = points @ axes
+        sizes = np.bincount(groups)
+        centres = np.stack([np.bincount(groups, column) for column in points.T], axis=1) / sizes[:, None]
+        # As if each cell had been left out of its own centre, like a new one.
+        residuals = (points - centres[groups]) * (sizes / np.maximum(sizes - 1, 1))[groups, None]
+        covariance = shrink(residuals.T @ residuals / len(points), _SHRINKAGE)
+        whitening = linalg.inv(linalg.cholesky(covariance))
+        informative = sizes[groups] > 1
+        logs = np.log1p(np.square(residuals @ whitening).sum(1)) * informative
+        overall = logs.sum() / max(informative.sum(), 1)
+        log_radius = (np.bincount(groups, logs) + _PRIOR_CELLS * overall) / (sizes * (sizes > 1) + _PRIOR_CELLS)
+        return cls(axes @ whitening, centres @ whitening, log_radius)
+
+    def log_distances(self, points: np.ndarray) -> np.ndarray:
+        """Cells × prototypes: the log of the squared Mahalanobis distance."""
+        white = points.astype(np.float64) @ self.whitening
+        squares = np.square(white).sum(1)[:, None] - 2 * white @ self.centres.T + np.square(self.centres).sum(1)
+        return np.log1p(squares.clip(0))
+
+
+@dataclass(frozen=True)
+class Novelty:
+    """Distances to the nearest prototype in each view, on a scale where one half is the edge of the reference."""
+
+    views: Sequence[Prototypes]
+    limit: float
+    spread: float
+    tolerance: np.ndarray  # for each term, the novelty up to which a cell may be an unknown subtype of it
+
+    @classmethod
+    def fit(cls, views: Sequence[np.ndarray], terms: np.ndarray, ancestors: np.ndarray, seed: int) -> Novelty:
+        """Describe cells of the given `terms`, as each view shows them."""
+        groups = _split_types(np.hstack(views), terms, seed)
+        prototypes = [Prototypes.fit(points, groups) for points in views]
+        raw = cls(prototypes, 0, 1, np.zeros(0))._distance(views)
+        lower, middle, upper, edge = np.quantile(raw, [0.25, 0.5, 0.75, _USUAL_SHARE])
+        spread = max((upper - lower) / 1.349, 1e-3)
+        novelty = cls(prototypes, max(edge, middle + _LEAST_LIMIT * spread), spread, np.zeros(len(ancestors)))
+
+        # A new subtype is about as far from a term's known subtypes as they are from each other.
+        rows = np.random.default_rng(seed).permutation(len(terms))[:_CELLS_FOR_TOLERANCE]
+        distances = [view.log_distances(points[rows]) for view, points in zip(prototypes, views, strict=True)]
+        term_of = np.zeros(groups.max() + 1, dtype=np.int64)
+        term_of[groups] = terms
+        for term, below in enumerate(ancestors):
+            cells, centres = below[terms[rows]], below[term_of]
+            if cells.any() and len(np.unique(term_of[centres])) > 1:
+                own = terms[rows][cells, None] == term_of[centres]
+                others = [np.where(own, np.inf, distance[np.ix_(cells, centres)]) for distance in distances]
+                novelty.tolerance[term] = novelty._scaled(np.quantile(novelty._nearest(others, centres), 0.95))
+        return novelty
+
+    def score(self, views: Sequence[np.ndarray]) -> np.ndarray:
+        """Each cell's novelty, from 0 to 1."""
+        return self._scaled(self._distance(views)).astype(np.float32)
+
+    def _scaled(self, distance: np.ndarray) -> np.ndarray:
+        return expit((distance - self.limit) / (2 * self.spread))
+
+    def _distance(self, views: Sequence[np.ndarray]) -> np.ndarray:
+        blocks = (slice(start, start + _ROWS_PER_BLOCK) for start in range(0, len(views[0]), _ROWS_PER_BLOCK))
+        pairs = list(zip(self.views, views, strict=True))
+        return np.concatenate([self._nearest([view.log_distances(x[rows]) for view, x in pairs]) for rows in blocks])
+
+    def _nearest(self, distances: Sequence[np.ndarray], centres: np.ndarray | slice = slice(None)) -> np.ndarray:
+        # Relative to the prototype's radius, since some types are far more diffuse than others.
+        relative = [
+            distance.min(1) - RHO[i] * view.log_radius[centres][distance.argmin(1)]
+            for i, (view, distance) in enumerate(zip(self.views, distances, strict=True))
+        ]
+        return np.mean(relative, axis=0)
+
+    def to_state(self) -> dict[str, Any]:
+        """Plain arrays for ``uns``."""
+        return vars(self) | {"views": {str(number): asdict(view) for number, view in enumerate(self.views)}}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Novelty:
+        """The inverse of `to_state`."""
+        views = [Prototypes(**state["views"][str(number)]) for number in range(len(state["views"]))]
+        return cls(views, float(state["limit"]), float(state["spread"]), state["tolerance"])
+
+
+RHO = [1, 1]
+
+
+def _split_types(points: np.ndarray, terms: np.ndarray, seed: int) -> np.ndarray:
+    """Small groups within each type, so that even the rarest has a prototype."""
+    from sklearn.cluster import KMeans
+    from sklearn.exceptions import ConvergenceWarning
+
+    groups = terms * _MOST_PROTOTYPES_PER_TYPE
+    for term in np.unique(terms):
+        rows = np.flatnonzero(terms == term)
+        if (n_groups := min(len(rows) // _CELLS_PER_PROTOTYPE, _MOST_PROTOTYPES_PER_TYPE)) > 1:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", ConvergenceWarning)  # identical cells give fewer groups
+                groups[rows] += KMeans(n_groups, n_init=1, max_iter=20, random_state=seed).fit_predict(points[rows])
+    return np.unique(groups, return_inverse=True)[1]

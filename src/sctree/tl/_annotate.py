@@ -1,0 +1,195 @@
+"""Annotates cells over an ontology, only as deep as the evidence goes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from .._adata import store
+from .._adata.annotations import TOOL, align_risk, annotation_keys, answer_fields, check_dials, make_decision
+from .._adata.batches import read_batches
+from .._adata.inputs import MIN_CELLS, Query, prepare_input
+from .._adata.labels import read_labels
+from .._adata.profiles import add_profiles, cells_for_profiles, correct_batches, input_from_state
+from .._arguments import Seed, configure, public, seed_from
+from .._graph.ontology import ontology_to_state
+from .._settings import logger
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from anndata import AnnData
+
+    from .._adata.expression import Scale
+    from .._graph.ontology import OntologySource
+    from ..models.annotator import Annotator
+
+
+@public
+def annotate(
+    adata: AnnData,
+    labels_key: str,
+    *,
+    ontology: OntologySource | Sequence[str] | None = None,
+    exact_key: str | None = None,
+    max_error: float | None = None,
+    max_novelty: float | None = 0.5,
+    risk: pd.DataFrame | np.ndarray | None = None,
+    use_rep: str | None = None,
+    layer: str | None = None,
+    mask_var: str | np.ndarray | None = None,
+    batch_key: str | None = None,
+    input_scale: Scale | None = None,
+    preset: Literal["default", "paper"] = "default",
+    options: Mapping[str, Any] | None = None,
+    key_added: str = "annotation",
+    rng: Seed = 0,
+    device: str = "auto",
+    copy: bool = False,
+) -> AnnData | None:
+    """Learn cell types from a mix of coarse and fine labels, and name each cell as finely as the evidence allows.
+
+    A label such as "T cell" says that the cell is some kind of T cell, so it informs all the subtypes. Every cell
+    gets a prediction from its expression alone, labelled or not. :func:`~sctree.tl.ingest` annotates new cells, and
+    :func:`~sctree.tl.reannotate` changes `max_error`, `max_novelty` or `risk` without training.
+
+    Parameters
+    ----------
+    adata
+        Cells, at least 10 of them with a label.
+    labels_key
+        The column of ``obs`` with each cell's term: its id, name or synonym. A missing value means unlabelled.
+    ontology
+        An :class:`~sctree.Ontology`, anything that it reads, or a list of ``obs`` columns from coarse to fine. If
+        `labels_key` is one of those columns, coarser labels fill its gaps. Only the labels' terms and their
+        ancestors are kept. By default, all labels are siblings.
+    exact_key
+        A Boolean column of ``obs``: true where a label with subtypes means "this type, and none of those subtypes".
+    max_error
+        The share of answers that may be off the true type's path, such as 0.05. It holds on average for cells
+        drawn like the labelled ones, and not across a batch effect. By default, the answer of least expected risk.
+    max_novelty
+        Cells with a higher novelty fall back to an ancestor. ``None`` turns that off.
+    risk
+        The cost of each answer (rows) for each true type (columns), with the terms' names on both axes, or an
+        array in the order of :func:`~sctree.get.posterior`'s columns. By default, their distance in the ontology.
+    use_rep
+        The key in ``obsm`` to learn from, or ``"X"``. By default, ``"X_pca"`` or an own projection, together with
+        the genes behind it.
+    layer
+        The layer to project instead of ``X``.
+    mask_var
+        The genes to project: a Boolean column of ``var``, or an array.
+    batch_key
+        The column of ``obs`` with each cell's batch, to correct for.
+    input_scale
+        ``"counts"``, ``"log"`` or ``"scaled"``, if the scale is misjudged.
+    preset
+        ``"paper"`` trains only the networks, with a free logit for every term.
+    options
+        Changes to the preset, such as ``{"n_steps": 1000}``. The page on annotation lists them.
+    key_added
+        The name of the result.
+    rng
+        A seed or a generator.
+    device
+        ``"auto"``, ``"cpu"`` or a CUDA device.
+    copy
+        Return a copy instead of writing to `adata`.
+
+    Returns
+    -------
+    Writes to `adata`, or to the copy that it returns:
+
+    ``obs["annotation"]``
+        Each cell's term, by name.
+    ``obs["annotation_confidence"]``
+        The probability that the cell is of that type or one of its subtypes.
+    ``obs["annotation_novelty"]``
+        From 0 to 1; above 0.5, the cell is outside the range of the labelled cells.
+    ``obsm["annotation_posterior"]``
+        The probability of stopping at each term. :func:`~sctree.get.posterior` adds the names.
+    ``uns["annotation"]``
+        The terms in use, the model, its calibration and the loss curve.
+    """
+    from .._train.device import resolve_device
+    from ..models.annotator import PRESETS, fit_annotator
+    from ..models.annotator_labels import Labels, sample_every_group
+
+    config = configure(PRESETS, preset, options)
+    check_dials(max_error, max_novelty)
+    seed, where = seed_from(rng), resolve_device(device)
+    store.check_key(key_added)
+    keys = annotation_keys(key_added)
+    if labels_key == key_added:
+        raise ValueError(f"The result would replace the labels in adata.obs[{labels_key!r}]. Pass another `key_added`.")
+    store.claim(adata, key_added, TOOL, keys, copy=copy)
+    terms, term, is_exact = read_labels(adata, labels_key, ontology, exact_key)
+    if (n_labelled := int((term >= 0).sum())) < MIN_CELLS:
+        raise ValueError(
+            f"A fit needs at least {MIN_CELLS} labelled cells; adata.obs[{labels_key!r}] has {n_labelled}."
+        )
+    costs = align_risk(risk, terms)
+    batches = None if batch_key is None else read_batches(adata, batch_key)
+
+    points, space = prepare_input(
+        adata, use_rep=use_rep, layer=layer, mask_var=mask_var, batch_key=None, input_scale=input_scale, seed=seed
+    )
+    labels, width = Labels(term, is_exact), points.shape[1]
+    if config.gene_profiles and use_rep is None and space.projection is not None:
+        labelled = np.flatnonzero(term >= 0)
+        rows, _ = sample_every_group(term[labelled], cells_for_profiles(space), np.random.default_rng(seed))
+        points, space = add_profiles(adata, points, space, labelled[rows], layer, input_scale)
+    if batch_key is not None:
+        points, space = correct_batches(points, space, batches, batch_key, seed)
+    logger.info(f"Learning {len(terms)} terms from {n_labelled} labels, {n_labelled - is_exact.sum()} of them coarse.")
+    widths = [part for part in (width, points.shape[1] - width) if part]
+    ancestors = terms.ancestor_matrix().to_numpy()
+    model, calibration, losses = fit_annotator(points, widths, labels, ancestors, config, seed=seed, device=where)
+
+    state = {
+        "ontology": ontology_to_state(terms),
+        "input": space.to_state(),
+        "model": model.to_state(),
+        "calibration": calibration._asdict(),
+        "losses": losses,
+    }
+    state["decision"] = make_decision(state, costs, max_error, max_novelty)
+    params = {
+        "labels_key": labels_key,
+        "exact_key": exact_key,
+        "max_error": max_error,
+        "max_novelty": max_novelty,
+        "use_rep": use_rep,
+        "layer": layer,
+        "mask_var": mask_var if isinstance(mask_var, str) else None,
+        "batch_key": batch_key,
+        "input_scale": input_scale,
+        "preset": preset,
+        "options": dataclasses.asdict(config),
+        "rng": seed,
+    }
+    result = store.Result(TOOL, params, state, _fields(key_added, state, model, points))
+    return store.write(adata, key_added, result, copy=copy)
+
+
+def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[store.Field, Any]) -> store.Result:
+    """The query's annotation under the reference's model and rule."""
+    entry = store.read(reference, key, TOOL)
+    points = input_from_state(entry["input"]).transform(query)
+    return store.carried(entry, _fields(key, entry, load_model(entry), points))
+
+
+def load_model(entry: Mapping[str, Any]) -> Annotator:
+    """The fitted model in a ``uns`` entry."""
+    from ..models.annotator import Annotator
+
+    return Annotator.from_state(entry["model"])
+
+
+def _fields(key: str, state: Mapping[str, Any], model: Annotator, points: np.ndarray) -> dict[store.Field, Any]:
+    keys = annotation_keys(key)
+    posterior, novelty = model.posterior(points), model.novelty(points)
+    return answer_fields(key, state, posterior, novelty) | {keys.novelty: novelty, keys.posterior: posterior}

@@ -1,0 +1,63 @@
+"""Chooses other answers from a stored posterior."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from .._adata import annotations, store
+from .._arguments import public
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+    from anndata import AnnData
+
+
+@public
+def reannotate(
+    adata: AnnData,
+    *,
+    max_error: float | None = None,
+    max_novelty: float | None = 0.5,
+    risk: pd.DataFrame | np.ndarray | None = None,
+    key: str = "annotation",
+    copy: bool = False,
+) -> AnnData | None:
+    """Change how cautious an annotation is, without training.
+
+    The result is the one that :func:`~sctree.tl.annotate` gives with the same arguments; those left out return to
+    their defaults. It works on a reference, whose later queries follow the new rule, and on a mapped query.
+
+    Parameters
+    ----------
+    adata
+        Cells after :func:`~sctree.tl.annotate` or :func:`~sctree.tl.ingest`.
+    max_error
+        The share of answers that may be off the true type's path, on average, for cells drawn like the labelled
+        ones. By default, the answer of least expected risk.
+    max_novelty
+        Cells with a higher novelty fall back to an ancestor. ``None`` turns that off.
+    risk
+        The cost of each answer (rows) for each true type (columns). By default, their distance in the ontology.
+    key
+        The annotation to change.
+    copy
+        Return a copy instead of writing to `adata`.
+
+    Returns
+    -------
+    Replaces ``obs["annotation"]``, ``obs["annotation_confidence"]`` and the rule in ``uns["annotation"]``, in `adata`
+    or in the copy that it returns.
+    """
+    entry = store.read(adata, key, annotations.TOOL)
+    annotations.check_dials(max_error, max_novelty)
+    store.claim(adata, key, annotations.TOOL, [], copy=copy)
+    posterior = annotations.read_posterior(adata, key)
+    novelty = store.read_field(adata, *annotations.annotation_keys(key).novelty, annotations.TOOL).to_numpy()
+    costs = annotations.align_risk(risk, annotations.read_ontology(adata, key))
+    changes = {
+        "decision": annotations.make_decision(entry, costs, max_error, max_novelty),
+        "params": {**entry["params"], "max_error": max_error, "max_novelty": max_novelty},
+    }
+    fields = annotations.answer_fields(key, {**entry, **changes}, posterior, novelty)
+    return store.amend(adata, key, changes, fields, copy=copy)
