@@ -8,9 +8,7 @@ from scipy.spatial.distance import cdist
 from .tree import Tree
 
 _UNLINKED = 0.1  # stands in for the links between groups that have none, so that distance still orders them
-_RESOLUTION = 0.7
-_DISTANCE_POWER = 1.0
-_SIZE_POWER = 1.0
+_RESOLUTION = 0.8
 
 
 def count_links(group: np.ndarray, neighbors: np.ndarray, n_groups: int) -> np.ndarray:
@@ -34,7 +32,7 @@ def merge_groups(centres: np.ndarray, links: np.ndarray, *, n_top: int, depth: i
 
     def costs(rows: np.ndarray) -> np.ndarray:
         size = np.outer(volume[rows], volume) / (volume[rows, None] + volume)
-        cost = size**_SIZE_POWER * cdist(centres[rows], centres) ** _DISTANCE_POWER / (links[rows] + _UNLINKED)
+        cost = size * cdist(centres[rows], centres) / (links[rows] + _UNLINKED)
         return np.where(alive & (rows[:, None] != np.arange(n)), cost, np.inf)
 
     cost = costs(np.arange(n))

@@ -8,7 +8,7 @@ from torch import nn
 from .neighbors import squared_distances
 
 COMMITMENT = 0.25
-SH=[2.0]
+_FIRST_SHARPNESS = 7.0  # the logit of a cell that sits on its code
 _KEEP_ALIVE = 2.0  # the paper's λ
 
 
@@ -25,8 +25,9 @@ class Codebook(nn.Module):
 
     def __init__(self, codes: torch.Tensor, parent: torch.Tensor, sides: torch.Tensor) -> None:
         super().__init__()
+        gaps = (codes[1::2] - codes[2::2]).square().sum(1).clamp_min(1e-6)
         self.codes = nn.Parameter(codes)
-        self.log_sharpness = nn.Parameter(SH[0]-(codes[1::2] - codes[2::2]).square().sum(1).clamp_min(1e-6).log())
+        self.log_sharpness = nn.Parameter((_FIRST_SHARPNESS / gaps).log())
         self.register_buffer("parent", parent)
         self.register_buffer("sides", sides)
         self.register_buffer("depth", sides.abs().sum(1))
@@ -56,7 +57,7 @@ class Codebook(nn.Module):
         on_path, candidate = visited[:, 1:], visited[:, self.parent[1:]]
         nearest = distances.masked_fill(candidate == 0, torch.inf).amin(0).nan_to_num(posinf=0)
         visits = on_path.sum(0)
-        return ((distances * on_path).sum() + _KEEP_ALIVE * nearest @ visits.clamp_min(1)) / visits.sum()
+        return ((distances * on_path).sum() + _KEEP_ALIVE * nearest @ visits.clamp_min(1)) / len(latent)
 
     def routing_loss(self, latent: torch.Tensor, leaf: torch.Tensor) -> torch.Tensor:
         """Cross-entropy of the turns that lead each cell to its given leaf."""

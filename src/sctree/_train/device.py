@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import os
+
 import torch
+
+from .distributed import launched_together
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
-    """``"auto"`` is CUDA when present, else the CPU."""
+    """``"auto"`` is CUDA when present, else the CPU. Under torchrun, each process takes its own GPU."""
     if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    if device == "cuda" and launched_together():
+        device = f"cuda:{os.environ['LOCAL_RANK']}"
     try:
         chosen = torch.device(device)
     except (RuntimeError, TypeError):

@@ -8,6 +8,9 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import torch
 
+from .batches import Batches
+from .checkpoint import Stage
+from .distributed import average, from_first_rank
 from .progress import progress_bar
 
 Losses = Mapping[str, torch.Tensor]
@@ -25,33 +28,42 @@ def train(
     label: str,
     anneal: bool = True,
     should_stop: Callable[[int], bool] | None = None,
+    batches: Batches | None = None,
 ) -> Curves:
     """Minimise the sum of the weighted loss terms that ``step(number)`` returns.
 
     With `anneal`, each learning rate warms up and then follows a cosine to zero. ``should_stop(steps_done)``
-    is asked after every step. Returns each term's curve, averaged down to at most 500 points, and ``"step"``.
+    is asked after every step. A checkpoint needs the `batches`, whose generator must be the step's only one.
+    Returns each term's curve, averaged down to at most 500 points, and ``"step"``.
     """
     rates = [group["lr"] for group in optimizer.param_groups]
-    names: list[str] = []
+    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+    average(weights)
+    stage = Stage.begin(optimizer, batches)
+    names, history, finished = ([], [], False) if stage is None else stage.restore()
+    first = n_steps if finished else sum(map(len, history))
     pending: list[torch.Tensor] = []
-    history: list[np.ndarray] = []
     with progress_bar(n_steps, label) as bar, torch.enable_grad():
-        for number in range(n_steps):
+        bar.update(first)
+        for number in range(first, n_steps):
             for group, rate in zip(optimizer.param_groups, rates, strict=True):
                 group["lr"] = rate * (_schedule(number, n_steps) if anneal else 1)
             losses = step(number)
             names, terms = list(losses), torch.stack(list(losses.values()))
             optimizer.zero_grad()
             terms.sum().backward()
+            average([weight.grad for weight in weights if weight.grad is not None])
             optimizer.step()
             pending.append(terms.detach())
-            last = number + 1 == n_steps or (should_stop is not None and should_stop(number + 1))
+            last = number + 1 == n_steps or (should_stop is not None and from_first_rank(should_stop(number + 1)))
             if last or len(pending) == _CHECK_EVERY:
                 history.append(torch.stack(pending).float().cpu().numpy())
-                _check_finite(history[-1], optimizer, label, number + 1)
+                _check_finite(history[-1], weights, label, number + 1)
                 bar.set_postfix(loss=f"{history[-1].sum(1).mean():.3f}", refresh=False)
                 bar.update(len(pending))
                 pending.clear()
+                if stage is not None:
+                    stage.save(names, history, finished=last)
             if last:
                 break
     return _curves(names, np.concatenate(history))
@@ -64,8 +76,7 @@ def _schedule(number: int, n_steps: int) -> float:
     return (1 + math.cos(math.pi * (progress - _WARM_UP) / (1 - _WARM_UP))) / 2
 
 
-def _check_finite(losses: np.ndarray, optimizer: torch.optim.Optimizer, label: str, steps_done: int) -> None:
-    weights = (weight for group in optimizer.param_groups for weight in group["params"])
+def _check_finite(losses: np.ndarray, weights: list[torch.Tensor], label: str, steps_done: int) -> None:
     if not (np.isfinite(losses).all() and all(weight.isfinite().all() for weight in weights)):
         raise ValueError(
             f"Training diverged ({label}, within {steps_done} steps), and nothing was written. "

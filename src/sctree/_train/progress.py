@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 from .._settings import in_notebook, settings
+from .distributed import is_first_rank
 
 
 def progress_bar(total: int, label: str) -> Any:
@@ -16,5 +17,5 @@ def progress_bar(total: int, label: str) -> Any:
         from tqdm.notebook import tqdm
     else:
         from tqdm import tqdm
-    visible = settings.progress and (notebook or sys.stderr.isatty())
+    visible = settings.progress and is_first_rank() and (notebook or sys.stderr.isatty())
     return tqdm(total=total, desc=label, disable=not visible, leave=False, file=sys.stdout if notebook else None)

@@ -3,10 +3,38 @@
 from __future__ import annotations
 
 import numpy as np
+import torch
+
+from .._nn.kmeans import kmeans
+from .._nn.neighbors import nearest_neighbors
+
+_N_STRATA = 64
+_CELLS_FOR_STRATA = 8000
+_ROWS_PER_BLOCK = 65_536
+_SHARE_BY_STRATUM = 0.1
+_SHARE_OF_OUTLIERS = 0.08
+_OUTLYING = 0.005
 
 
 def training_sample(points: np.ndarray, size: int, seed: int) -> np.ndarray:
-    """Sorted row numbers of at most `size` cells."""
+    """Sorted row numbers of at most `size` cells: mostly uniform, but with more of the rare types.
+
+    A rare type either has a k-means centre of its own, and each centre gets a share, or it lies far from all
+    centres, and the furthest cells get a share.
+    """
     if len(points) <= size:
         return np.arange(len(points))
-    return np.sort(np.random.default_rng(seed).choice(len(points), size, replace=False))
+    random = np.random.default_rng(seed)
+    probes = random.choice(len(points), min(_CELLS_FOR_STRATA, len(points)), replace=False)
+    centres = kmeans(torch.from_numpy(points[probes]), _N_STRATA, seed, rounds=5)[0]
+    blocks = (torch.tensor(points[start : start + _ROWS_PER_BLOCK]) for start in range(0, len(points), _ROWS_PER_BLOCK))
+    found = [nearest_neighbors(centres, 1, block) for block in blocks]
+    distance, stratum = (torch.cat(parts)[:, 0].numpy() for parts in zip(*found, strict=True))
+    outlying = distance >= np.quantile(distance, 1 - _OUTLYING)
+    weight = (
+        (1 - _SHARE_BY_STRATUM - _SHARE_OF_OUTLIERS) / len(points)
+        + _SHARE_BY_STRATUM / (len(centres) * np.bincount(stratum)[stratum])
+        + _SHARE_OF_OUTLIERS * outlying / outlying.sum()
+    )
+    # The smallest of these exponential waiting times are a weighted sample without replacement.
+    return np.sort(np.argpartition(random.exponential(1 / weight), size)[:size])

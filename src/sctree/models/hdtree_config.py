@@ -28,7 +28,7 @@ class HDTreeConfig:
     depth: int = MAX_DEPTH
     n_codes: int = 128
     quantization: str = "hierarchical"
-    quantization_weight: float = 0.02
+    quantization_weight: float = 0.003
     n_steps: int | None = None
     batch_size: int = 256
     learning_rate: float = 5e-3
@@ -67,7 +67,7 @@ PRESETS = {
         degrees_of_freedom=0.1,
         codebook="balanced",
         depth=10,
-        quantization_weight=1.0,
+        quantization_weight=0.25,
         n_steps=5000,
         batch_size=128,
         learning_rate=1e-4,

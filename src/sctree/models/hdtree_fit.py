@@ -15,6 +15,7 @@ from .._nn.kmeans import kmeans
 from .._nn.mlp import apply_in_blocks
 from .._nn.neighbors import nearest_neighbors
 from .._train.device import seeded_generator
+from .._train.distributed import from_first_rank
 from .._train.loop import Curves
 from .._train.sample import training_sample
 from .hdtree import HDTree, new_encoder
@@ -89,18 +90,18 @@ def _train_merged(
     with torch.no_grad():
         latent = trainer.network(trainer.features)
     n_codes = max(min(config.n_codes, len(latent) // _CELLS_PER_CODE), 2 * (n_clusters or 2))
-    centres, group = (part.cpu().numpy() for part in kmeans(latent, n_codes, seed))
-    links = count_links(group, trainer.neighbors.cpu().numpy(), len(centres))
+    centres, group = from_first_rank([part.cpu().numpy() for part in kmeans(latent, n_codes, seed)])
+    neighbors = from_first_rank(trainer.neighbors.cpu().numpy())
+    links = count_links(group, neighbors, len(centres))
     if n_clusters is None:
         tree, leaf = merge_groups(centres, links, n_top=1, depth=MAX_DEPTH)
-        n_clusters = choose_n_clusters(tree, count_links(leaf[group], trainer.neighbors.cpu().numpy(), len(tree)))
+        n_clusters = choose_n_clusters(tree, count_links(leaf[group], neighbors, len(tree)))
     tree, leaf = merge_groups(centres, links, n_top=min(n_clusters, 2**config.depth), depth=config.depth)
     codes = tree.means(leaf[group], latent.cpu().numpy())
     if len(tree) > 1:
         codebook = new_codebook(tree, codes, device)
         losses["codebook"] = trainer.run(n_joint, "Codebook", codebook, torch.tensor(leaf[group], device=device))
         codes = codebook.codes.detach().cpu().numpy()
-    global DEBUG; DEBUG=(tree,leaf[group])
     tree, kept = tree.pruned(tree.depth <= config.depth)
     return tree, codes[kept].astype(np.float32), losses
 

@@ -10,10 +10,12 @@ from .._graph.tree import Tree
 from .._nn.codebook import Codebook
 from .._nn.contrastive import info_nce, plain_logits, soft_logits
 from .._train.batches import Batches
+from .._train.distributed import shared_forward
 from .._train.loop import Curves, Losses, train
 from .hdtree_config import HDTreeConfig
 
-_ROUTING_WEIGHT = 0.3
+# Once the tree is fixed, the encoder only adjusts, while the codes must travel far in few steps.
+_ROUTING_RATES = (0.5, 10.0)
 
 
 def new_codebook(tree: Tree, codes: np.ndarray, device: torch.device) -> Codebook:
@@ -41,20 +43,20 @@ class Trainer:
         self, n_steps: int, label: str, codebook: Codebook | None = None, leaf: torch.Tensor | None = None
     ) -> Curves:
         """Train the encoder, with the `codebook` if there is one, and towards each cell's `leaf` if given."""
-        rate = self.config.learning_rate
-        groups = [{"params": self.network.parameters(), "lr": rate * (1 if leaf is None else RATE2)}]
+        network_rate, code_rate = self.config.learning_rate * np.array((1, 1) if leaf is None else _ROUTING_RATES)
+        groups = [{"params": self.network.parameters(), "lr": float(network_rate)}]
         if codebook is not None:
-            groups.append({"params": codebook.parameters(), "lr": rate * (1 if leaf is None else RATE3), "weight_decay": 0})
+            groups.append({"params": codebook.parameters(), "lr": float(code_rate), "weight_decay": 0})
         optimizer = torch.optim.AdamW(groups, fused=True)
         return train(
-            lambda _: self.losses(codebook, leaf), optimizer, n_steps=n_steps, label=label, anneal=self.config.anneal
+            lambda _: self.losses(codebook, leaf), optimizer, n_steps=n_steps, label=label, anneal=self.config.anneal, batches=self.batches
         )
 
     def losses(self, codebook: Codebook | None = None, leaf: torch.Tensor | None = None) -> Losses:
         """The weighted loss terms of the next minibatch."""
         config, rows = self.config, next(self.batches)
         cells = self.features[rows]
-        latent, partners = self.network(torch.cat([cells, self._augment(rows, cells)])).chunk(2)
+        latent, partners = shared_forward(self.network, torch.cat([cells, self._augment(rows, cells)])).chunk(2)
         if config.contrast == "plain":
             logits = plain_logits(latent, partners)
         else:
@@ -66,7 +68,7 @@ class Trainer:
             loss = codebook.quantization_loss(latent, hierarchical=config.quantization == "hierarchical")
             losses["quantization"] = config.quantization_weight * loss
             if leaf is not None:
-                losses["routing"] = _ROUTING_WEIGHT * codebook.routing_loss(latent, leaf[rows])
+                losses["routing"] = codebook.routing_loss(latent, leaf[rows])
         return losses
 
     def _augment(self, rows: torch.Tensor, cells: torch.Tensor) -> torch.Tensor:
@@ -75,5 +77,3 @@ class Trainer:
         if self.config.augmentation == "neighbor":
             return neighbors
         return torch.lerp(cells, neighbors, torch.rand(len(rows), 1, **random))
-RATE2=0.5
-RATE3=10

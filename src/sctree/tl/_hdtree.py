@@ -16,6 +16,8 @@ from .._arguments import Seed, check_integer, configure, public, seed_from
 from .._graph.merging import choose_n_clusters
 
 if TYPE_CHECKING:
+    from os import PathLike
+
     from anndata import AnnData
 
     from .._adata.expression import Scale
@@ -39,6 +41,7 @@ def hdtree(
     n_steps: int | None = None,
     preset: Literal["default", "paper"] = "default",
     options: Mapping[str, Any] | None = None,
+    checkpoint: str | PathLike[str] | None = None,
     key_added: str = "hdtree",
     rng: Seed = 0,
     device: str = "auto",
@@ -78,6 +81,9 @@ def hdtree(
         ``"paper"`` gives the published settings.
     options
         Changes to the preset, by name; see :doc:`/tree`.
+    checkpoint
+        A file that holds the progress of training, so that the same call resumes after the process is killed. It is
+        removed when the fit ends.
     key_added
         The key of the result, and the stem of its fields' names.
     rng
@@ -117,13 +123,15 @@ def hdtree(
     neighbors = None if neighbors_key is None else stored_neighbors(adata, neighbors_key, config.n_neighbors)
 
     from .._train.device import resolve_device
+    from .._train.run import training_run
     from ..models.hdtree_fit import fit_hdtree
 
     target = resolve_device(device)
     points, space = prepare_input(
         adata, use_rep=use_rep, layer=layer, mask_var=mask_var, batch_key=batch_key, input_scale=input_scale, seed=seed
     )
-    fit = fit_hdtree(points, config, n_clusters=n_clusters, seed=seed, device=target, given_neighbors=neighbors)
+    with training_run(target, checkpoint, points, config, n_clusters, seed, neighbors):
+        fit = fit_hdtree(points, config, n_clusters=n_clusters, seed=seed, device=target, given_neighbors=neighbors)
     tree = fit.model.tree
     cut = Cut.at(tree.cut(n_clusters or choose_n_clusters(tree, fit.links)))
     params = {

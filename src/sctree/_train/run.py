@@ -1,0 +1,36 @@
+"""Sets up checkpoints and several processes around one fit."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from os import PathLike
+
+import numpy as np
+import torch
+
+from .checkpoint import checkpointing
+from .distributed import launched_together, together
+
+
+@contextmanager
+def training_run(device: torch.device, checkpoint: str | PathLike[str] | None, *inputs: object) -> Iterator[None]:
+    """Within the block, ``train`` shares its work under torchrun and saves its progress to `checkpoint`.
+
+    `inputs` are the arrays and settings that decide the fit.
+    """
+    with ExitStack() as stack:
+        identity = _digest(inputs) if checkpoint is not None or launched_together() else ""
+        if launched_together():
+            stack.enter_context(together(device, identity))
+        if checkpoint is not None:
+            stack.enter_context(checkpointing(checkpoint, identity))
+        yield
+
+
+def _digest(inputs: tuple[object, ...]) -> str:
+    digest = hashlib.sha256()
+    for item in inputs:
+        digest.update(np.ascontiguousarray(item).data if isinstance(item, np.ndarray) else repr(item).encode())
+    return digest.hexdigest()

@@ -1,0 +1,80 @@
+"""Support for each split of the tree."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .._adata import store
+from .._adata.inputs import MIN_CELLS, InputSpace
+from .._adata.trees import TOOL, read_tree
+from .._arguments import Seed, check_integer, public, seed_from
+from ._hdtree import load_model
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+@public
+def support(
+    adata: AnnData,
+    *,
+    n_resamples: int = 3,
+    key: str = "hdtree",
+    rng: Seed = 0,
+    device: str = "auto",
+    copy: bool = False,
+) -> AnnData | None:
+    """Score how far each split of the tree can be trusted, from 0 to 1.
+
+    Support is the product of a split's *stability*, whether trees fitted anew on 80% of the cells keep its halves
+    apart, and its *separation*, the evidence for a valley in the density between them. A cut through one elongated
+    cloud is stable but not separated, and so is a cut through a continuous trajectory: low support says that the
+    border is arbitrary, not that the cells on its two sides are alike.
+
+    Parameters
+    ----------
+    adata
+        An AnnData after :func:`hdtree`, still with the input of that fit.
+    n_resamples
+        The number of new fits.
+    key
+        The tree's key.
+    rng
+        Seed or generator.
+    device
+        ``"auto"`` (CUDA when present), ``"cpu"`` or a GPU such as ``"cuda:0"``.
+    copy
+        Return a copy instead of writing to `adata`.
+
+    Returns
+    -------
+    Writes ``support``, ``stability`` and ``separation`` to ``uns["hdtree"]["splits"]``, with one value for every
+    split, also below the clusters. :func:`~sctree.get.tree` and :func:`~sctree.pl.tree` show the support, and
+    :func:`cut` takes a `min_support`.
+    """
+    check_integer("n_resamples", n_resamples, 1, 100)
+    stored = read_tree(adata, key, follow_obs=False)
+    store.claim(adata, stored.key, TOOL, [], copy=copy)
+    if adata.n_obs < MIN_CELLS:
+        raise ValueError(f"Support needs at least {MIN_CELLS} cells; adata has {adata.n_obs}.")
+    seed = seed_from(rng)
+
+    from .._train.device import resolve_device
+    from .._train.sample import training_sample
+    from ..models.support import separation, stability
+
+    target, model = resolve_device(device), load_model(stored.entry)
+    points = InputSpace.from_state(stored.entry["input"]).of_fitted(adata, stored.entry["params"])
+    rows = training_sample(points, model.config.max_cells, seed)
+    points, leaf = points[rows], stored.leaf[rows]
+    if np.mean(model.route(model.encode(points)) == leaf) < 0.9:
+        raise ValueError(
+            f"The tree's input, {stored.entry['input']['description']}, has changed since the fit. "
+            "Restore it, or call `sctree.tl.hdtree` again."
+        )
+    stable = stability(stored.tree, leaf, points, model.config, n_resamples=n_resamples, seed=seed, device=target)
+    separate = separation(stored.tree, leaf, points, seed)
+    scores = {"support": (stable * separate).clip(0, 1), "stability": stable, "separation": separate}
+    return store.amend(adata, stored.key, {"splits": {**stored.entry["splits"], **scores}}, copy=copy)
