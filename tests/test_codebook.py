@@ -1,0 +1,101 @@
+"""HDTree's losses and routing against slow, literal versions."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.neighbors import NearestNeighbors
+
+from sctree._graph.merging import merge_groups
+from sctree._graph.routing import route
+from sctree._graph.tree import Tree
+from sctree._nn.contrastive import info_nce, soft_logits, squared_hyperbolic_distances
+from sctree._nn.neighbors import nearest_neighbors
+from sctree.models.hdtree_training import new_codebook
+
+quick = settings(max_examples=25, deadline=None, derandomize=True)
+
+
+def random_points(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def random_tree(n_leaves, rng):
+    parent, leaves = [-1], [0]
+    while len(leaves) < n_leaves:
+        parent += [leaves.pop(rng.integers(len(leaves)))] * 2
+        leaves += [len(parent) - 2, len(parent) - 1]
+    return Tree(parent)
+
+
+def test_soft_contrastive_loss_is_cross_entropy_of_the_t_kernel():
+    a, b = random_points(6, 3), random_points(6, 3, seed=1)
+    logits = torch.distributions.StudentT(0.3).log_prob(torch.cdist(a, b))
+    expected = sum(torch.nn.functional.cross_entropy(side, torch.arange(6)) for side in (logits, logits.T)) / 2
+    torch.testing.assert_close(info_nce(soft_logits(a, b, distance="euclidean", degrees_of_freedom=0.3)), expected)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_hyperbolic_distance_is_geoopts():
+    import geoopt
+
+    a, b, ball = random_points(6, 3).double(), random_points(5, 3, seed=1).double(), geoopt.PoincareBall().double()
+    expected = ball.dist(ball.expmap0(a / 2)[:, None], ball.expmap0(b / 2))
+    torch.testing.assert_close(squared_hyperbolic_distances(a, b).sqrt(), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("distance", ["euclidean", "hyperbolic"])
+def test_duplicates_and_extreme_points_have_finite_gradients(distance):
+    points = torch.tensor([[0.0, 0], [0, 0], [1, 1], [1, 1], [1e4, 0]], requires_grad=True)
+    info_nce(soft_logits(points, points, distance=distance, degrees_of_freedom=0.1)).backward()
+    assert points.grad.isfinite().all()
+
+
+@quick
+@given(st.integers(2, 12), st.integers(0, 1000))
+def test_quantization_loss_has_the_gradients_of_its_definition(n_leaves, seed):
+    tree = random_tree(n_leaves, np.random.default_rng(seed))
+    codebook = new_codebook(tree, random_points(len(tree), 3, seed=seed).numpy(), torch.device("cpu"))
+    latent, codes = random_points(20, 3, seed=seed + 1).requires_grad_(), codebook.codes
+    on_path = torch.tensor(tree.under[route(tree, codes.detach().numpy(), latent.detach().numpy())])
+    assert torch.equal(codebook.visited(latent).bool(), on_path)
+
+    def pull(cell, code):
+        return (cell.detach() - code).square().sum(-1) + 0.25 * (cell - code.detach()).square().sum(-1)
+
+    expected = 0
+    for node in range(1, len(tree)):
+        cells, candidates = latent[on_path[:, node]], latent[on_path[:, tree.parent[node]]]
+        expected += pull(cells, codes[node]).sum()
+        if len(candidates):
+            expected += 2 * max(len(cells), 1) * pull(candidates, codes[node]).min()
+    ours = torch.autograd.grad(codebook.quantization_loss(latent), (latent, codes))
+    torch.testing.assert_close(ours, torch.autograd.grad(expected / 20, (latent, codes)), atol=1e-4, rtol=1e-4)
+
+
+@quick
+@given(st.integers(2, 40), st.integers(0, 1000))
+def test_every_cut_partitions_the_leaves(n_leaves, seed):
+    tree = random_tree(n_leaves, np.random.default_rng(seed))
+    for k in range(1, n_leaves + 1):
+        assert len(tree.cut(k)) == k
+        assert (tree.under[tree.leaves][:, tree.cut(k)].sum(1) == 1).all()
+
+
+@quick
+@given(st.integers(1, 4), st.integers(0, 1000))
+def test_merging_fits_the_clusters_within_the_depth(depth, seed):
+    rng = np.random.default_rng(seed)
+    n_top, links = int(rng.integers(1, 2**depth + 1)), rng.poisson(1, (20, 20)) + np.eye(20)
+    tree, leaf = merge_groups(np.exp(3 * rng.normal(size=(20, 1))), links + links.T, n_top=n_top, depth=depth)
+    assert tree.depth[tree.cut(n_top)].max() <= depth
+    assert sorted(leaf) == list(tree.leaves)
+
+
+def test_neighbours_are_scikit_learns():
+    points = random_points(300, 8) + 1000
+    distances, indices = NearestNeighbors(n_neighbors=5).fit(points.double().numpy()).kneighbors()
+    found = nearest_neighbors(points, 5)
+    np.testing.assert_allclose(found[0], distances, atol=1e-3)
+    np.testing.assert_array_equal(found[1], indices)

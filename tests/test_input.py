@@ -1,0 +1,271 @@
+"""What users bring, and what they get. The tree stands for all tools, which share this code."""
+
+import logging
+import random
+
+import anndata as ad
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+import scanpy as sc
+import torch
+from comparing import assert_same, refuses
+from planted import QUICK, blobs
+from scipy import sparse
+from sklearn.metrics import adjusted_rand_score
+
+import sctree
+from sctree._adata import blocks, store
+
+
+def fit(adata, **arguments):
+    return sctree.tl.hdtree(adata, copy=True, **{**QUICK, **arguments})
+
+
+def assert_same_fit(a, b):
+    np.testing.assert_allclose(a.obsm["X_hdtree"], b.obsm["X_hdtree"], atol=1e-4)
+    np.testing.assert_array_equal(a.obs["hdtree"], b.obs["hdtree"])
+
+
+def logged(counts):
+    adata = counts.copy()
+    sc.pp.normalize_total(adata)
+    sc.pp.log1p(adata)
+    return adata
+
+
+def two_types(n_genes):
+    rng = np.random.default_rng(0)
+    group = np.arange(200) % 2
+    counts = rng.poisson(np.where(np.arange(n_genes) % 3 == group[:, None], 12, 2)).astype(np.float32)
+    return ad.AnnData(counts, obs=pd.DataFrame({"group": group}, index=map(str, range(200))))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32, np.float64])
+@pytest.mark.parametrize("form", [np.array, sparse.csr_matrix, sparse.csc_matrix, sparse.csr_array, sparse.csc_array])
+def test_every_matrix_form_gives_one_result_and_stays_unchanged(counts, form, dtype):
+    counts = counts[:120].copy()
+    expected, values = fit(counts), counts.X.toarray().astype(dtype)
+    counts.X = None
+    counts.X = form(values)
+    sctree.tl.hdtree(counts, **QUICK)
+    assert_same_fit(counts, expected)
+    assert counts.X.dtype == dtype
+    assert_same(counts.X, form(values))
+
+
+def test_sparse_input_is_never_made_dense_whole(counts, monkeypatch):
+    shapes, original = [], sparse.csr_array.toarray
+    for form in (sparse.csr_array, sparse.csr_matrix):
+        monkeypatch.setattr(form, "toarray", lambda self, *a, **k: shapes.append(self.shape) or original(self, *a, **k))
+    monkeypatch.setattr(blocks, "_VALUES_PER_BLOCK", 100 * counts.n_vars)
+    sctree.tl.hdtree(counts, **QUICK)
+    assert max(rows for rows, _ in shapes) == 100
+
+
+@pytest.mark.parametrize("kind", ["counts", "log", "scaled", "qPCR"])
+@pytest.mark.parametrize("n_genes", [24, 90])
+def test_each_scale_gives_a_sensible_fit(kind, n_genes):
+    adata = two_types(n_genes)
+    if kind != "counts":
+        adata = logged(adata)
+    if kind == "scaled":
+        sc.pp.scale(adata)
+    if kind == "qPCR":
+        adata.X = 4 * adata.X - 9
+    adata = fit(adata, n_clusters=2, n_steps=60)
+    assert adjusted_rand_score(adata.obs["group"], adata.obs["hdtree"]) == 1
+    assert {"qPCR": "scaled"}.get(kind, kind) in adata.uns["hdtree"]["input"]["description"]
+
+
+def test_detected_scale_can_be_overridden(counts):
+    assert "log values" in fit(counts, input_scale="log").uns["hdtree"]["input"]["description"]
+
+
+def test_own_projection_is_scanpys_pca(counts):
+    from sctree._adata.inputs import prepare_input
+
+    none = dict.fromkeys(["use_rep", "layer", "mask_var", "batch_key", "input_scale"])
+    expected = sc.pp.pca(logged(counts).X.toarray(), n_comps=5, svd_solver="arpack")
+    np.testing.assert_allclose(np.abs(prepare_input(counts, **none, seed=0)[0][:, :5]), np.abs(expected), atol=2e-3)
+
+
+def test_choice_of_input_follows_scanpy_and_is_logged(counts, caplog):
+    adata = logged(counts)
+    adata.layers["counts"], adata.var["half"] = counts.X, np.arange(150) < 75
+    sc.pp.pca(adata, n_comps=12)
+    with caplog.at_level(logging.INFO, "sctree"):
+        fit(adata)
+        fit(adata, layer="counts")
+        fit(adata, mask_var="half")
+    for choice in ("Using obsm['X_pca']", "150 genes of layers['counts'] (counts", "75 genes of X (log"):
+        assert choice in caplog.text
+    with refuses(adata, ValueError, "cannot be combined with `use_rep`"):
+        sctree.tl.hdtree(adata, use_rep="X_pca", layer="counts")
+
+
+def test_variable_genes_are_chosen_privately():
+    adata = fit(sctree.datasets.simulate_tree(100, n_genes=2300))
+    assert "2000 genes" in adata.uns["hdtree"]["input"]["description"]
+    assert list(adata.var) == ["branch", "effect"]
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_matrix])
+@pytest.mark.parametrize(("value", "name"), [(np.nan, "NaN"), (np.inf, "inf")])
+def test_nan_and_inf_name_the_cell_and_gene(counts, form, value, name):
+    values = counts.X.toarray()
+    values[7, 3] = value
+    counts.X = form(values)
+    with refuses(counts, ValueError, f"{name} for cell 'cell7', gene 'gene3'.*Remove"):
+        sctree.tl.hdtree(counts)
+
+
+def test_nan_in_a_representation_names_the_cell():
+    adata = blobs([30])
+    adata.obsm["X_pca"][4, 2] = np.nan
+    with refuses(adata, ValueError, "NaN for cell 'cell4', column 2"):
+        sctree.tl.hdtree(adata)
+
+
+def test_a_cell_without_counts_is_named(counts):
+    counts.X = sparse.csr_matrix(counts.X.multiply(np.arange(600)[:, None] != 5))
+    with refuses(counts, ValueError, "'cell5' has no counts.*filter_cells"):
+        sctree.tl.hdtree(counts)
+
+
+@pytest.mark.filterwarnings("ignore:.*names are not unique")
+def test_constant_genes_duplicate_names_and_odd_labels_work(reopen):
+    adata = two_types(30)
+    adata.X[:, :2] = [0, 5]
+    adata.obs_names, adata.var_names = ["cell"] * 200, ["gene"] * 2 + [f"g{i}" for i in range(28)]
+    adata.obs["site"] = pd.Categorical(["a/b", "it's \"é\"", "Ünï", "a/b"] * 50, ["unused", "a/b", "it's \"é\"", "Ünï"])
+    adata = reopen(fit(adata, n_clusters=2, n_steps=60, batch_key="site"))
+    assert sctree.get.tree(adata).nodes[0]["n_cells"] == 200
+    with pytest.raises(ValueError, match="several genes called 'gene'"):
+        sctree.tl.ingest(adata[:, ::-1].copy(), adata)
+
+
+@pytest.mark.parametrize("n_cells", [10, 30, 129])
+def test_few_cells_work(counts, n_cells):
+    adata = fit(counts[:n_cells], options={"batch_size": 128})
+    assert np.isfinite(adata.obsm["X_hdtree"]).all()
+    assert adata.obs["hdtree"].notna().sum() == n_cells
+
+
+def test_too_few_cells_meet_a_stated_minimum(counts):
+    with pytest.raises(ValueError, match="at least 10 cells; adata has 9"):
+        fit(counts[:9])
+
+
+@pytest.mark.parametrize(("slot", "key"), [("obs", "hdtree"), ("obsm", "X_hdtree"), ("uns", "hdtree")])
+def test_a_users_own_key_is_not_overwritten(counts, slot, key):
+    getattr(counts, slot)[key] = np.zeros(600)
+    with refuses(counts, ValueError, "key_added"):
+        sctree.tl.hdtree(counts)
+
+
+def test_a_view_needs_copy(counts):
+    view = counts[:100]
+    with pytest.raises(ValueError, match="is a view"):
+        sctree.tl.hdtree(view)
+    assert fit(view).obs["hdtree"].notna().sum() == 100
+    assert view.is_view
+
+
+@pytest.mark.parametrize("dense", [False, True])
+@pytest.mark.parametrize("storage", ["backed", "dask", "lazy"])
+def test_data_on_disk_are_read_in_blocks(counts, tmp_path, monkeypatch, storage, dense):
+    monkeypatch.setattr(blocks, "_VALUES_PER_BLOCK", 250 * counts.n_vars)
+    counts.X = counts.X.toarray() if dense else counts.X
+    if storage == "backed":
+        counts.write_h5ad(tmp_path / "a.h5ad")
+        adata = ad.read_h5ad(tmp_path / "a.h5ad", backed="r")
+    else:
+        counts.write_zarr(tmp_path / "a.zarr")
+        adata = ad.experimental.read_lazy(tmp_path / "a.zarr", load_annotation_index=True)
+        if storage == "dask":
+            adata = ad.AnnData(adata.X, obs=counts.obs, var=counts.var)
+    heights, original = [], blocks._as_block
+    monkeypatch.setattr(blocks, "_as_block", lambda values: heights.append(values.shape[0]) or original(values))
+    sctree.tl.hdtree(adata, **QUICK)
+    assert max(heights) == 250
+    assert_same_fit(adata, fit(counts))
+    assert sctree.get.tree(adata).nodes[0]["n_cells"] == 600
+
+
+def test_a_subset_or_shuffle_is_recounted_under_the_same_ids(fitted):
+    whole = sctree.get.tree(fitted)
+    gone = fitted.obs["hdtree"].iloc[0]
+    part = fitted[fitted.obs["hdtree"] != gone][::-2].copy()
+    sizes = {}
+    for node, data in sctree.get.tree(part).nodes(data=True):
+        assert data.get("cluster") == whole.nodes[node].get("cluster")
+        sizes |= {data["cluster"]: data["n_cells"]} if "cluster" in data else {}
+    assert sizes == part.obs["hdtree"].value_counts().to_dict()
+
+
+def test_a_refit_clears_what_depended_on_the_old_fit(fitted):
+    sctree.tl.cut(fitted, n_clusters=2, key_added="coarse")
+    sctree.tl.lineage(fitted, "B0", groupby="branch")
+    sctree.tl.hdtree(fitted, **QUICK)
+    assert list(fitted.obs) == ["branch", "time", "hdtree", "hdtree_confidence"]
+    assert set(fitted.uns) == {"branch_edges", "hdtree", "hdtree_colors"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"random_state": 1}, TypeError, "Did you mean 'rng'"),
+        ({"n_cluster": 3}, TypeError, "Did you mean 'n_clusters'"),
+        ({"batch_key": "brnch"}, KeyError, "Did you mean 'branch'"),
+        ({"use_rep": "X_umap"}, KeyError, "'X_umap' is not in adata.obsm"),
+        ({"layer": "raw"}, KeyError, "'raw' is not in adata.layers"),
+        ({"distance": "hyperbolik"}, ValueError, "Did you mean 'hyperbolic'"),
+        ({"options": {"n_hiden": 3}}, KeyError, "Did you mean 'n_hidden'"),
+        ({"neighbors_key": "neighbors"}, KeyError, "sc.pp.neighbors"),
+        ({"device": "gpu"}, ValueError, "'cuda'"),
+        ({"key_added": "a/b"}, ValueError, "without slashes"),
+        ({"n_clusters": 2.5}, TypeError, "whole number"),
+        ({"depth": 40}, ValueError, "at most 32"),
+        ({"n_clusters": 501}, ValueError, "at most 500"),
+        ({"n_clusters": 9, "depth": 3}, ValueError, "at most 8 clusters"),
+    ],
+)
+def test_mistakes_and_limits_are_named(counts, arguments, error, message):
+    with refuses(counts, error, message):
+        sctree.tl.hdtree(counts, **arguments)
+
+
+def test_a_missing_step_names_the_call_to_make(counts, fitted):
+    with pytest.raises(KeyError, match=r"Call `sctree.tl.hdtree` first"):
+        sctree.tl.cut(counts, n_clusters=2)
+    with pytest.raises(KeyError, match="Did you mean 'hdtree'"):
+        sctree.get.tree(fitted, key="hdtre")
+
+
+def test_divergence_leaves_the_old_fit(fitted):
+    with refuses(fitted, ValueError, "diverged"):
+        sctree.tl.hdtree(fitted, options={"learning_rate": 1e30}, **QUICK)
+
+
+@pytest.mark.parametrize(("module", "name"), [(torch.optim.AdamW, "step"), (store, "default_colors")])
+def test_an_interrupt_in_training_or_writing_leaves_the_old_fit(fitted, monkeypatch, module, name):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(module, name, interrupt)
+    with refuses(fitted, KeyboardInterrupt, None):
+        sctree.tl.hdtree(fitted, **QUICK)
+
+
+def test_the_same_rng_repeats_and_global_state_is_untouched(counts):
+    def state():
+        generators = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()  # noqa: NPY002
+        return generators, torch.get_num_threads(), dict(matplotlib.rcParams)
+
+    before = state()
+    first = fit(counts, rng=3)
+    assert state() == before
+    assert_same(first, fit(counts, rng=3))
+    assert not np.allclose(first.obsm["X_hdtree"], fit(counts, rng=4).obsm["X_hdtree"])
