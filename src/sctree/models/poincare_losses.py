@@ -13,7 +13,7 @@ from .poincare import Encoder
 from .poincare_config import PoincareConfig
 
 _GRAPH_NEIGHBORS = 20
-_NEGATIVES = 256
+_NEGATIVES = 128
 _LANDMARKS_PER_STEP = 64
 
 
@@ -92,7 +92,8 @@ class Objective:
             on_map = pairwise_distances(points, marks)
             paths = self.paths.index_select(0, rows).index_select(1, chosen)
             losses["global"] = config.global_weight * (1 - correlation(on_map, paths))
-            losses["spread"] = (on_map.mean() - config.spread).square()  # a correlation leaves the size free
+            # A correlation leaves the size free. Squares count far groups more, which keeps them off the rim.
+            losses["spread"] = (on_map.square().mean().sqrt() - config.spread).square()
         return losses
 
     def _positives(self, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
