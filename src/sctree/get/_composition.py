@@ -1,0 +1,69 @@
+"""Cells per node and sample."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import pandas as pd
+
+from .._adata.columns import obs_groups
+from .._adata.trees import read_tree
+from .._arguments import check_choice, public
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+@public
+def composition(
+    adata: AnnData,
+    groupby: str,
+    *,
+    by: Literal["node", "cluster"] = "node",
+    normalize: Literal["sample", "parent"] | None = None,
+    key: str = "hdtree",
+) -> pd.DataFrame:
+    """Count each sample's cells in each node of the tree, to compare conditions.
+
+    Parameters
+    ----------
+    adata
+        An AnnData after :func:`~sctree.tl.hdtree` or :func:`~sctree.tl.ingest`.
+    groupby
+        The column of ``obs`` with the samples. Cells without a sample are left out, and so are samples without cells.
+    by
+        ``"node"`` gives a row for each node of :func:`tree`, by number, with the root first; ``"cluster"`` gives one
+        for each cluster, by name.
+    normalize
+        ``"sample"`` gives shares of the sample's cells. ``"parent"`` gives shares of the sample's cells in the node's
+        parent, which a change elsewhere in the tree leaves alone; NaN where the parent has none.
+    key
+        The tree's key, or the column of one of its cuts.
+
+    Returns
+    -------
+    A table of nodes or clusters, in tree order, by samples.
+    """
+    check_choice("by", by, ("node", "cluster"))
+    if normalize is not None:
+        check_choice("normalize", normalize, ("sample", "parent"))
+    if by == "cluster" and normalize == "parent":
+        raise ValueError("`normalize='parent'` needs `by='node'`, since merged clusters have no one parent.")
+    stored = read_tree(adata, key)
+    samples = obs_groups(adata, groupby).remove_unused_categories()
+    known = samples.codes >= 0
+    if not known.any():
+        raise ValueError(f"No cell has a value in adata.obs[{groupby!r}].")
+    counts = np.zeros((len(stored.tree), len(samples.categories)), dtype=np.int64)
+    np.add.at(counts, (stored.leaf[known], samples.codes[known]), 1)
+    counts = stored.tree.totals(counts)
+
+    nodes = stored.shown()
+    table = pd.DataFrame(counts[nodes], pd.Index(nodes, name="node"), samples.categories.rename(groupby))
+    if by == "cluster":
+        names = pd.Series(stored.cut.names, stored.cut.nodes, name="cluster")
+        table = table.groupby(names.reindex(table.index), sort=False).sum()
+    if normalize is None:
+        return table
+    return table / (counts[0] if normalize == "sample" else counts[stored.tree.parent[nodes].clip(0)])

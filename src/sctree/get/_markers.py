@@ -1,0 +1,70 @@
+"""The markers as a table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from .._adata.columns import as_list
+from .._adata.markers import marker_table
+from .._adata.trees import read_tree
+from .._arguments import check_integer, public
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+@public
+def markers(
+    adata: AnnData,
+    *,
+    node: str | int | Sequence[str | int] | None = None,
+    n_genes: int | None = None,
+    key: str = "hdtree",
+) -> pd.DataFrame:
+    """The genes that are higher in each node than in its sibling.
+
+    Parameters
+    ----------
+    adata
+        An AnnData after :func:`~sctree.tl.markers`.
+    node
+        One or several clusters, by name, or nodes, by number. By default, all nodes down to the clusters.
+    n_genes
+        The most genes for each node. By default, all that were kept.
+    key
+        The tree's key, or the column of one of its cuts.
+
+    Returns
+    -------
+    One row for each node and gene, with the nodes in tree order and the best genes first:
+
+    ``node``, ``sibling``
+        The two nodes that are compared.
+    ``cluster``
+        The node's name if it is a cluster, else missing.
+    ``gene``
+        The gene's name.
+    ``effect``
+        The difference of the means, in standard deviations (Cohen's *d*).
+    ``log2_fold_change``
+        As in :func:`scanpy.tl.rank_genes_groups`. NaN for scaled values.
+    ``mean``, ``mean_sibling``
+        The mean log-normalised (or scaled) values.
+    ``share``, ``share_sibling``
+        The shares of cells that express the gene. NaN for scaled values.
+    """
+    if n_genes is not None:
+        check_integer("n_genes", n_genes)
+    stored = read_tree(adata, key)
+    if node is None:
+        return marker_table(stored, stored.shown(), n_genes)
+    if not (wanted := as_list(node)):
+        raise ValueError("`node` is an empty list.")
+    nodes = np.unique(np.concatenate([stored.nodes_of(name) for name in wanted]))
+    if nodes[0] == 0:
+        raise ValueError("Node 0 is the root, which has no sibling. Its two halves are the nodes 1 and 2.")
+    return marker_table(stored, stored.tree.in_order(nodes), n_genes)

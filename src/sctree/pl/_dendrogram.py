@@ -1,0 +1,200 @@
+"""Draws the tree as a dendrogram, with a table of its clusters beside the leaves."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._settings import warn
+from ._canvas import MISSING_COLOR, Coloring, add_category_legend, add_colorbar, literal
+from ._dendrogram_layout import FONT, GAP, SMALL_FONT, Layout
+from ._text import axes_inches, one_line, text_width
+from ._tree_view import BRANCH_COLOR, WEAK_SUPPORT, TreeView
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Parts = list[tuple[float, Any]]  # shares and their colours
+_BAR_WIDTH = 1.0
+_COLUMN_GAP = 0.12
+_HEADER = 0.2
+_CAPTION_LINE = 0.13
+_SMALLEST_SCALE = 0.55
+
+
+@dataclass(frozen=True)
+class _Paint:
+    """A coloring as it appears on the nodes and in the table."""
+
+    discs: dict[int, Parts]
+    bars: dict[int, Parts]
+    bar_title: str
+    notes: dict[int, str]
+    note_title: str
+
+
+class Dendrogram:
+    """One panel. Making it adds the legend; `draw` adds the rest, once the axes have their final size."""
+
+    def __init__(self, ax: Axes, view: TreeView, layout: Layout, coloring: Coloring, cmap: str | None) -> None:
+        self.ax, self.view, self.layout, self.scale = ax, view, layout, 1.0
+        if coloring.categories is None:
+            self.paint = _paint_numbers(ax, view, coloring, cmap)
+        else:
+            self.paint = _paint_categories(ax, view, coloring)
+        self.counts = {leaf: f"{view.sizes[leaf]:,}" for leaf in view.names}
+        self.caption = _caption(view, layout)
+        ax.set_axis_off()
+        ax.set_title(literal(coloring.name))
+
+        self.left = layout.x[0] - layout.radius[0] - GAP
+        self.name_x = max(layout.radius[leaf] for leaf in view.names) + GAP
+        self.count_x = self.name_x + _width("Cluster", view.names) + _COLUMN_GAP + _width("Cells", self.counts)
+        self.bar_x = self.count_x + _COLUMN_GAP
+        self.note_x = self.bar_x + _BAR_WIDTH + _COLUMN_GAP
+        right = self.note_x + _width(self.paint.note_title, self.paint.notes) + GAP
+        width = max(right - self.left, *(text_width(line, SMALL_FONT) + 2 * GAP for line in self.caption))
+        height = _HEADER + layout.height + _CAPTION_LINE * (len(self.caption) + 0.7)
+        legend = ax.get_legend()
+        beside = 0 if legend is None else legend.get_window_extent().height / ax.figure.dpi
+        self.content = np.array([width, height])
+        self.size = np.array([width, max(height, beside)])  # in inches, what the axes should have
+
+    def draw(self) -> None:
+        """Fill the axes, and shrink text and discs if they are smaller than `size`."""
+        room = axes_inches(self.ax)
+        self.scale = min(1.0, *(room / self.content))
+        if self.scale < _SMALLEST_SCALE:
+            warn(
+                f"The tree needs {self.content[0]:.1f} × {self.content[1]:.1f} inches, but `ax` has {room[0]:.1f} × "
+                f"{room[1]:.1f}, so its text is very small. Pass larger axes, or none."
+            )
+        self.ax.set(xlim=(self.left, self.left + self.content[0]), ylim=(self.content[1] - _HEADER, -_HEADER))
+        self._branches()
+        self._discs()
+        self._table()
+        for number, line in enumerate(self.caption):
+            self._text(self.left + GAP, self.layout.height + _CAPTION_LINE * (number + 1), line, SMALL_FONT, "0.35")
+
+    def _text(self, x: float, y: float, text: str, size: float = FONT, color: str = "black", **style: Any) -> None:
+        if text:
+            style = {"va": "center_baseline", "fontsize": max(size * self.scale, 1), "color": color} | style
+            self.ax.text(x, y, literal(text), in_layout=False, **style)
+
+    def _branches(self) -> None:
+        from matplotlib.collections import LineCollection
+
+        layout, lines, styles = self.layout, [], []
+        x, y = layout.x, layout.y
+        for node, below in self.view.children.items():
+            self._text(x[node] + layout.radius[node] + GAP / 2, y[node], self.view.fork_label(node), SMALL_FONT, "0.3")
+            for child in below:
+                lines.append([(x[node], y[node]), (x[node], y[child]), (x[child], y[child])])
+                styles.append(self.view.line_style(node))
+                start = x[node] + layout.indent[node] + GAP / 2
+                for genes, shift in zip(layout.genes[child], (-0.062, 0.066), strict=True):
+                    self._text(start, y[child] + shift, genes, SMALL_FONT, style="italic")
+        look: dict[str, Any] = {"linestyles": styles or "solid", "linewidths": 0.9 * self.scale, "colors": BRANCH_COLOR}
+        self.ax.add_collection(LineCollection(lines, zorder=1, gid="branches", **look), autolim=False)
+
+    def _discs(self) -> None:
+        from matplotlib.collections import PathCollection
+        from matplotlib.path import Path
+        from matplotlib.transforms import IdentityTransform
+
+        def add(shapes: list[Path], nodes: list[int], **look: Any) -> None:
+            # Sized in points, so that they stay round whatever the shape of the axes.
+            sizes = [(72 * self.scale * self.layout.radius[node]) ** 2 for node in nodes]
+            centres = [(self.layout.x[node], self.layout.y[node]) for node in nodes]
+            discs = PathCollection(shapes, sizes, offsets=centres, offset_transform=self.ax.transData, **look)
+            discs.set(transform=IdentityTransform(), zorder=2, clip_on=False, in_layout=False)
+            self.ax.add_collection(discs, autolim=False)
+
+        wedges, owners, colors = [], [], []
+        for node, parts in self.paint.discs.items():
+            for start, end, color in _stacked(parts):
+                wedges.append(Path.wedge(90 - 360 * end, 90 - 360 * start) if len(parts) > 1 else Path.unit_circle())
+                owners.append(node)
+                colors.append(color)
+        add(wedges, owners, facecolors=colors, linewidths=0, gid="nodes")
+        add([Path.unit_circle()], list(self.paint.discs), facecolors="none", edgecolors=BRANCH_COLOR, linewidths=0.4)
+
+    def _table(self) -> None:
+        from matplotlib.collections import PolyCollection
+
+        paint, half = self.paint, min(0.36 * self.layout.row, 0.09)
+        for x, title, cells, align in (
+            (self.name_x, "Cluster", self.view.names, "left"),
+            (self.count_x, "Cells", self.counts, "right"),
+            (self.bar_x, paint.bar_title, {}, "left"),
+            (self.note_x, paint.note_title, paint.notes, "left"),
+        ):
+            self._text(x, -_HEADER / 2, title, color="0.35", ha=align)
+            for leaf, text in cells.items():
+                self._text(x, self.layout.y[leaf], text, ha=align)
+        boxes, colors = [], []
+        for leaf, parts in paint.bars.items():
+            top, bottom = self.layout.y[leaf] - half, self.layout.y[leaf] + half
+            for start, end, color in _stacked(parts):
+                left, right = self.bar_x + _BAR_WIDTH * start, self.bar_x + _BAR_WIDTH * end
+                boxes.append([(left, top), (right, top), (right, bottom), (left, bottom)])
+                colors.append(color)
+        self.ax.add_collection(PolyCollection(boxes, facecolors=colors, linewidths=0, gid="bars"), autolim=False)
+
+
+def _paint_categories(ax: Axes, view: TreeView, coloring: Coloring) -> _Paint:
+    shares = view.make_up(coloring)
+    labels, colors = [*(coloring.categories or []), "NA"], [*(coloring.colors or []), MISSING_COLOR]
+    discs = {node: [(shares[node, c], colors[c]) for c in np.flatnonzero(shares[node])] for node in view.children}
+    if coloring.name == view.stored.column:  # the leaves are the legend
+        largest = view.sizes[list(view.names)].max()
+        return _Paint(
+            discs, {leaf: [(view.sizes[leaf] / largest, discs[leaf][0][1])] for leaf in view.names}, "", {}, ""
+        )
+    add_category_legend(ax, coloring)
+    notes = {leaf: f"{one_line(labels[shares[leaf].argmax()])} ({shares[leaf].max():.0%})" for leaf in view.names}
+    bars = {leaf: sorted(discs[leaf], key=lambda part: -part[0]) for leaf in view.names}
+    return _Paint(discs, bars, "Make-up", notes, "Most common")
+
+
+def _paint_numbers(ax: Axes, view: TreeView, coloring: Coloring, cmap: str | None) -> _Paint:
+    from matplotlib.cm import ScalarMappable
+    from matplotlib.colors import Normalize
+
+    means = view.means(coloring)
+    known = [leaf for leaf in view.names if np.isfinite(means[leaf])]
+    low, high = (means[known].min(), means[known].max()) if known else (0, 1)
+    scale = ScalarMappable(Normalize(low, high if high > low else low + 1), cmap)
+    add_colorbar(ax, scale, "Mean")
+    discs: dict[int, Parts] = {
+        node: [(1, scale.to_rgba(means[node]) if np.isfinite(means[node]) else MISSING_COLOR)] for node in view.children
+    }
+    # Bars start at zero, so negative means run to the left of it.
+    start, span = min(low, 0), (max(high, 0) - min(low, 0)) or 1
+    bars = {
+        leaf: [((min(means[leaf], 0) - start) / span, "none"), (abs(means[leaf]) / span, discs[leaf][0][1])]
+        for leaf in known
+    }
+    digits = int(np.clip(2 - np.floor(np.log10(max(abs(low), abs(high)) or 1)), 0, 8))
+    notes = {leaf: f"{means[leaf]:z,.{digits}f}" if leaf in known else "NA" for leaf in view.names}
+    return _Paint(discs, bars, "", notes, "Mean")
+
+
+def _stacked(parts: Parts) -> list[tuple[float, float, Any]]:
+    ends = np.cumsum([share for share, _ in parts])
+    return [(end - share, end, color) for end, (share, color) in zip(ends, parts, strict=True)]
+
+
+def _width(title: str, cells: dict[int, str]) -> float:
+    return max(text_width(text, FONT) for text in (title, *cells.values()))
+
+
+def _caption(view: TreeView, layout: Layout) -> list[str]:
+    lines = [f"Area: number of cells ({view.sizes[0]:,} at the root)."]
+    if view.support:
+        lines[0] += f" At forks: support, dashed below {WEAK_SUPPORT}."
+    if any(above for above, _ in layout.genes.values()):
+        lines.append("On branches: genes that are higher than in the sibling branch.")
+    return lines

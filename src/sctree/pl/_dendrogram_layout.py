@@ -1,0 +1,67 @@
+"""Where the parts of a dendrogram go, in inches, so that nothing overlaps."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ._text import text_width
+from ._tree_view import TreeView
+
+FONT = 8
+SMALL_FONT = 6.5
+GAP = 0.05
+_ROW = (0.155, 0.42)  # the least and the most height of a cluster's row
+_ROW_WITH_GENES = 0.26
+_USUAL_HEIGHT = 3.6
+_RADIUS = (0.022, 0.24)
+_LEAST_WIDTH = 1.8
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Leaves lie at x = 0 with the root to their left; y runs down from the top of the first row.
+
+    Each subtree has a band of rows to itself, and each branch is long enough for what is written on it.
+    """
+
+    x: dict[int, float]
+    y: dict[int, float]
+    radius: dict[int, float]
+    indent: dict[int, float]  # from a fork's centre to the end of its label
+    genes: dict[int, tuple[str, str]]  # above and below the branch that leads to a node
+    row: float
+    height: float
+
+    @classmethod
+    def of(cls, view: TreeView, markers: Mapping[int, Sequence[str]]) -> Layout:
+        """Lay out the tree, with these genes on the branches."""
+        n_rows = len(view.names)
+        row = float(np.clip(_USUAL_HEIGHT / n_rows, _ROW_WITH_GENES if markers else _ROW[0], _ROW[1]))
+        y = {leaf: (number + 0.5) * row for number, leaf in enumerate(view.names)}
+        band = {leaf: (middle - row / 2, middle + row / 2) for leaf, middle in y.items()}
+        forks = [(node, below) for node, below in reversed(view.children.items()) if below]
+        for node, below in forks:
+            y[node] = (y[below[0]] + y[below[-1]]) / 2
+            band[node] = (band[below[0]][0], band[below[-1]][1])
+
+        relative = {node: float(np.sqrt(view.sizes[node] / view.sizes[0])) for node in y}
+        room = {node: 0.92 * min(y[node] - band[node][0], band[node][1] - y[node]) for node in y}
+        largest = min(_RADIUS[1], *(room[node] / relative[node] for node in y))
+        radius = {node: max(largest * relative[node], _RADIUS[0]) for node in y}
+
+        genes = {node: _two_lines(markers.get(node, [])) for node in y}
+        indent = {node: radius[node] + GAP + text_width(view.fork_label(node), SMALL_FONT) for node, _ in forks}
+        reach = {node: radius[node] + 2 * GAP + max(text_width(line, SMALL_FONT) for line in genes[node]) for node in y}
+        x = dict.fromkeys(view.names, 0.0)
+        for node, below in forks:
+            x[node] = min(x[child] - reach[child] for child in below) - indent[node]
+        stretch = max(1, _LEAST_WIDTH / -x[0]) if forks else 1
+        return cls({node: at * stretch for node, at in x.items()}, y, radius, indent, genes, row, n_rows * row)
+
+
+def _two_lines(genes: Sequence[str]) -> tuple[str, str]:
+    half = (len(genes) + 1) // 2
+    return ", ".join(genes[:half]), ", ".join(genes[half:])

@@ -1,0 +1,167 @@
+"""The figure of the tree."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._adata.columns import as_list, default_colors
+from .._adata.markers import marker_table
+from .._adata.trees import StoredTree, read_tree
+from .._arguments import NotFoundError, check_integer, check_number, public
+from ._canvas import Coloring, finish, legend_width, new_panels, read_basis, read_coloring
+from ._dendrogram import Dendrogram
+from ._dendrogram_layout import Layout
+from ._text import axes_inches, one_line
+from ._tree_overlay import draw_overlay, label_overlay, overlay_side
+from ._tree_view import TreeView
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_MARKERS = 10
+
+
+@public
+def tree(
+    adata: AnnData,
+    *,
+    color: str | Sequence[str] | None = None,
+    basis: str | None = None,
+    markers: int = 0,
+    support: bool | None = None,
+    node_numbers: bool = False,
+    key: str = "hdtree",
+    layer: str | None = None,
+    use_raw: bool | None = None,
+    gene_symbols: str | None = None,
+    cmap: str | None = None,
+    size: float | None = None,
+    ncols: int = 2,
+    ax: Axes | None = None,
+    show: bool | None = None,
+    return_fig: bool = False,
+) -> Figure | Axes | list[Axes] | None:
+    """Draw the tree of cell states, as a dendrogram or over an embedding.
+
+    In the dendrogram, each node is a disc whose area is its number of cells, and a table describes the clusters.
+    The tree groups similar cells: its root is not a stem cell, and the lengths of its branches mean nothing.
+
+    Parameters
+    ----------
+    adata
+        An AnnData after :func:`~sctree.tl.hdtree`. Cells are counted anew, and nodes without any are left out.
+    color
+        A column of ``obs`` or a gene, or several for one panel each. Categories are shown as each node's make-up, in
+        scanpy's colours, and numbers as its mean. By default, the clusters.
+    basis
+        An embedding, such as ``"umap"``, to draw the tree over. `color` then colours the cells.
+    markers
+        How many genes from :func:`~sctree.tl.markers` to print on each branch of the dendrogram, up to 10.
+    support
+        Whether to print each fork's support and dash the weak ones. By default, once :func:`~sctree.tl.support` has run.
+    node_numbers
+        Whether to print the forks' numbers, by which getters know them.
+    key
+        The tree's key, or the column of one of its cuts.
+    layer
+        The layer to read a gene from.
+    use_raw
+        Whether to read a gene from ``.raw``. By default, if there is one and no `layer` is given.
+    gene_symbols
+        The column of ``var`` with the genes' names.
+    cmap
+        The colour map for numbers.
+    size
+        The area of a cell's dot, with `basis`.
+    ncols
+        The number of panels side by side.
+    ax
+        Axes to draw in; text shrinks to fit them. By default a new figure is sized to fit the tree.
+    show
+        Whether to show the figure. By default, as ``scanpy.settings.autoshow`` says.
+    return_fig
+        Return the figure instead of showing it.
+
+    Returns
+    -------
+    The figure if `return_fig`; else the axes (a list for several panels) if the figure is not shown.
+
+    Examples
+    --------
+    >>> sctree.pl.tree(adata, color="cell_type", markers=2)
+    >>> sctree.pl.tree(adata, color=["cell_type", "CD3E"], basis="umap")
+    """
+    check_integer("markers", markers, 0, _MOST_MARKERS)
+    check_integer("ncols", ncols)
+    if size is not None:
+        check_number("size", size, strict=True)
+    stored = read_tree(adata, key)
+    if support and stored.support is None:
+        raise NotFoundError("`support=True` needs the support of each split. Call `sctree.tl.support` first.")
+    if markers and basis is not None:
+        raise ValueError("An embedding has no room for `markers`. Leave out `basis` to print them on the dendrogram.")
+    names = [key] if color is None else as_list(color)
+    if not names:
+        raise ValueError("`color` is an empty list.")
+    if not adata.n_obs and (basis is not None or names != [key]):
+        raise ValueError("adata has no cells, so the tree can be drawn only without `color` and `basis`.")
+    colorings = [
+        read_coloring(adata, name, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
+        if name != key or (adata.n_obs and key in adata.obs.columns)
+        else _cluster_coloring(adata, stored)
+        for name in names
+    ]
+    view = TreeView(stored, support is None or support, node_numbers)
+
+    if basis is None:
+        layout = Layout.of(view, _top_genes(stored, markers))
+        axes = new_panels(ax, len(names), (6 + max(map(legend_width, colorings)), 5 + layout.height), ncols)
+        panels = [Dendrogram(a, view, layout, coloring, cmap) for a, coloring in zip(axes, colorings, strict=True)]
+        if ax is None:
+            _resize(axes[0], np.max([panel.size for panel in panels], axis=0))
+        for panel in panels:
+            panel.draw()
+        return finish(axes, show=show, return_fig=return_fig)
+
+    points, side = read_basis(adata, basis), overlay_side(view)
+    if not np.isfinite(points).all(1).any():
+        raise ValueError(f"No cell has a finite position in the embedding {basis!r}.")
+    axes = new_panels(ax, len(names), (side + 1 + max(map(legend_width, colorings)), side + 1), ncols)
+    for a, coloring in zip(axes, colorings, strict=True):
+        draw_overlay(a, view, points, basis, coloring, cmap, size)
+    if ax is None:
+        _resize(axes[0], np.array([side, side]))
+    for a in axes:
+        label_overlay(a, view, points)
+    return finish(axes, show=show, return_fig=return_fig)
+
+
+def _cluster_coloring(adata: AnnData, stored: StoredTree) -> Coloring:
+    """The clusters where ``obs`` does not give them: one value for each cell or, without cells, for each node."""
+    categories = stored.cut.categories
+    codes = np.array([categories.index(name) for name in stored.cut.names])
+    colors = list(adata.uns.get(f"{stored.column}_colors", []))
+    if adata.n_obs:
+        codes = codes[stored.tree.cluster_of(stored.cut.nodes)[stored.leaf]]
+    colors = colors if len(colors) == len(categories) else default_colors(len(categories))
+    return Coloring(stored.column, codes, categories, colors)
+
+
+def _top_genes(stored: StoredTree, n_genes: int) -> dict[int, list[str]]:
+    if not n_genes:
+        return {}
+    table = marker_table(stored, stored.shown(), n_genes)
+    return {node: [one_line(gene, 20) for gene in genes] for node, genes in table.groupby("node")["gene"]}
+
+
+def _resize(ax: Axes, wanted: np.ndarray) -> None:
+    """Resize the figure until each of its panels, `ax` among them, has `wanted` inches beside its legend."""
+    figure: Any = ax.get_figure(root=True)
+    grid: Any = ax.get_gridspec()
+    for _ in range(2):  # colour bars and gaps grow with the figure
+        figure.set_size_inches(figure.get_size_inches() + (wanted - axes_inches(ax)) * (grid.ncols, grid.nrows))

@@ -1,0 +1,99 @@
+"""The genes behind each split of the tree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .._adata import store
+from .._adata.blocks import Block, row_sums, spread_rows
+from .._adata.expression import Expression, Scale, gene_matrix, survey
+from .._adata.trees import TOOL, read_tree
+from .._arguments import check_integer, public
+from .._settings import logger
+from ..models.markers import group_sums, sibling_markers
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+_RUNS_FOR_SCALE = 8
+_CELLS_PER_RUN = 500
+
+
+@public
+def markers(
+    adata: AnnData,
+    *,
+    n_genes: int = 50,
+    key: str = "hdtree",
+    layer: str | None = None,
+    use_raw: bool | None = None,
+    gene_symbols: str | None = None,
+    input_scale: Scale | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Find the genes that are higher in each node of the tree than in its sibling.
+
+    Genes are ranked by effect size: the difference of the two means over the root of the mean of the two variances
+    (Cohen's *d*). There are no p-values, since the same cells chose the splits; :func:`support` says whether a split
+    is real. All nodes are done in one pass, also those below the clusters, so markers stay valid after :func:`cut`.
+
+    Parameters
+    ----------
+    adata
+        An AnnData after :func:`hdtree`, in memory, backed or lazy. Counts are normalised and logged as they are read.
+    n_genes
+        The most genes to keep for each node.
+    key
+        The tree's key.
+    layer
+        The layer to read instead of ``X``.
+    use_raw
+        Whether to read ``.raw``. By default, if there is one and no `layer` is given.
+    gene_symbols
+        The column of ``var`` whose names the markers get.
+    input_scale
+        ``"counts"``, ``"log"`` or ``"scaled"``, if the genes' scale is misjudged.
+    copy
+        Return a copy instead of writing to `adata`.
+
+    Returns
+    -------
+    Writes ``uns["hdtree"]["markers"]``, which :func:`sctree.get.markers` and :func:`sctree.pl.tree` read. A split
+    with fewer than three cells on either side gets none.
+    """
+    check_integer("n_genes", n_genes)
+    stored = read_tree(adata, key, follow_obs=False)
+    store.claim(adata, stored.key, TOOL, [], copy=copy)
+    matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
+    expression = survey(matrix, input_scale, rows=_a_few_runs(adata.n_obs))
+    if expression.scale == "scaled":
+        logger.info(f"adata.{matrix.source} is scaled, so the markers have no fold changes or shares.")
+
+    leaves = stored.tree.leaves
+    group = np.searchsorted(leaves, stored.leaf)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        sums = group_sums(
+            ((group[rows], block) for rows, block in _checked(expression)), len(leaves), len(matrix.genes)
+        )
+    log_base = {"counts": np.e, "log": matrix.log_base or np.e, "scaled": None}[expression.scale]
+    table = sibling_markers(stored.tree, stored.sizes, sums, n_genes, log_base)
+    table["gene"] = matrix.genes.to_numpy()[table["gene"]]
+    params = {"n_genes": n_genes, "source": matrix.source, "gene_symbols": gene_symbols, "scale": expression.scale}
+    return store.amend(adata, stored.key, {"markers": {"params": params, "table": table}}, copy=copy)
+
+
+def _a_few_runs(n_cells: int) -> np.ndarray:
+    """Enough rows to tell the scale, in runs so that little of a file is read twice."""
+    length = min(n_cells, _CELLS_PER_RUN)
+    return np.unique(spread_rows(n_cells - length + 1, _RUNS_FOR_SCALE)[:, None] + np.arange(length))
+
+
+def _checked(expression: Expression) -> Iterator[tuple[np.ndarray, Block]]:
+    for rows, block in expression.blocks():
+        totals = row_sums(block)
+        if not np.isfinite(totals).all() or (expression.scale != "scaled" and not totals.all()):
+            survey(expression.matrix, expression.scale)  # raises the error that names the cell and the gene
+        yield rows, block
