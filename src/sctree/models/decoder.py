@@ -1,0 +1,166 @@
+"""A fitted decoder: from a place in the tree to a cell's genes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from .._graph.places import Places
+from .._nn.diffusion import Denoiser, Diffusion
+from .._nn.mlp import export_weights, load_weights
+from .._train.device import seeded_generator
+from .decoder_config import DecoderConfig
+from .decoder_readout import Readout
+from .decoder_values import ValueRange
+
+_VALUES_PER_BLOCK = 2**20
+_FLOW_STEPS = 20
+_DRAWS_FOR_BOUND = 64
+
+
+class Decoder(nn.Module):
+    """A DDPM of a cell's state, given its code path, and a readout from states to genes.
+
+    A state is a cell's scores on `axes` (or its genes, without compression) and, if counts are known, the log of
+    what one molecule is normalised to. The DDPM models its difference from the node's mean, in units of `spread`.
+    """
+
+    axes: torch.Tensor  # genes × components
+    node_means: torch.Tensor
+    batch_means: torch.Tensor
+    spread: torch.Tensor
+    state_mean: torch.Tensor
+    state_scale: torch.Tensor
+    paths: torch.Tensor  # nodes × features of the code path
+
+    def __init__(
+        self,
+        config: DecoderConfig,
+        values: ValueRange,
+        tables: Mapping[str, torch.Tensor],
+        generator: torch.Generator,
+    ) -> None:
+        super().__init__()
+        self.config, self.values = config, values
+        for name, table in tables.items():
+            self.register_buffer(name, table)
+        n_state, n_genes = len(self.spread), len(values.floor)
+        self.n_scores = self.axes.shape[1] if config.compress else n_genes
+        n_context = self.paths.shape[1] + len(self.batch_means)
+        self.denoiser = Denoiser(n_state, n_context, config.n_hidden, config.n_blocks, generator)
+        self.readout = Readout(n_state, n_genes, generator) if config.compress else None
+
+    @property
+    def knows_counts(self) -> bool:
+        """Whether states hold the size of one molecule, so that values can be turned into counts."""
+        return len(self.spread) > self.n_scores
+
+    def landmarks(self) -> np.ndarray:
+        """Each node's mean scores, between which distances are those of gene expression."""
+        return self.node_means[:, : self.n_scores].cpu().numpy()
+
+    def condition(self, path: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
+        """What the denoiser is told about each cell."""
+        batches = torch.arange(len(self.batch_means), device=batch.device)
+        return torch.cat([path, (batch[:, None] == batches).float()], dim=1)
+
+    def unit(self, states: torch.Tensor) -> torch.Tensor:
+        """A column with what one molecule is normalised to in each cell; 1 if counts are not known."""
+        return states[:, self.n_scores :].sum(1, keepdim=True).exp()
+
+    def features(self, states: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The readout's input, and the height of one molecule."""
+        return (states - self.state_mean) / self.state_scale, self.values.height_of_one(self.unit(states))
+
+    @torch.no_grad()
+    def sample(self, places: Places, *, seed: int, ancestral: bool, counts: bool) -> Iterator[np.ndarray]:
+        """A cell for each place, in dense row blocks."""
+        generator = seeded_generator(seed, self.spread.device)
+        for states in self._sample_states(places, generator, ancestral=ancestral):
+            unit, scores = self.unit(states), states[:, : self.n_scores]
+            snap = partial(self.values.snap, unit=unit)
+            if self.readout is None:
+                least = torch.tensor(self.values.lowest, device=scores.device).maximum(self.values.height_of_one(unit))
+                heights = snap(scores, (scores > least / 2).scatter(1, scores.argmax(1, keepdim=True), True))
+            else:
+                heights = self.readout.sample(
+                    *self.features(states), axes=self.axes, scores=scores, snap=snap, generator=generator
+                )
+            if counts:
+                yield self.values.counts(heights, unit).cpu().numpy()
+            else:
+                yield self.values.normalized(heights).cpu().numpy() + self.values.floor
+
+    @torch.no_grad()
+    def expected(self, node: np.ndarray, batch: np.ndarray, *, n_draws: int, seed: int) -> np.ndarray:
+        """The mean cell of each pair of node and batch, over `n_draws` states."""
+        places = Places.at(node.repeat(n_draws), batch.repeat(n_draws))
+        sums, done = np.zeros((len(node), len(self.values.floor))), 0
+        for states in self._sample_states(places, seeded_generator(seed, self.spread.device), ancestral=False):
+            heights = states[:, : self.n_scores] if self.readout is None else self.readout.mean(*self.features(states))
+            np.add.at(sums, (done + np.arange(len(states))) // n_draws, heights.cpu().numpy())
+            done += len(states)
+        return sums / n_draws + self.values.floor
+
+    @torch.no_grad()
+    def bound(
+        self, values: np.ndarray, unit: np.ndarray | None, node: np.ndarray, batch: np.ndarray, *, seed: int
+    ) -> np.ndarray:
+        """The DDPM's bound on the negative log density of each cell's state, given its node and batch, in nats."""
+        device = self.spread.device
+        states = to_states(torch.tensor(values - self.values.floor, device=device), unit, self.axes)
+        mean, condition = self._describe(Places.at(node, batch), slice(None))
+        diffusion = Diffusion(self.config.schedule, seeded_generator(seed, device))
+        field = partial(self.denoiser, condition=condition)
+        nats = diffusion.bound(field, (states - mean) / self.spread, _DRAWS_FOR_BOUND)
+        return (nats + self.spread.log().sum()).cpu().numpy()
+
+    def _sample_states(self, places: Places, generator: torch.Generator, *, ancestral: bool) -> Iterator[torch.Tensor]:
+        diffusion = Diffusion(self.config.schedule, generator)
+        step = max(1, _VALUES_PER_BLOCK // max(len(self.values.floor), self.config.n_hidden))
+        for start in range(0, len(places.first), step):
+            mean, condition = self._describe(places, slice(start, start + step))
+            field, noise = partial(self.denoiser, condition=condition), diffusion.noise(*mean.shape)
+            if ancestral:
+                residual = diffusion.sample_ancestral(field, noise)
+            else:
+                residual = diffusion.sample_flow(field, noise, _FLOW_STEPS)
+            yield mean + self.spread * residual
+
+    def _describe(self, places: Places, rows: slice) -> tuple[torch.Tensor, torch.Tensor]:
+        """The mean state at some places, and the denoiser's condition there."""
+        device = self.spread.device
+        first, second, batch = (
+            torch.tensor(part[rows], dtype=torch.long, device=device)
+            for part in (places.first, places.second, places.batch)
+        )
+        share = torch.tensor(places.share[rows, None], dtype=torch.float32, device=device)
+        mean, path = (torch.lerp(table[first], table[second], share) for table in (self.node_means, self.paths))
+        return mean + self.batch_means[batch], self.condition(path, batch)
+
+    def to_state(self) -> dict[str, Any]:
+        """Plain arrays for ``uns``."""
+        return {"config": asdict(self.config), "values": asdict(self.values), "weights": export_weights(self)}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any], device: torch.device | str = "cpu") -> Decoder:
+        """The inverse of `to_state`."""
+        config = DecoderConfig(**{name: np.asarray(value).item() for name, value in state["config"].items()})
+        tables = {name: torch.tensor(np.asarray(array)) for name, array in state["weights"].items() if "." not in name}
+        model = cls(config, ValueRange.from_state(state["values"]), tables, seeded_generator(0))
+        load_weights(model, state["weights"])
+        return model.to(device)
+
+
+def to_states(heights: torch.Tensor, unit: np.ndarray | None, axes: torch.Tensor) -> torch.Tensor:
+    """Cells' states. Empty `axes` leave the genes as they are."""
+    scores = heights @ axes if axes.numel() else heights
+    if unit is None:
+        return scores
+    return torch.cat([scores, torch.tensor(np.log(unit)[:, None], dtype=torch.float32, device=scores.device)], dim=1)

@@ -1,0 +1,166 @@
+"""The stages of fitting a decoder."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from .._graph.tree import Tree
+from .._nn.diffusion import Diffusion
+from .._train.batches import Batches
+from .._train.distributed import shared_forward
+from .._train.loop import Curves, Losses, train
+from .decoder import Decoder, to_states
+from .decoder_config import DecoderConfig
+from .decoder_readout import Readout
+from .decoder_values import ValueRange
+
+_PRIOR_CELLS = 2  # a node's mean leans on its parent's with this weight, so that a leaf of one cell is no copy of it
+_READOUT_BATCH = 128
+_READOUT_RATE = 1e-2
+_READOUT_DECAY = 0.1
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """The cells that a decoder learns from."""
+
+    values: np.ndarray  # cells × genes
+    unit: np.ndarray | None  # what one molecule is normalised to in each cell, if known
+    batch: np.ndarray
+    axes: np.ndarray  # genes × components; empty without compression
+    value_range: ValueRange
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The training cells, on the device."""
+
+    heights: torch.Tensor
+    states: torch.Tensor
+    batch: torch.Tensor
+    n_batches: int
+
+
+def fit_decoder(
+    data: TrainingSet,
+    tree: Tree,
+    codes: np.ndarray,
+    leaf: np.ndarray,
+    config: DecoderConfig,
+    generator: torch.Generator,
+) -> tuple[Decoder, dict[str, Curves]]:
+    """Fit a decoder to a fixed tree, in which the training cells are at `leaf`."""
+    model, cells = new_decoder(data, tree, codes, leaf, config, generator)
+    return model, train_decoder(model, cells, leaf, generator)
+
+
+def new_decoder(
+    data: TrainingSet,
+    tree: Tree,
+    codes: np.ndarray,
+    leaf: np.ndarray,
+    config: DecoderConfig,
+    generator: torch.Generator,
+) -> tuple[Decoder, Cells]:
+    """An untrained decoder, and its training cells on the generator's device."""
+    device = generator.device
+    heights = torch.tensor(data.values - data.value_range.floor, device=device)
+    tables = {"axes": torch.tensor(data.axes, dtype=torch.float32, device=device)}
+    states = to_states(heights, data.unit, tables["axes"])
+    cells = Cells(heights, states, torch.tensor(data.batch, device=device), int(data.batch.max()) + 1)
+    deviation = states.std(0).clamp_min(1e-6)
+    # Halfway to equal variances: weak components count, but less than strong ones.
+    n_scores = states.shape[1] - (data.unit is not None)
+    deviation[:n_scores] = (deviation[:n_scores] * deviation[:n_scores].max()).sqrt() / 2
+    tables |= {"state_mean": states.mean(0), "state_scale": deviation} | node_tables(cells, tree, codes, leaf)
+    return Decoder(config, data.value_range, tables, generator), cells
+
+
+def node_tables(cells: Cells, tree: Tree, codes: np.ndarray, leaf: np.ndarray) -> dict[str, torch.Tensor]:
+    """The parts of a decoder that follow from the tree: mean states, the spread about them, and the code paths."""
+    states, batch = cells.states.cpu().numpy().astype(np.float64), cells.batch.cpu().numpy()
+    offsets = np.zeros((cells.n_batches, states.shape[1]))
+    for _ in range(10 if cells.n_batches > 1 else 0):
+        residual = states - _node_means(tree, leaf, states - offsets[batch])[leaf]
+        offsets = np.stack([residual[batch == code].mean(0) for code in range(cells.n_batches)])
+    means = _node_means(tree, leaf, states - offsets[batch])
+    spread = (states - means[leaf] - offsets[batch]).std(0)
+    tables = {"node_means": means, "batch_means": offsets, "spread": np.maximum(spread, 1e-3 * spread.max() + 1e-9)}
+    tensors = {
+        name: torch.tensor(table, dtype=torch.float32, device=cells.states.device) for name, table in tables.items()
+    }
+    centre, scale = code_scaling(codes, leaf)
+    scaled = torch.tensor((codes - centre) / scale, dtype=torch.float32, device=cells.states.device)
+    return tensors | {"paths": path_features(torch.tensor(tree.under, device=scaled.device).float(), scaled)}
+
+
+def code_scaling(codes: np.ndarray, leaf: np.ndarray) -> tuple[np.ndarray, float]:
+    """The centre and the size of the cells' codes."""
+    centre = codes[leaf].mean(0)
+    return centre, float((codes[leaf] - centre).std()) or 1.0
+
+
+def path_features(under: torch.Tensor, codes: torch.Tensor) -> torch.Tensor:
+    """Each node's own code beside the mean of the codes on its path, so that paths of any depth have one size."""
+    return torch.cat([codes, under @ codes / under.sum(1, keepdim=True)], dim=1)
+
+
+def _node_means(tree: Tree, leaf: np.ndarray, states: np.ndarray) -> np.ndarray:
+    means, sizes = np.nan_to_num(tree.means(leaf, states)), tree.sizes(leaf)
+    for node in range(1, len(tree)):
+        means[node] += (means[tree.parent[node]] - means[node]) * _PRIOR_CELLS / (sizes[node] + _PRIOR_CELLS)
+    return means
+
+
+def diffusion_steps(config: DecoderConfig, n_cells: int) -> int:
+    """The DDPM's training steps. Few cells get few, or it would learn them by heart."""
+    return config.n_steps or int(np.clip(0.6 * n_cells, 100, 4000))
+
+
+def diffusion_loss(
+    model: Decoder, diffusion: Diffusion, residuals: torch.Tensor, condition: torch.Tensor
+) -> torch.Tensor:
+    """The DDPM's loss on one minibatch."""
+    return diffusion.loss(
+        lambda noisy, angle: shared_forward(model.denoiser, noisy, angle, condition), residuals, model.config.target
+    )
+
+
+def train_decoder(model: Decoder, cells: Cells, leaf: np.ndarray, generator: torch.Generator) -> dict[str, Curves]:
+    """Train the DDPM on a fixed tree, and then the readout."""
+    config, nodes = model.config, torch.tensor(leaf, device=generator.device)
+    residuals = (cells.states - model.node_means[nodes] - model.batch_means[cells.batch]) / model.spread
+    conditions = model.condition(model.paths[nodes], cells.batch)
+    diffusion, batches = Diffusion(config.schedule, generator), Batches(len(leaf), config.batch_size, generator)
+
+    def step(_: int) -> Losses:
+        rows = next(batches)
+        return {"diffusion": diffusion_loss(model, diffusion, residuals[rows], conditions[rows])}
+
+    optimizer = torch.optim.AdamW(model.denoiser.parameters(), lr=config.learning_rate, fused=True)
+    n_steps = diffusion_steps(config, len(leaf))
+    curves = train(step, optimizer, n_steps=n_steps, label="Diffusion", anneal=config.anneal, batches=batches)
+    losses = {"diffusion": curves}
+    if model.readout is not None:
+        losses["readout"] = _train_readout(model, model.readout, cells, generator)
+    return losses
+
+
+def _train_readout(model: Decoder, readout: Readout, cells: Cells, generator: torch.Generator) -> Curves:
+    features, one = model.features(cells.states)
+    readout.start_from(cells.heights, one)
+    batches = Batches(len(features), _READOUT_BATCH, generator)
+
+    def step(_: int) -> Losses:
+        rows = next(batches)
+        return readout.losses(features[rows], cells.heights[rows], one[rows])
+
+    weights = [weight for weight in readout.parameters() if weight.ndim > 1]
+    biases = [bias for bias in readout.parameters() if bias.ndim == 1]
+    groups = [{"params": weights, "weight_decay": _READOUT_DECAY}, {"params": biases, "weight_decay": 0}]
+    optimizer = torch.optim.AdamW(groups, lr=_READOUT_RATE, eps=1e-10, fused=True)
+    n_steps = model.config.n_steps or int(np.clip(8 * len(features) ** 0.5, 100, 1200))
+    return train(step, optimizer, n_steps=n_steps, label="Readout", batches=batches)

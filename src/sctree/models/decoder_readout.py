@@ -1,0 +1,109 @@
+"""From a cell's component scores back to its genes, with their zeros and their noise."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import nn
+
+from .._nn.mlp import Linear, mlp
+
+_N_HIDDEN = 64
+_N_FOR_SPREAD = 16  # hidden units that the spreads depend on
+_LEAST_SPREAD = 0.1
+_MATCHING_ROUNDS = 8
+_DAMPING = 0.6
+
+# From heights, and which of them are detected, to heights that real cells could have.
+Snap = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+
+
+class Readout(nn.Module):
+    """A hurdle model: each gene is detected with some chance, and then has a normal height above `one` molecule."""
+
+    scale: torch.Tensor
+
+    def __init__(self, n_in: int, n_genes: int, generator: torch.Generator) -> None:
+        super().__init__()
+        self.trunk = nn.Sequential(mlp([n_in, 2 * _N_HIDDEN, _N_HIDDEN], generator, nn.SiLU), nn.SiLU())
+        self.logit, self.level = Linear(_N_HIDDEN, n_genes, generator), Linear(_N_HIDDEN, n_genes, generator)
+        self.log_spread = Linear(_N_FOR_SPREAD, n_genes, generator)
+        self.register_buffer("scale", torch.ones(n_genes, device=generator.device))
+
+    @torch.no_grad()
+    def start_from(self, heights: torch.Tensor, one: torch.Tensor) -> None:
+        """Begin with each gene's distribution over all cells."""
+        detected = heights > 0
+        n_detected, excess = detected.sum(0), (heights - one) * detected
+        level = excess.sum(0) / n_detected.clamp_min(1)
+        squares = ((excess - level) * detected).square().sum(0)
+        typical = (squares.sum() / n_detected.sum().clamp_min(1)).clamp_min(1e-12)
+        self.scale = ((squares + typical) / (n_detected + 1)).sqrt()
+        for head in (self.logit, self.level, self.log_spread):
+            head.weight.zero_()
+        self.logit.bias.copy_(((n_detected + 0.1) / (len(heights) + 0.2)).logit(eps=1e-6))
+        self.level.bias.copy_(level / self.scale)
+        self.log_spread.bias.zero_()
+
+    def forward(self, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """The logit of detection, and the mean and deviation of a detected gene in units of `scale`."""
+        hidden = self.trunk(features)
+        spread = self.log_spread(hidden[:, :_N_FOR_SPREAD]).clamp_max(2).exp() + _LEAST_SPREAD
+        return self.logit(hidden), self.level(hidden), spread
+
+    def losses(self, features: torch.Tensor, heights: torch.Tensor, one: torch.Tensor) -> dict[str, torch.Tensor]:
+        """The negative log likelihood for each gene, in its two parts."""
+        logit, level, spread = self(features)
+        detected = heights.sign()
+        error = ((heights - one) / self.scale - level) / spread
+        return {
+            "detection": nn.functional.binary_cross_entropy_with_logits(logit, detected),
+            "level": (torch.addcmul(spread.log(), error, error, value=0.5) * detected).mean(),
+        }
+
+    def mean(self, features: torch.Tensor, one: torch.Tensor) -> torch.Tensor:
+        """The expected heights."""
+        logit, level, _ = self(features)
+        return logit.sigmoid() * (one + level.clamp_min(0) * self.scale)
+
+    def sample(
+        self,
+        features: torch.Tensor,
+        one: torch.Tensor,
+        *,
+        axes: torch.Tensor,
+        scores: torch.Tensor,
+        snap: Snap,
+        generator: torch.Generator,
+    ) -> torch.Tensor:
+        """Heights whose projection on `axes` is close to `scores`.
+
+        The scores already hold a cell's measurement noise, and a plain draw would add it a second time. So the random
+        numbers stay fixed while the distribution is tilted by ``exp(tilt · heights)`` until the projection matches.
+        """
+        logit, level, spread = self(features)
+        level, spread = one + level * self.scale, spread * self.scale
+        variance, chance = spread.square(), logit.sigmoid()
+        response = (chance * (variance + (1 - chance) * level.square())) @ axes.square() + 1e-9
+        margin = logit + torch.rand(logit.shape, generator=generator, device=logit.device).logit(eps=1e-7)
+        drawn = level + spread * torch.randn(logit.shape, generator=generator, device=logit.device)
+
+        def draw(pull: torch.Tensor) -> torch.Tensor:
+            tilt = pull @ axes.T
+            tilted = torch.addcmul(margin, tilt, level)
+            # The likeliest gene is always detected: scanpy cannot normalise an empty cell.
+            detected = (tilted > 0).scatter(1, tilted.argmax(1, keepdim=True), True)
+            return snap(torch.addcmul(drawn, tilt, variance), detected)
+
+        pull, damping = torch.zeros_like(scores), torch.full_like(one, _DAMPING)
+        heights = draw(pull)
+        gap = scores - heights @ axes
+        for _ in range(_MATCHING_ROUNDS):
+            new_pull = pull + damping * gap / response
+            new_heights = draw(new_pull)
+            new_gap = scores - new_heights @ axes
+            better = new_gap.norm(dim=1, keepdim=True) <= gap.norm(dim=1, keepdim=True)
+            pull, gap = torch.where(better, new_pull, pull), torch.where(better, new_gap, gap)
+            heights, damping = torch.where(better, new_heights, heights), torch.where(better, damping, damping / 2)
+        return heights

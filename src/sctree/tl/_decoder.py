@@ -1,0 +1,154 @@
+"""The diffusion decoder of a tree."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from .._adata import store
+from .._adata.batches import read_batches
+from .._adata.decoders import decoder_genes, find_molecules, read_counts, read_unscaled
+from .._adata.genes import GeneSpace
+from .._adata.inputs import MIN_CELLS
+from .._adata.projection import principal_axes
+from .._adata.trees import TOOL, read_latent, read_tree
+from .._arguments import Seed, configure, public, seed_from
+from .._settings import logger
+
+if TYPE_CHECKING:
+    from os import PathLike
+
+    from anndata import AnnData
+
+    from .._adata.expression import Expression, Scale
+    from ..models.decoder_config import DecoderConfig
+    from ..models.decoder_fit import TrainingSet
+
+_MOST_VALUES = 10**8  # of the training cells, which are held as a dense matrix
+
+
+@public
+def decoder(
+    adata: AnnData,
+    *,
+    layer: str | None = None,
+    use_raw: bool | None = None,
+    mask_var: str | np.ndarray | None = None,
+    batch_key: str | None = None,
+    input_scale: Scale | None = None,
+    joint: bool | None = None,
+    n_steps: int | None = None,
+    preset: Literal["default", "paper"] = "default",
+    options: Mapping[str, Any] | None = None,
+    checkpoint: str | PathLike[str] | None = None,
+    key: str = "hdtree",
+    rng: Seed = 0,
+    device: str = "auto",
+    copy: bool = False,
+) -> AnnData | None:
+    """Train a diffusion model that turns places in the tree back into cells, for :func:`generate`.
+
+    Parameters
+    ----------
+    adata
+        An AnnData after :func:`hdtree`, with its genes.
+    layer
+        The layer to learn instead of ``X``. By default, the one that the tree was fitted on.
+    use_raw
+        Whether to learn ``.raw``. By default, only if ``X`` is scaled.
+    mask_var
+        The genes to learn: a column of ``var`` or a Boolean array. By default, the highly variable genes.
+    batch_key
+        The column of ``obs`` whose batches are learnt apart. By default, the tree's.
+    input_scale
+        ``"counts"``, ``"log"`` or ``"scaled"``, if the genes' scale is misjudged.
+    joint
+        First train the tree's encoder and codes together with the decoder, on the paper's joint loss. This makes a
+        new tree, which replaces the old one as a new call of :func:`hdtree` would. By default, the preset's choice.
+    n_steps
+        Training steps of each stage. By default they grow with the number of cells.
+    preset
+        ``"paper"`` gives the published settings: diffusion over all genes, and the joint loss.
+    options
+        Changes to the preset, by name; see :doc:`/generation`.
+    checkpoint
+        A file that holds the progress of training, so that the same call resumes after the process is killed.
+    key
+        The tree's key. Each tree has one decoder.
+    rng
+        Seed or generator.
+    device
+        ``"auto"`` (CUDA when present), ``"cpu"`` or a GPU such as ``"cuda:0"``.
+    copy
+        Return a copy instead of writing to `adata`.
+
+    Returns
+    -------
+    Writes ``uns["hdtree"]["decoder"]``: the parameters, the genes, the model, and the loss curves under
+    ``"losses"``. With `joint`, it also writes all the fields of :func:`hdtree` anew.
+    """
+    from ..models.decoder_config import PRESETS
+
+    config = configure(PRESETS, preset, options, joint=joint, n_steps=n_steps)
+    stored = read_tree(adata, key, follow_obs=False)
+    store.claim(adata, stored.key, TOOL, [], copy=copy)
+    if adata.n_obs < MIN_CELLS:
+        raise ValueError(f"The decoder needs at least {MIN_CELLS} cells; adata has {adata.n_obs}.")
+    seed, fitted_with = seed_from(rng), stored.entry["params"]
+    if layer is None and not use_raw:
+        layer = fitted_with.get("layer")
+        input_scale = input_scale or fitted_with.get("input_scale")
+    batch_key = fitted_with.get("batch_key") if batch_key is None else batch_key
+    batches = pd.Categorical([""] * adata.n_obs) if batch_key is None else read_batches(adata, batch_key)
+
+    from .._train.device import resolve_device, seeded_generator
+    from .._train.run import training_run
+    from .._train.sample import training_sample
+    from ..models.decoder_fit import fit_decoder
+
+    target = resolve_device(device)
+    expression = read_unscaled(adata, layer, use_raw, input_scale)
+    genes = GeneSpace.fit(expression, decoder_genes(adata, expression, mask_var, stored.entry))
+    rows = training_sample(read_latent(adata, stored), min(config.max_cells, _MOST_VALUES // len(genes.used)), seed)
+    rows = np.union1d(rows, np.unique(batches.codes, return_index=True)[1])  # no batch may be left out
+    data = _training_set(adata, expression, genes, rows, batches.codes[rows], config)
+    logger.info(f"Learning {len(genes.used)} genes of {expression.matrix.source} from {len(rows)} cells.")
+    tree, codes, leaf = stored.tree, stored.entry["nodes"]["code"], stored.leaf
+    with training_run(target, checkpoint, data.values, data.batch, codes, config, seed):
+        model, losses = fit_decoder(data, tree, codes, leaf[rows], config, seeded_generator(seed, target))
+
+    params = {
+        "layer": layer,
+        "use_raw": expression.matrix.source == "raw.X",
+        "mask_var": mask_var if isinstance(mask_var, str | None) else "an array",
+        "batch_key": batch_key,
+        "input_scale": input_scale,
+        "preset": preset,
+        "rng": seed,
+    }
+    sizes = np.zeros((len(tree), len(batches.categories)), dtype=np.int64)
+    np.add.at(sizes, (leaf, batches.codes), 1)
+    state = {"params": params, "genes": genes.to_state(), "batches": batches.categories, "sizes": sizes}
+    return store.amend(adata, stored.key, {"decoder": state | model.to_state() | {"losses": losses}}, copy=copy)
+
+
+def _training_set(
+    adata: AnnData, expression: Expression, genes: GeneSpace, rows: np.ndarray, batch: np.ndarray, config: DecoderConfig
+) -> TrainingSet:
+    from ..models.decoder_fit import TrainingSet
+    from ..models.decoder_values import ValueRange
+
+    values = expression.dense(genes.used, rows)
+    if not np.ptp(values, axis=0).any():
+        raise ValueError(f"All cells are identical in the chosen genes of adata.{expression.matrix.source}.")
+    unit, whole = None, False
+    if not np.isnan(genes.log_base):
+        molecules = find_molecules(values, genes.log_base, read_counts(adata, expression, genes.used, rows))
+        if molecules.whole or molecules.from_counts:
+            unit, whole = molecules.unit, molecules.whole
+    value_range = ValueRange.fit(values, scaled=genes.scale == "scaled", log_base=genes.log_base, whole=whole)
+    axes = principal_axes(expression, genes.used, config.n_components)[0] if config.compress else np.zeros((0, 0))
+    return TrainingSet(values, unit, batch.astype(np.int64), axes, value_range)

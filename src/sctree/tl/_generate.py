@@ -1,0 +1,224 @@
+"""New cells from the decoder."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from .._adata import lineages, store
+from .._adata.columns import as_list, obs_groups, select_cells
+from .._adata.decoders import read_decoder
+from .._adata.genes import GeneSpace
+from .._adata.trees import StoredTree, read_tree
+from .._arguments import Seed, check_choice, check_integer, check_present, public, seed_from
+from .._graph.places import Places, apportion
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+MAX_CELLS = 1_000_000
+Group = str | int | Sequence[str | int]
+
+
+@public
+def generate(
+    adata: AnnData,
+    n_cells: int,
+    *,
+    cluster: Group | None = None,
+    lineage: str | None = None,
+    start: Group | None = None,
+    end: Group | None = None,
+    groupby: str | None = None,
+    batch: str | None = None,
+    counts: bool | None = None,
+    sampler: Literal["flow", "ancestral"] = "flow",
+    key: str = "hdtree",
+    lineage_key: str = "lineage",
+    rng: Seed = 0,
+    device: str = "auto",
+) -> AnnData:
+    """Generate cells: like all the data, like one cluster, or along a path.
+
+    Parameters
+    ----------
+    adata
+        An AnnData after :func:`decoder`. It is not changed, and needs no cells unless `groupby` is given.
+    n_cells
+        The number of cells, at most a million. With no condition, they follow the data's own proportions.
+    cluster
+        Generate one or several clusters, by name, or nodes at any level of the tree, by number.
+    lineage
+        Generate along this lineage of :func:`lineage`, from its root to its end.
+    start, end
+        Generate along the shortest path between these clusters or nodes.
+    groupby
+        A column of ``obs`` whose labels `cluster`, `start` and `end` name instead.
+    batch
+        Generate this batch alone, if the decoder has a `batch_key`. By default, batches are mixed as in the data.
+    counts
+        ``True`` gives counts and ``False`` log-normalised values. By default, the scale that the decoder was given.
+    sampler
+        ``"flow"`` takes 20 deterministic steps from the noise, ``"ancestral"`` the DDPM's 1,000 random ones.
+    key
+        The tree's key, or the column of one of its cuts.
+    lineage_key
+        The key of the lineages.
+    rng
+        Seed or generator.
+    device
+        ``"auto"`` (CUDA when present), ``"cpu"`` or a GPU such as ``"cuda:0"``.
+
+    Returns
+    -------
+    A new AnnData over the decoder's genes, with
+
+    ``X``
+        The cells: a CSR matrix, or an array if the values are scaled.
+    ``obs["generated"]``
+        ``True``, which tells them from real cells after ``anndata.concat``.
+    ``obs["node"]``, ``obs["cluster"]``, ``uns["cluster_colors"]``
+        The node that each cell was made for, and that node's cluster, with the names and colours in `adata`.
+    ``obs["position"]``
+        The position on the path, evenly from 0 to 1; NaN without a path.
+    ``obs[batch_key]``
+        The batch, if the decoder has a `batch_key`.
+    """
+    check_integer("n_cells", n_cells, 1, MAX_CELLS)
+    check_choice("sampler", sampler, ("flow", "ancestral"))
+    check_choice("counts", counts, (None, True, False))
+    _check_one_condition(cluster, lineage, start, end, groupby)
+    stored = read_tree(adata, key)
+    entry = read_decoder(stored)
+    genes, sizes = GeneSpace.from_state(entry["genes"]), np.asarray(entry["sizes"])
+    seed = seed_from(rng)
+    random = np.random.default_rng(seed)
+
+    from .._train.device import resolve_device
+    from ..models.decoder import Decoder
+
+    model = Decoder.from_state(entry, resolve_device(device))
+    counts = genes.scale == "counts" if counts is None else counts
+    if counts and not model.knows_counts:
+        raise ValueError(
+            "`counts=True`, but the decoder was not given counts. "
+            "Call `sctree.tl.decoder` with the `layer` that holds them."
+        )
+    if lineage is None and start is None:
+        weights = sizes if cluster is None else sizes * _shares(adata, stored, cluster, groupby)[:, None]
+        _check_learnt(weights.sum(), cluster)
+        places = Places.at(*np.divmod(apportion(weights.ravel(), n_cells, random), sizes.shape[1]))
+        position = np.full(n_cells, np.nan)
+    else:
+        if lineage is None:
+            ends = (_main_leaves(_shares(adata, stored, group, groupby)) for group in (start, end))
+            path = lineages.path_between(adata, *ends, tree_key=stored.key)
+        else:
+            path = _lineage_path(adata, stored, lineage_key, lineage)
+        on_path = stored.tree.totals(sizes)[path]
+        _check_learnt(on_path.sum(1)[[0, -1]].min(), lineage or [start, end])
+        position, batches = np.linspace(0, 1, n_cells), apportion(on_path.sum(0), n_cells, random)
+        places = Places.along(path[on_path.any(1)], model.landmarks(), position, batches)
+    if batch is not None:
+        places.batch[:] = _batch_number(entry, batch)
+
+    blocks = model.sample(places, seed=seed, ancestral=sampler == "ancestral", counts=counts)
+    if genes.scale == "scaled":
+        values = np.concatenate(list(blocks))
+    else:
+        values = sparse.vstack([sparse.csr_matrix(block) for block in blocks], format="csr")
+    cells = _annotated(values, adata, stored, genes, places, position)
+    if not counts and not np.isnan(genes.log_base):
+        cells.uns["log1p"] = {"base": None if genes.log_base == np.e else genes.log_base}
+    return cells
+
+
+def _check_one_condition(cluster: object, lineage: object, start: object, end: object, groupby: str | None) -> None:
+    if (start is None) != (end is None):
+        raise ValueError("A path needs both `start` and `end`.")
+    if sum(condition is not None for condition in (cluster, lineage, start)) > 1:
+        raise ValueError("Pass only one of `cluster`, `lineage`, or `start` with `end`.")
+    if groupby is not None and cluster is None and start is None:
+        raise ValueError("`groupby` is the column whose labels `cluster`, or `start` and `end`, name. Pass those too.")
+
+
+def _check_learnt(n_learnt: float, asked: object) -> None:
+    if not n_learnt:
+        raise ValueError(
+            f"The decoder was trained on a subset that lacks cells of {asked!r}. "
+            "Call `sctree.tl.decoder` on cells that include them."
+        )
+
+
+def _shares(adata: AnnData, stored: StoredTree, group: Any, groupby: str | None) -> np.ndarray:
+    """For each leaf, the share of its cells that belong to the group; 0 for other nodes."""
+    tree, names = stored.tree, as_list(group)
+    if not names:
+        raise ValueError("The list of clusters or labels is empty.")
+    if groupby is None:
+        nodes = np.concatenate([stored.nodes_of(name) for name in names])
+        return (tree.under[:, nodes].any(1) & (tree.children[:, 0] < 0)).astype(float)
+    if not adata.n_obs:
+        raise ValueError("`groupby` needs the cells, and adata has none. Name clusters or nodes instead.")
+    members = np.bincount(stored.leaf[select_cells(adata, names, groupby)], minlength=len(tree))
+    return members / np.bincount(stored.leaf, minlength=len(tree)).clip(min=1)
+
+
+def _main_leaves(shares: np.ndarray) -> np.ndarray:
+    """The leaves in which the group has the majority, or else its largest share."""
+    return np.flatnonzero(shares >= min(0.5, shares.max()))
+
+
+def _lineage_path(adata: AnnData, stored: StoredTree, key: str, name: str) -> np.ndarray:
+    tree_key = store.read(adata, key, lineages.TOOL)["depends_on"]
+    if tree_key != stored.key:
+        raise ValueError(
+            f"The lineages in adata.uns[{key!r}] run through the tree {tree_key!r}, not {stored.key!r}. "
+            "Pass a matching `key` and `lineage_key`."
+        )
+    return lineages.lineage_nodes(adata, key, name)
+
+
+def _batch_number(entry: Mapping[str, Any], batch: str) -> int:
+    if entry["params"].get("batch_key") is None:
+        raise ValueError("The decoder knows no batches. Call `sctree.tl.decoder` with a `batch_key`.")
+    names = [str(name) for name in entry["batches"]]
+    check_present(str(batch), names, "the decoder's batches")
+    return names.index(str(batch))
+
+
+def _annotated(
+    values: Any, adata: AnnData, stored: StoredTree, genes: GeneSpace, places: Places, position: np.ndarray
+) -> AnnData:
+    from anndata import AnnData
+
+    entry, cut = read_decoder(stored), stored.cut
+    names = np.array([*cut.names, None], dtype=object)[stored.tree.cluster_of(cut.nodes)[places.nearest]]
+    clusters = pd.Categorical(names, categories=cut.categories).remove_unused_categories()
+    obs = pd.DataFrame(
+        {"generated": True, "node": places.nearest, "cluster": clusters, "position": position},
+        index=[f"generated-{number}" for number in range(len(position))],
+    )
+    if (batch_key := entry["params"].get("batch_key")) not in (None, *obs.columns):
+        obs[batch_key] = pd.Categorical.from_codes(places.batch, list(entry["batches"])).remove_unused_categories()
+    cells = AnnData(values, obs=obs, var=_gene_table(adata, genes))
+    if stored.column in adata.obs.columns:
+        known = obs_groups(adata, stored.column).categories.astype(str)
+        colors = dict(zip(known, adata.uns.get(f"{stored.column}_colors", ()), strict=False))
+        if colors.keys() >= set(clusters.categories):
+            cells.uns["cluster_colors"] = store.storable([colors[name] for name in clusters.categories])
+    return cells
+
+
+def _gene_table(adata: AnnData, genes: GeneSpace) -> pd.DataFrame:
+    """The genes with their symbols and ids. The numbers in ``var`` describe the real cells, so they stay behind."""
+    names = pd.Index(genes.names[genes.used].tolist())
+    var = adata.var.to_memory() if hasattr(adata.var, "to_memory") else adata.var
+    text = var.select_dtypes(exclude=["number", "bool"])
+    if np.array_equal(np.asarray(var.index, dtype=str), genes.names):
+        return text.iloc[genes.used].copy()
+    return text.loc[names].copy() if var.index.is_unique and names.isin(var.index).all() else pd.DataFrame(index=names)
