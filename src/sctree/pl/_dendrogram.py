@@ -56,7 +56,7 @@ class Dendrogram:
         self.note_x = self.bar_x + _BAR_WIDTH + _COLUMN_GAP
         right = self.note_x + _width(self.paint.note_title, self.paint.notes) + GAP
         width = max(right - self.left, *(text_width(line, SMALL_FONT) + 2 * GAP for line in self.caption))
-        height = _HEADER + layout.height + _CAPTION_LINE * (len(self.caption) + 0.7)
+        height = _HEADER + layout.height + _CAPTION_LINE * (len(self.caption) + 1.2)
         legend = ax.get_legend()
         beside = 0 if legend is None else legend.get_window_extent().height / ax.figure.dpi
         self.content = np.array([width, height])
@@ -93,7 +93,7 @@ class Dendrogram:
             for child in below:
                 lines.append([(x[node], y[node]), (x[node], y[child]), (x[child], y[child])])
                 styles.append(self.view.line_style(node))
-                start = x[node] + layout.indent[node] + GAP / 2
+                start = x[node] + layout.indent[node]
                 for genes, shift in zip(layout.genes[child], (-0.062, 0.066), strict=True):
                     self._text(start, y[child] + shift, genes, SMALL_FONT, style="italic")
         look: dict[str, Any] = {"linestyles": styles or "solid", "linewidths": 0.9 * self.scale, "colors": BRANCH_COLOR}

@@ -15,6 +15,7 @@ SMALL_FONT = 6.5
 GAP = 0.05
 _ROW = (0.155, 0.42)  # the least and the most height of a cluster's row
 _ROW_WITH_GENES = 0.26
+_GENE_LINE = 0.12
 _USUAL_HEIGHT = 3.6
 _RADIUS = (0.022, 0.24)
 _LEAST_WIDTH = 1.8
@@ -30,7 +31,7 @@ class Layout:
     x: dict[int, float]
     y: dict[int, float]
     radius: dict[int, float]
-    indent: dict[int, float]  # from a fork's centre to the end of its label
+    indent: dict[int, float]  # from a fork's centre to the genes on its branches
     genes: dict[int, tuple[str, str]]  # above and below the branch that leads to a node
     row: float
     height: float
@@ -53,11 +54,20 @@ class Layout:
         radius = {node: max(largest * relative[node], _RADIUS[0]) for node in y}
 
         genes = {node: _two_lines(markers.get(node, [])) for node in y}
-        indent = {node: radius[node] + GAP + text_width(view.fork_label(node), SMALL_FONT) for node, _ in forks}
-        reach = {node: radius[node] + 2 * GAP + max(text_width(line, SMALL_FONT) for line in genes[node]) for node in y}
-        x = dict.fromkeys(view.names, 0.0)
+        x, indent = dict.fromkeys(view.names, 0.0), {}
         for node, below in forks:
-            x[node] = min(x[child] - reach[child] for child in below) - indent[node]
+            label_end = radius[node] + GAP + text_width(view.fork_label(node), SMALL_FONT)
+            rise = y[node] - y[below[0]]
+            # A branch far enough above or below its fork passes the fork's label, or even its disc.
+            clear = rise - _GENE_LINE
+            indent[node] = GAP + (0 if clear > max(radius[node], GAP) else radius[node] if clear > GAP else label_end)
+            ends = []
+            for child in below:
+                written = indent[node] + max(text_width(line, SMALL_FONT) for line in genes[child]) + radius[child]
+                ends.append(x[child] - GAP - max(written, label_end + (radius[child] > rise - GAP) * radius[child]))
+                touching = radius[node] + radius[child] + GAP
+                ends.append(x[child] - np.sqrt(max(touching**2 - rise**2, 0)))
+            x[node] = min(ends)
         stretch = max(1, _LEAST_WIDTH / -x[0]) if forks else 1
         return cls({node: at * stretch for node, at in x.items()}, y, radius, indent, genes, row, n_rows * row)
 

@@ -49,17 +49,21 @@ def place_labels(
     size: float = 8,
     taken: np.ndarray | None = None,
     optional: bool = False,
+    beside: Sequence[bool] | None = None,
     **style: Any,
 ) -> np.ndarray:
     """Put each label on its point or, if that place is taken, at the nearest free one, with a line to the point.
 
     Call it last, when limits and legends are set. Earlier labels choose first. `optional` labels stay next to their
-    points or are left out. Returns the boxes now taken, to be passed as `taken` to a further call.
+    points or are left out; those marked in `beside` leave their points in view. Returns the boxes now taken, to be
+    passed as `taken` to a further call.
     """
     room = axes_inches(ax) * 72
     ax.get_xlim(), ax.get_ylim()  # brings automatic limits up to date
     anchors = (ax.transData - ax.transAxes).transform(points) * room
     boxes = np.zeros((0, 4)) if taken is None else taken  # centres and half sizes, in points
+    if beside is not None:
+        boxes = np.vstack([boxes, np.c_[anchors, np.full_like(anchors, size)][np.array(beside, dtype=bool)]])
     rings = (size * np.arange(1, 2 if optional else 14)[:, None] * _DIRECTIONS).ravel()
     shifts = np.vstack([[0, 0], np.c_[rings.real, rings.imag]])
     for point, anchor, label in zip(points, anchors, labels, strict=True):

@@ -63,7 +63,7 @@ def tree(
     markers
         How many genes from :func:`~sctree.tl.markers` to print on each branch of the dendrogram, up to 10.
     support
-        Whether to print each fork's support and dash the weak ones. By default, once :func:`~sctree.tl.support` has run.
+        Whether to print each fork's support and dash the weak ones. By default, after :func:`~sctree.tl.support`.
     node_numbers
         Whether to print the forks' numbers, by which getters know them.
     key

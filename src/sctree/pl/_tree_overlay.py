@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _FEW_CLUSTERS = 25
+_MOST_FORKS = 15
+_SMALL_CLUSTER = 0.03
 
 
 def overlay_side(view: TreeView) -> float:
@@ -27,8 +29,10 @@ def node_positions(view: TreeView, points: np.ndarray) -> dict[int, np.ndarray]:
     cluster = stored.cut.nodes[stored.tree.cluster_of(stored.cut.nodes)[stored.leaf]]
     at: dict[int, np.ndarray] = {}
     for node, below in reversed(view.children.items()):
-        if placed := [at[child] for child in below if child in at]:
-            at[node] = np.mean(placed, axis=0)
+        if placed := [child for child in below if child in at]:
+            # Nearer to the larger half, so that a small outlying cluster does not drag the trunk about.
+            weights = (view.sizes[placed] / view.sizes[node]).clip(0.35)
+            at[node] = np.average([at[child] for child in placed], axis=0, weights=weights)
         elif len(cells := points[finite & (cluster == node)]):
             at[node] = cells[np.square(cells - np.median(cells, axis=0)).sum(1).argmin()]
     return at
@@ -52,19 +56,24 @@ def draw_overlay(
     }
     lines = [[at[node], at[child]] for node, child in edges]
     ax.add_collection(LineCollection(lines, colors=BRANCH_COLOR, zorder=2, gid="branches", **look), autolim=False)
-    others = np.array([at[node] for node in at if node]).reshape(-1, 2)
-    ax.scatter(*others.T, s=9, color=BRANCH_COLOR, linewidths=0, zorder=3)
-    ax.scatter(*at[0], s=45, marker="D", color="white", edgecolors=BRANCH_COLOR, linewidths=1.2, zorder=3)
+    ax.scatter(*np.array(list(at.values())).T, s=9, color=BRANCH_COLOR, linewidths=0, zorder=3)
 
 
 def label_overlay(ax: Axes, view: TreeView, points: np.ndarray) -> None:
-    """Name every cluster; label the forks, largest first, where there is room."""
+    """Name the root and every cluster; label the largest forks where there is room."""
     at = node_positions(view, points)
     by_size = sorted(at, key=lambda node: -view.sizes[node])
-    leaves, forks = [node for node in by_size if node in view.names], list(filter(view.fork_label, by_size))
-    size = 8 if len(leaves) <= _FEW_CLUSTERS else 7
-    taken = place_labels(ax, np.array([at[n] for n in leaves]), [view.names[n] for n in leaves], size=size)
-    if forks:
-        box = {"boxstyle": "round,pad=0.15", "facecolor": BRANCH_COLOR, "linewidth": 0}
-        look: dict[str, Any] = {"size": 6, "color": "white", "bbox": box, "taken": taken, "optional": True}
-        place_labels(ax, np.array([at[n] for n in forks]), [view.fork_label(n) for n in forks], **look)
+    leaves = [node for node in by_size if node in view.names]
+    forks = [node for node in by_size if node and view.fork_label(node)][:_MOST_FORKS]
+    dark = {"size": 6, "color": "white", "bbox": {"boxstyle": "round,pad=0.15", "fc": BRANCH_COLOR, "lw": 0}}
+
+    def place(nodes: list[int], labels: list[str], **look: Any) -> np.ndarray:
+        return place_labels(ax, np.array([at[node] for node in nodes]).reshape(-1, 2), labels, **look)
+
+    root = [0] if view.children[0] else []
+    taken = place(root, [f"root {view.fork_label(0)}".strip()] * len(root), **dark)
+    few = len(leaves) <= _FEW_CLUSTERS
+    # A label would hide the whole of a small cluster.
+    beside = [few and view.sizes[node] < _SMALL_CLUSTER * view.sizes[0] for node in leaves]
+    taken = place(leaves, [view.names[node] for node in leaves], size=8 if few else 7, taken=taken, beside=beside)
+    place(forks, [view.fork_label(node) for node in forks], taken=taken, optional=True, **dark)

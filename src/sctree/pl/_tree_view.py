@@ -55,7 +55,7 @@ class TreeView:
     def fork_label(self, node: int) -> str:
         """An inner node's number and support, as far as they are shown."""
         number = [f"#{node}"] if self.with_numbers and self.children[node] else []
-        return " ".join(number + ([f"{self.support[node]:.2f}"] if node in self.support else []))
+        return ": ".join(number + ([f"{self.support[node]:.2f}"] if node in self.support else []))
 
     def line_style(self, node: int) -> str | tuple[int, tuple[float, float]]:
         """The style of the branches that leave a node."""

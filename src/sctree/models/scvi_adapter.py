@@ -1,0 +1,169 @@
+"""The one place that touches scvi-tools.
+
+It supplies the network, the likelihood and scArches surgery. It sees only a private AnnData with one stand-in cell
+for each batch, since it writes to what it is given and keeps it alive; the counts go through sctree's own loop.
+"""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+
+from .._train.batches import Batches
+from .._train.device import seeded_generator
+from .._train.distributed import shared_forward
+from .._train.loop import Curves, Losses, train
+from .scvi_config import ScviConfig
+
+_CPU = torch.device("cpu")
+_WARM_UP = 0.5  # the share of a fit over which the weight of the KL term rises to 1
+
+
+@dataclass(frozen=True)
+class Scvi:
+    """A ``scvi.model.SCVI`` on the CPU, with the names of its genes and batches."""
+
+    model: Any
+    config: ScviConfig
+    genes: Sequence[str]
+    batches: Sequence[str]
+    batch_key: str
+
+    @classmethod
+    def new(cls, config: ScviConfig, genes: Sequence[str], batches: Sequence[str], batch_key: str, seed: int) -> Scvi:
+        """An untrained model. Layer norm and an encoder that sees the batch are what surgery needs."""
+        with _contained(_CPU) as generator:
+            from scvi.model import SCVI
+
+            generator.manual_seed(seed)
+            private = _stand_in(genes, batches, batch_key)
+            SCVI.setup_anndata(private, batch_key=batch_key)
+            names = ("n_latent", "n_hidden", "n_layers", "dropout_rate", "gene_likelihood")
+            options = {name: getattr(config, name) for name in names}
+            model = SCVI(private, use_layer_norm="both", use_batch_norm="none", encode_covariates=True, **options)
+        return cls(model, config, genes, batches, batch_key)
+
+    def fit(self, counts: sparse.csr_array, batch: np.ndarray, seed: int, device: torch.device) -> Curves:
+        """Train all weights on `counts` of the numbered batches."""
+        n_steps = self.config.steps_for(len(batch))
+        return self._train(counts, batch, n_steps, self.config.learning_rate, _WARM_UP * n_steps, seed, device)
+
+    def adapted(self, names: Sequence[str], counts: sparse.csr_array, batch: np.ndarray, seed: int) -> Scvi:
+        """A model that also knows the new batches `names`, numbered from 0 in `batch`. Only their weights learn."""
+        batches = [*self.batches, *names]
+        with _contained(_CPU):
+            private = _stand_in(self.genes, batches, self.batch_key)
+            model = type(self.model).load_query_data(private, self.model, accelerator="cpu")
+        # A new batch starts as the mean of the known ones, not at random, so that a few cells land sensibly too.
+        known, n_known = self.model.module.state_dict(), len(self.batches)
+        for name, weight in model.module.state_dict().items():
+            if weight.shape != known[name].shape:
+                start = known[name][:, -n_known:].mean(1, keepdim=True) if n_known > 1 else 0
+                weight[:, known[name].shape[1] :] = start
+        extended = Scvi(model, self.config, self.genes, batches, self.batch_key)
+        n_steps = self.config.query_steps_for(len(batch))
+        extended._train(counts, batch + n_known, n_steps, self.config.query_learning_rate, 0, seed, _CPU)
+        return extended
+
+    @torch.no_grad()
+    def encode(self, blocks: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+        """The posterior means for dense blocks of counts, each with its batch numbers."""
+        # In float64, so that rounding does not depend on which cells share a block.
+        module = copy.deepcopy(self.model.module).double().eval()
+        with _contained(_CPU):
+            parts = [
+                module.inference(torch.tensor(counts).double(), torch.tensor(batch).long()[:, None])["qz"].loc.float()
+                for counts, batch in blocks
+            ]
+        return torch.cat(parts).numpy()
+
+    def to_state(self) -> dict[str, Any]:
+        """Plain arrays for ``uns``."""
+        weights = {name: weight.numpy() for name, weight in self.model.module.state_dict().items()}
+        return {"config": asdict(self.config), "batches": list(self.batches), "weights": weights}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any], genes: Sequence[str], batch_key: str) -> Scvi:
+        """The inverse of `to_state`."""
+        options = {name: v.item() if isinstance(v, np.generic) else v for name, v in state["config"].items()}
+        loaded = cls.new(ScviConfig(**options), genes, [str(name) for name in state["batches"]], batch_key, 0)
+        loaded.model.module.load_state_dict({name: torch.tensor(value) for name, value in state["weights"].items()})
+        loaded.model.module.eval()
+        loaded.model.is_trained = True
+        return loaded
+
+    def _train(
+        self,
+        counts: sparse.csr_array,
+        batch: np.ndarray,
+        n_steps: int,
+        rate: float,
+        warm_up: float,
+        seed: int,
+        device: torch.device,
+    ) -> Curves:
+        module = self.model.module.to(device).train()
+        cells, labels = _ResidentCounts(counts, device), torch.tensor(batch, device=device).long()[:, None]
+        batches = Batches(len(batch), self.config.batch_size, seeded_generator(seed, device))
+
+        def terms(rows: torch.Tensor) -> torch.Tensor:
+            tensors = {"X": cells[rows], "batch": labels[rows], "labels": torch.zeros_like(labels[rows])}
+            try:
+                loss = module(tensors)[2]
+            except ValueError:  # torch's distributions refuse NaN; the loop reports it as divergence
+                return module.px_r.sum().expand(len(rows), 2) * torch.nan
+            return torch.stack([*loss.reconstruction_loss.values(), loss.kl_local["kl_divergence_z"]], dim=1)
+
+        def step(number: int) -> Losses:
+            generator.manual_seed(seed + number)  # so that a resumed fit draws the same noise
+            reconstruction, divergence = shared_forward(terms, next(batches)).mean(0)
+            return {"reconstruction": reconstruction, "kl": divergence * min(1, (number + 1) / (warm_up + 1))}
+
+        weights = [weight for weight in module.parameters() if weight.requires_grad]
+        optimizer = torch.optim.Adam(weights, lr=rate, eps=0.01, fused=True)
+        with _contained(device) as generator:
+            curves = train(step, optimizer, n_steps=n_steps, label="scVI", anneal=self.config.anneal, batches=batches)
+        module.cpu().eval()
+        return curves
+
+
+class _ResidentCounts:
+    """Sparse counts on the device, made dense one minibatch at a time."""
+
+    def __init__(self, counts: sparse.csr_array, device: torch.device) -> None:
+        self.values, self.genes = (torch.as_tensor(part, device=device) for part in (counts.data, counts.indices))
+        self.starts = torch.tensor(counts.indptr, device=device).long()
+        self.steps = torch.arange(int(np.diff(counts.indptr).max()), device=device)
+        self.n_genes = counts.shape[1]
+
+    def __getitem__(self, rows: torch.Tensor) -> torch.Tensor:
+        places = self.starts[rows, None] + self.steps
+        inside = places < self.starts[rows + 1, None]
+        places = places * inside
+        block = self.values.new_zeros(len(rows), self.n_genes)
+        return block.scatter_add_(1, self.genes.take(places).long(), self.values.take(places) * inside)
+
+
+@contextmanager
+def _contained(device: torch.device) -> Iterator[torch.Generator]:
+    """Lends out the device's global generator, from which scvi-tools draws, and restores it and the warning filters."""
+    gpus = [torch.cuda.current_device() if device.index is None else device.index] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # they are about its imports and the stand-in cells
+        yield torch.cuda.default_generators[gpus[0]] if gpus else torch.default_generator
+
+
+def _stand_in(genes: Sequence[str], batches: Sequence[str], batch_key: str) -> Any:
+    from anndata import AnnData
+
+    obs = pd.DataFrame({batch_key: pd.Categorical(batches, batches)}, index=list(map(str, range(len(batches)))))
+    return AnnData(np.ones((len(batches), len(genes)), np.float32), obs=obs, var=pd.DataFrame(index=list(genes)))
