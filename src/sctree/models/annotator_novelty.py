@@ -19,8 +19,10 @@ _PRIOR_CELLS = 5
 _SHRINKAGE = 0.01
 _ROWS_PER_BLOCK = 8192
 _CELLS_FOR_TOLERANCE = 3000
-_USUAL_SHARE = 0.999
-_LEAST_LIMIT = 4.0
+_USUAL_SHARE = 0.97
+_LEAST_LIMIT = 2.5  # robust standard deviations above the median
+_RADIUS_WEIGHT = 0.5
+_AXES_WITH_NOISE_FLOOR = 20
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Prototypes:
         centres = np.stack([np.bincount(groups, column) for column in points.T], axis=1) / sizes[:, None]
         # As if each cell had been left out of its own centre, like a new one.
         residuals = (points - centres[groups]) * (sizes / np.maximum(sizes - 1, 1))[groups, None]
-        covariance = shrink(residuals.T @ residuals / len(points), _SHRINKAGE)
+        covariance = shrink(residuals.T @ residuals / len(points), _SHRINKAGE) + _noise_penalty(points)
         whitening = linalg.inv(linalg.cholesky(covariance))
         informative = sizes[groups] > 1
         logs = np.log1p(np.square(residuals @ whitening).sum(1)) * informative
@@ -100,10 +102,11 @@ class Novelty:
         return np.concatenate([self._nearest([view.log_distances(x[rows]) for view, x in pairs]) for rows in blocks])
 
     def _nearest(self, distances: Sequence[np.ndarray], centres: np.ndarray | slice = slice(None)) -> np.ndarray:
-        # Relative to the prototype's radius, since some types are far more diffuse than others.
+        # Partly relative to the prototype's radius: some types are far more diffuse than others, but at full weight
+        # they would take in the new ones.
         relative = [
-            distance.min(1) - RHO[i] * view.log_radius[centres][distance.argmin(1)]
-            for i, (view, distance) in enumerate(zip(self.views, distances, strict=True))
+            distance.min(1) - _RADIUS_WEIGHT * view.log_radius[centres][distance.argmin(1)]
+            for view, distance in zip(self.views, distances, strict=True)
         ]
         return np.mean(relative, axis=0)
 
@@ -118,7 +121,17 @@ class Novelty:
         return cls(views, float(state["limit"]), float(state["spread"]), state["tolerance"])
 
 
-RHO = [1, 1]
+def _noise_penalty(points: np.ndarray) -> np.ndarray:
+    """A covariance to add, so that axes count less the nearer their variance is to the smallest.
+
+    The last principal components fit the noise of the cells that they came from, and new cells lie several times
+    nearer to zero on them. At full weight, they would make even a new type look closer than the reference itself.
+    """
+    if points.shape[1] < _AXES_WITH_NOISE_FLOOR:
+        return np.zeros((points.shape[1],) * 2)
+    variances, axes = linalg.eigh(np.cov(points.T))
+    floor = max(variances[0], 1e-9)
+    return axes * (floor**2 / ((variances - floor).clip(0) + 0.05 * floor)) @ axes.T
 
 
 def _split_types(points: np.ndarray, terms: np.ndarray, seed: int) -> np.ndarray:
