@@ -15,6 +15,7 @@ from .mlp import Linear
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", message=".*torch.jit.*")
     import geoopt
+    from geoopt.manifolds.stereographic import math as ball
 
 # geoopt's limit in float32. It holds in float64 too, so that a fitted model computes what was trained.
 LARGEST_NORM = 1 - 4e-3
@@ -34,20 +35,24 @@ def exp_origin(vectors: torch.Tensor) -> torch.Tensor:
 class MobiusBlock(nn.Module):
     """Takes vectors onto the ball and through Möbius linear layers, with a ReLU in the tangent space between them."""
 
+    curvature: torch.Tensor
+
     def __init__(self, sizes: Sequence[int], generator: torch.Generator) -> None:
         super().__init__()
-        self.ball = geoopt.PoincareBall().to(generator.device)
+        self.register_buffer("curvature", torch.tensor(-1.0, device=generator.device), persistent=False)
         self.layers = nn.ModuleList(Linear(n_in, n_out, generator) for n_in, n_out in pairwise(sizes))
 
+    # TorchScript rewrites geoopt's functions after a few calls, so a first fit would round unlike a second.
+    @torch.jit.optimized_execution(False)
     def forward(self, vectors: torch.Tensor) -> torch.Tensor:
         """Points in the ball."""
-        points = exp_origin(vectors)
+        points, k = exp_origin(vectors), self.curvature
         layer: Any
         for number, layer in enumerate(self.layers):
             if number:
-                points = exp_origin(self.ball.logmap0(points).relu())
-            points = exp_origin(nn.functional.linear(self.ball.logmap0(points), layer.weight))  # W ⊗ points
-            points = _clip(self.ball.mobius_add(points, exp_origin(layer.bias), project=False))
+                points = exp_origin(ball.logmap0(points, k=k).relu())
+            points = exp_origin(nn.functional.linear(ball.logmap0(points, k=k), layer.weight))  # W ⊗ points
+            points = _clip(ball.mobius_add(points, exp_origin(layer.bias), k=k))
         return points
 
 

@@ -22,14 +22,15 @@ class Muon(torch.optim.Adam):
     ) -> None:
         groups = [{"params": matrices, "lr": matrix_rate}, {"params": others, "lr": other_rate}]
         super().__init__(groups, betas=(_MOMENTUM, 0.99), fused=True)
-        self.momenta = [torch.zeros_like(matrix) for matrix in matrices]
+        for matrix in matrices:  # Adam expects a "step" in each state that it loads
+            self.state[matrix] = {"step": torch.zeros(()), "momentum": torch.zeros_like(matrix)}
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         """Update all weights."""
         group = self.param_groups[0]
-        for matrix, momentum in zip(group["params"], self.momenta, strict=True):
-            momentum.lerp_(matrix.grad, 1 - _MOMENTUM)
+        for matrix in group["params"]:
+            momentum = self.state[matrix]["momentum"].lerp_(matrix.grad, 1 - _MOMENTUM)
             matrix.sub_(orthogonalize(matrix.grad.lerp(momentum, _MOMENTUM)), alpha=group["lr"])
             matrix.grad = None  # so that Adam passes over it
         return super().step(closure)

@@ -14,6 +14,7 @@ from .. import _disk
 from .._nn.hyperbolic import MobiusBlock
 from .._nn.mlp import apply_in_blocks, export_weights, load_weights, mlp
 from .._train.device import seeded_generator
+from .._train.distributed import shared_forward
 from .poincare_config import PoincareConfig
 
 
@@ -40,7 +41,14 @@ class Encoder(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """Points in the ball."""
-        return self.hyperbolic(self.projection((x - self.shift) / self.scale))
+        return self.hyperbolic(self.projection(self._standardize(x)))
+
+    def in_training(self, x: torch.Tensor) -> torch.Tensor:
+        """As `forward`, with the projection block shared among processes. The ball needs more digits than bfloat16."""
+        return self.hyperbolic(shared_forward(self.projection, self._standardize(x)))
+
+    def _standardize(self, x: torch.Tensor) -> torch.Tensor:
+        return (x - self.shift) / self.scale
 
 
 @dataclass(frozen=True)

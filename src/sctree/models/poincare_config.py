@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from .._arguments import check_choice, check_integer, check_number
 
 MAX_COMPONENTS = 128
+GRAPH_NEIGHBORS = 20  # of the graph on which paths are measured
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,11 @@ class PoincareConfig:
         for name, least in (("n_steps", 1), ("n_epochs", 1), ("patience", 1), ("max_cells", 10)):
             if getattr(self, name) is not None:
                 check_integer(name, getattr(self, name), least)
+
+    @property
+    def graph_neighbors(self) -> int:
+        """How many neighbours of each cell the positives and the paths need between them."""
+        return max(self.n_neighbors, GRAPH_NEIGHBORS)
 
 
 PRESETS = {

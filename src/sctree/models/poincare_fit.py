@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 
 import numpy as np
@@ -14,6 +13,7 @@ from .._nn.mlp import apply_in_blocks
 from .._settings import warn
 from .._train.batches import Batches
 from .._train.device import seeded_generator
+from .._train.distributed import from_first_rank
 from .._train.loop import Curves, train
 from .._train.muon import Muon
 from .._train.sample import training_sample
@@ -27,11 +27,14 @@ _MOST_AT_RIM = 0.1
 
 
 def fit_poincare(
-    points: np.ndarray, config: PoincareConfig, *, seed: int, device: torch.device
+    points: np.ndarray, config: PoincareConfig, *, seed: int, device: torch.device, neighbors: np.ndarray | None = None
 ) -> tuple[PoincareMap, np.ndarray, Curves]:
-    """The fitted map, the places of all `points` on it, and the loss curves."""
-    sample = points if config.max_cells is None else points[training_sample(points, config.max_cells, seed)]
-    encoder, curves = _train_encoder(torch.from_numpy(sample).to(device), config, seeded_generator(seed, device))
+    """The fitted map, the places of all `points` on it, and the loss curves. With `neighbors`, all cells train."""
+    sample = points
+    if config.max_cells is not None and neighbors is None:
+        sample = points[from_first_rank(training_sample(points, config.max_cells, seed))]
+    cells = torch.from_numpy(sample).to(device)
+    encoder, curves = _train_encoder(cells, config, seeded_generator(seed, device), neighbors)
     encoded = apply_in_blocks(encoder, points)
     at_rim = np.mean(np.linalg.norm(encoded, axis=1) > LARGEST_NORM - 1e-3)
     if at_rim > _MOST_AT_RIM:
@@ -47,29 +50,32 @@ def fit_poincare(
     return model, model.arrange(encoded), curves
 
 
-def _train_encoder(cells: torch.Tensor, config: PoincareConfig, generator: torch.Generator) -> tuple[Encoder, Curves]:
+def _train_encoder(
+    cells: torch.Tensor, config: PoincareConfig, generator: torch.Generator, neighbors: np.ndarray | None
+) -> tuple[Encoder, Curves]:
     encoder = Encoder(cells.shape[1], config, generator)
     if config.rescale:  # one scale for all features, since their variances say how much each matters
         encoder.shift.copy_(cells.mean(0))
-        encoder.scale.copy_(cells.double().var(0).mean().sqrt().clamp_min(1e-30))
-    objective = Objective(cells, config, generator)
+        encoder.scale.copy_(cells[:: len(cells) // _CELLS_FOR_FRAME + 1].double().var(0).mean().sqrt().clamp_min(1e-30))
+    objective = Objective(cells, config, generator, neighbors)
     rows = torch.randperm(len(cells), generator=generator, device=cells.device)
     n_held_out = max(2, round(_HELD_OUT_SHARE * len(cells))) if config.patience else 0
     held_out, rows = rows[:n_held_out], rows[n_held_out:]
     batches = Batches(len(rows), config.batch_size, generator)
     steps_per_epoch = len(rows) // batches.size
-    stopper = _EarlyStopping(encoder, objective, held_out, steps_per_epoch) if config.patience else None
+    optimizer = _optimizer(encoder, config)
+    stopper = _EarlyStopping(encoder, objective, optimizer, held_out, steps_per_epoch) if config.patience else None
     curves = train(
         lambda _: objective(encoder, rows[next(batches)]),
-        _optimizer(encoder, config),
+        optimizer,
         n_steps=config.n_steps or (config.n_epochs or 0) * steps_per_epoch or _default_steps(len(cells)),
         label="Poincaré map",
         anneal=stopper is None,
         should_stop=stopper,
+        batches=batches,
     )
-    if stopper is not None and stopper.best_weights is not None:
-        encoder.load_state_dict(stopper.best_weights)
-        curves["held_out"] = np.array(stopper.losses, dtype=np.float32)
+    if stopper is not None:
+        curves["held_out"] = stopper.finish(int(curves["step"][-1]))
     return encoder, curves
 
 
@@ -79,7 +85,7 @@ def _default_steps(n_cells: int) -> int:
 
 def _optimizer(encoder: Encoder, config: PoincareConfig) -> torch.optim.Optimizer:
     projection: list[torch.Tensor] = list(encoder.projection.parameters())
-    hyperbolic = [weight for weight in encoder.hyperbolic.parameters() if weight.requires_grad]
+    hyperbolic: list[torch.Tensor] = list(encoder.hyperbolic.parameters())
     if config.optimizer == "riemannian_adam":
         rates = ((projection, config.learning_rate), (hyperbolic, config.hyperbolic_learning_rate))
         return riemannian_adam([{"params": weights, "lr": rate} for weights, rate in rates if weights])
@@ -92,28 +98,53 @@ def _optimizer(encoder: Encoder, config: PoincareConfig) -> torch.optim.Optimize
 
 
 class _EarlyStopping:
-    """Scores held-out cells after each epoch, and remembers the best weights."""
+    """Scores held-out cells after each epoch, and remembers the best weights.
 
-    def __init__(self, encoder: Encoder, objective: Objective, rows: torch.Tensor, steps_per_epoch: int) -> None:
-        self.encoder, self.objective, self.steps_per_epoch = encoder, objective, steps_per_epoch
+    Its memory is part of the optimiser's state, so that a checkpoint holds it too.
+    """
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        objective: Objective,
+        optimizer: torch.optim.Optimizer,
+        rows: torch.Tensor,
+        steps_per_epoch: int,
+    ) -> None:
+        self.encoder, self.objective, self.optimizer = encoder, objective, optimizer
         self.batches = rows.tensor_split(math.ceil(len(rows) / max(objective.config.batch_size, 4)))
-        self.losses: list[float] = []
-        self.best_weights: dict[str, torch.Tensor] | None = None
+        self.weights, self.steps_per_epoch = list(encoder.parameters()), steps_per_epoch
+
+    def __call__(self, steps_done: int) -> bool:
+        return steps_done % self.steps_per_epoch == 0 and self._score() == self.objective.config.patience
 
     @torch.no_grad()
-    def __call__(self, steps_done: int) -> bool:
-        if steps_done % self.steps_per_epoch:
-            return False
+    def finish(self, steps_done: int) -> np.ndarray:
+        """Give the encoder its best weights, and return each epoch's held-out loss."""
+        if len(self._losses()) * self.steps_per_epoch < steps_done:
+            self._score()
+        for weight in self.weights:
+            weight.copy_(self.optimizer.state[weight]["best"])
+        return self._losses().cpu().numpy()
+
+    def _losses(self) -> torch.Tensor:
+        return self.optimizer.state[self.weights[0]].get("held_out", self.weights[0].new_empty(0))
+
+    @torch.no_grad()
+    def _score(self) -> int:
+        """Score the present weights, and return the number of epochs since the best."""
         generator = self.objective.generator
         state = generator.get_state()
         generator.manual_seed(0)  # the same corruption in every epoch, so that the losses compare
         terms = [term for rows in self.batches for term in self.objective(self.encoder, rows).values()]
         generator.set_state(state)
-        self.losses.append(float(torch.stack(terms).sum()) / len(self.batches))
-        epochs_since_best = len(self.losses) - 1 - int(np.argmin(self.losses))
+        losses = torch.cat([self._losses(), torch.stack(terms).sum(0, keepdim=True) / len(self.batches)])
+        self.optimizer.state[self.weights[0]]["held_out"] = losses
+        epochs_since_best = len(losses) - 1 - int(losses.argmin())
         if epochs_since_best == 0:
-            self.best_weights = copy.deepcopy(self.encoder.state_dict())
-        return epochs_since_best == self.objective.config.patience
+            for weight in self.weights:
+                self.optimizer.state[weight]["best"] = weight.clone()
+        return epochs_since_best
 
 
 def _rotation_onto_input(placed: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -8,11 +8,10 @@ import torch
 from .._graph.manifold import connected_graph, path_lengths
 from .._nn.hyperbolic import distance, pairwise_distances
 from .._nn.neighbors import nearest_neighbors
-from .._train.batches import Batches
+from .._train.distributed import from_first_rank
 from .poincare import Encoder
-from .poincare_config import PoincareConfig
+from .poincare_config import GRAPH_NEIGHBORS, PoincareConfig
 
-_GRAPH_NEIGHBORS = 20
 _NEGATIVES = 128
 _LANDMARKS_PER_STEP = 64
 
@@ -57,30 +56,32 @@ def correlation(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
 class Objective:
     """Holds the training cells and their graph on the device, and gives the loss of a batch."""
 
-    def __init__(self, cells: torch.Tensor, config: PoincareConfig, generator: torch.Generator) -> None:
+    def __init__(
+        self, cells: torch.Tensor, config: PoincareConfig, generator: torch.Generator, neighbors: np.ndarray | None
+    ) -> None:
         self.cells, self.config, self.generator = cells, config, generator
         if config.positives == "corruption" and not config.global_weight:
             return
-        distances, neighbors = nearest_neighbors(cells, max(config.n_neighbors, _GRAPH_NEIGHBORS))
-        self.neighbors = neighbors[:, : config.n_neighbors]
+        if neighbors is None:
+            neighbors = from_first_rank(nearest_neighbors(cells, config.graph_neighbors)[1].cpu().numpy())
+        self.neighbors = torch.tensor(neighbors[:, : config.n_neighbors], device=cells.device)
         closeness = 1 / torch.arange(1, self.neighbors.shape[1] + 1, device=cells.device)
         self.weights = closeness / closeness.sum()
         if config.global_weight:
-            self.landmarks = next(Batches(len(cells), config.n_landmarks, generator))
-            self.landmark_batches = Batches(len(self.landmarks), _LANDMARKS_PER_STEP, generator)
-            lists = (values[:, :_GRAPH_NEIGHBORS].cpu().numpy() for values in (distances, neighbors))
-            paths = path_lengths(connected_graph(cells.cpu().numpy(), *lists), self.landmarks.cpu().numpy())
-            self.paths = torch.from_numpy(np.ascontiguousarray(paths.T / paths.mean(), np.float32)).to(cells.device)
+            self.landmarks = self._draw(config.n_landmarks, len(cells))
+            graph = connected_graph(cells.cpu().numpy(), neighbors[:, :GRAPH_NEIGHBORS])
+            self.paths = torch.from_numpy(path_lengths(graph, self.landmarks.cpu().numpy(), len(cells), np.float32))
+            self.paths = self.paths.div_(self.paths.max()).to(cells.device)
 
     def __call__(self, encoder: Encoder, rows: torch.Tensor) -> dict[str, torch.Tensor]:
         """The weighted terms of the loss for these cells."""
         config = self.config
-        chosen = next(self.landmark_batches) if config.global_weight else rows[:0]
+        chosen = self._draw(_LANDMARKS_PER_STEP, len(self.landmarks)) if config.global_weight else rows[:0]
         landmarks = self.landmarks[chosen] if config.global_weight else chosen
         if config.positives == "corruption":
             batch = self.cells[rows]
             corrupted = corrupt(batch, self.cells, config.corruption, self.generator)
-            encoded = encoder(torch.cat([batch, corrupted, self.cells[landmarks]]))
+            encoded = encoder.in_training(torch.cat([batch, corrupted, self.cells[landmarks]]))
             points, views, marks = encoded.split([len(rows), len(rows), len(landmarks)])
             losses = {"contrastive": view_loss(points, views, config)}
         else:
@@ -96,6 +97,9 @@ class Objective:
             losses["spread"] = (on_map.square().mean().sqrt() - config.spread).square()
         return losses
 
+    def _draw(self, size: int, n_rows: int) -> torch.Tensor:
+        return torch.randperm(n_rows, generator=self.generator, device=self.cells.device)[:size]
+
     def _positives(self, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """All neighbours if encoding every cell costs no more than a batch; otherwise one, drawn by weight."""
         if len(self.cells) <= 2 * len(rows):
@@ -106,5 +110,5 @@ class Objective:
 
     def _encode(self, encoder: Encoder, rows: torch.Tensor) -> torch.Tensor:
         if len(self.cells) <= len(rows):
-            return encoder(self.cells).index_select(0, rows)
-        return encoder(self.cells.index_select(0, rows))
+            return encoder.in_training(self.cells).index_select(0, rows)
+        return encoder.in_training(self.cells.index_select(0, rows))

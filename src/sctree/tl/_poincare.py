@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING, Any, Literal
 from .._adata import store
 from .._adata.inputs import InputSpace, Query, prepare_input
 from .._adata.maps import TOOL, map_fields, map_keys
+from .._adata.neighbors import stored_neighbors
 from .._arguments import Seed, configure, public, seed_from
 
 if TYPE_CHECKING:
+    from os import PathLike
+
     import numpy as np
     from anndata import AnnData
 
@@ -31,6 +34,8 @@ def poincare(
     mask_var: str | np.ndarray | None = None,
     batch_key: str | None = None,
     input_scale: Scale | None = None,
+    neighbors_key: str | None = None,
+    checkpoint: str | PathLike[str] | None = None,
     key_added: str = "poincare",
     rng: Seed = 0,
     device: str = "auto",
@@ -65,6 +70,12 @@ def poincare(
         A column of ``obs`` with batches to correct for.
     input_scale
         ``"counts"``, ``"log"`` or ``"scaled"``, if the scale of the genes is misjudged.
+    neighbors_key
+        Train on the neighbours that scanpy stored under this key, such as ``"neighbors"``, instead of searching.
+        All cells then train, so the time grows with their number.
+    checkpoint
+        A file that holds the progress of training, so that the same call resumes after the process is killed. It is
+        removed when the fit ends.
     key_added
         The name of the result.
     rng
@@ -86,6 +97,7 @@ def poincare(
         The parameters, the model and its loss curves.
     """
     from .._train.device import resolve_device
+    from .._train.run import training_run
     from ..models.poincare_config import PRESETS
     from ..models.poincare_fit import fit_poincare
 
@@ -94,16 +106,21 @@ def poincare(
     config = configure(PRESETS, preset, options, n_components=dimensions, n_steps=n_steps)
     seed, chosen_device = seed_from(rng), resolve_device(device)
     store.claim(adata, key_added, TOOL, map_keys(key_added), copy=copy)
+    neighbors = None if neighbors_key is None else stored_neighbors(adata, neighbors_key, config.graph_neighbors)
     points, space = prepare_input(
         adata, use_rep=use_rep, layer=layer, mask_var=mask_var, batch_key=batch_key, input_scale=input_scale, seed=seed
     )
-    model, placed, losses = fit_poincare(points, config, seed=seed, device=chosen_device)
+    with training_run(chosen_device, checkpoint, points, config, seed, neighbors):
+        model, placed, losses = fit_poincare(points, config, seed=seed, device=chosen_device, neighbors=neighbors)
     params = {
         "n_components": config.n_components,
         "preset": preset,
-        "use_rep": space.use_rep,
+        "use_rep": use_rep,
         "layer": layer,
+        "mask_var": mask_var if isinstance(mask_var, str | None) else "an array",
         "batch_key": batch_key,
+        "input_scale": input_scale,
+        "neighbors_key": neighbors_key,
         "rng": seed,
     }
     state = {**model.to_state(), "input": space.to_state(), "losses": losses}

@@ -1,0 +1,182 @@
+"""Draws a Poincaré map."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from .._adata.columns import as_list
+from .._adata.maps import as_fitted, locate, read_map, shift_center
+from .._arguments import check_choice, check_integer, check_number, public
+from ._canvas import Coloring, draw_cells, finish, legend_width, new_panels, read_coloring
+from ._poincare_overlay import Overlay, group_centres, lineage_overlay, tree_overlay
+from ._text import one_line, place_labels
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_SIDE = 4.6  # inches
+_MARGIN = 1.03
+_RINGS = (1, 2, 3)
+_LEGENDS = ("right margin", "on data", None)
+
+
+@public
+def poincare(
+    adata: AnnData,
+    *,
+    color: str | Sequence[str] | None = None,
+    center: str | Sequence[str] | None = None,
+    groupby: str | None = None,
+    zoom: bool | float = False,
+    tree: bool | str = False,
+    lineages: bool | str = False,
+    legend_loc: Literal["right margin", "on data"] | None = "right margin",
+    key: str = "poincare",
+    layer: str | None = None,
+    use_raw: bool | None = None,
+    gene_symbols: str | None = None,
+    cmap: str | None = None,
+    size: float | None = None,
+    ncols: int = 3,
+    ax: Axes | None = None,
+    show: bool | None = None,
+    return_fig: bool = False,
+) -> Figure | Axes | list[Axes] | None:
+    """Draw the Poincaré disk, with the tree or the lineages over it if asked.
+
+    The faint rings lie at hyperbolic distances 1, 2 and 3 from the centre, and the rim is infinitely far away. So a
+    group near the rim is larger than it looks; make it the `center` to see it in detail.
+
+    Parameters
+    ----------
+    adata
+        Cells after :func:`~sctree.tl.poincare`. A map of more than two dimensions is projected on its first two.
+    color
+        A column of ``obs`` or a gene, or several for one panel each.
+    center
+        One or several cell names or, with `groupby`, labels, whose medoid is the centre of this plot alone.
+    groupby
+        The column of ``obs`` that holds the labels in `center`.
+    zoom
+        ``True`` magnifies until the cells fill the disk. A number magnifies by that factor, and leaves out the cells
+        that fall outside. The edge of a magnified disk is dashed, since it is not the rim.
+    tree
+        Draw the tree of :func:`~sctree.tl.hdtree` as geodesics: ``True``, or the key of a tree or of one of its cuts.
+    lineages
+        Draw the lineages of :func:`~sctree.tl.lineage` as geodesics: ``True``, or their key.
+    legend_loc
+        Where categories are named: ``"right margin"``, ``"on data"``, or ``None`` for nowhere.
+    key
+        The map's key.
+    layer
+        The layer to read a gene from.
+    use_raw
+        Whether to read a gene from ``.raw``. By default, if there is one and no `layer` is given.
+    gene_symbols
+        The column of ``var`` with the genes' names.
+    cmap
+        The colour map for numbers.
+    size
+        The area of a cell's dot. From 2,000 cells on, dots are rasterised in vector formats.
+    ncols
+        The number of panels side by side.
+    ax
+        Axes to draw a single panel in.
+    show
+        Whether to show the figure. By default, as ``scanpy.settings.autoshow`` says.
+    return_fig
+        Return the figure instead of showing it.
+
+    Returns
+    -------
+    The figure if `return_fig`; else the axes (a list for several panels) if the figure is not shown.
+
+    Examples
+    --------
+    >>> sctree.pl.poincare(adata, color=["cell_type", "Gata1"], tree=True)
+    >>> sctree.pl.poincare(adata, color="lineage_pseudotime", center="MEP", groupby="cell_type", lineages=True)
+    """
+    check_choice("legend_loc", legend_loc, _LEGENDS)
+    check_integer("ncols", ncols)
+    if size is not None:
+        check_number("size", size, strict=True)
+    points = _centred_points(adata, key, center, groupby)
+    radius = _shown_radius(points, zoom)
+    colorings: list[Coloring | None] = [None]
+    if color is not None:
+        genes = {"layer": layer, "use_raw": use_raw, "gene_symbols": gene_symbols}
+        colorings = [read_coloring(adata, name, **genes) for name in as_list(color)]  # type: ignore[arg-type]
+    if not colorings:
+        raise ValueError("`color` is an empty list.")
+    asked = ((tree_overlay, tree, "hdtree"), (lineage_overlay, lineages, "lineage"))
+    overlays = [read(adata, name if isinstance(name, str) else usual, points) for read, name, usual in asked if name]
+
+    beside = [legend_width(c) for c in colorings if c and (c.categories is None or legend_loc == "right margin")]
+    axes = new_panels(ax, len(colorings), (_SIDE + max(beside, default=0), _SIDE + 0.3), ncols)
+    for panel, coloring in zip(axes, colorings, strict=True):
+        draw_cells(panel, points[:, :2], coloring, size=size, cmap=cmap)
+        if legend_loc != "right margin" and (legend := panel.get_legend()) is not None:
+            legend.remove()
+        for overlay in overlays:
+            overlay.draw(panel)
+        _draw_disk(panel, radius)
+    for panel, coloring in zip(axes, colorings, strict=True):
+        _label(panel, points, radius, coloring if legend_loc == "on data" else None, overlays)
+    return finish(axes, show=show, return_fig=return_fig)
+
+
+def _centred_points(adata: AnnData, key: str, center: str | Sequence[str] | None, groupby: str | None) -> np.ndarray:
+    points = read_map(adata, key)
+    if points.shape[1] < 2:
+        raise ValueError(f"The map {key!r} has one dimension, and a disk needs two. Fit it with `n_components=2`.")
+    if center is None:
+        if groupby is not None:
+            raise ValueError("`groupby` names the column of the labels in `center`. To colour cells, pass `color`.")
+        return points
+    place = as_fitted(adata, key, locate(adata, points, center, groupby))
+    return shift_center(points, np.asarray(adata.uns[key]["center"]), place)
+
+
+def _shown_radius(points: np.ndarray, zoom: bool | float) -> float:
+    if not isinstance(zoom, bool | np.bool_):
+        check_number("zoom", zoom, 1)
+        return 1 / zoom
+    farthest = float(np.linalg.norm(points[:, :2], axis=1).max())
+    return min(_MARGIN * farthest, 1) if zoom and farthest > 0 else 1
+
+
+def _draw_disk(ax: Axes, radius: float) -> None:
+    """The edge and the rings, with everything drawn so far cut off at the edge."""
+    from matplotlib.patches import Circle
+
+    if radius < 1:
+        for collection in ax.collections:
+            collection.set_clip_path(Circle((0, 0), radius, transform=ax.transData))
+    edge = Circle((0, 0), radius, fill=False, color="0.45", linewidth=0.7, linestyle="--" if radius < 1 else "-")
+    ax.add_patch(edge).set_zorder(0)
+    for ring in np.tanh(np.divide(_RINGS, 2)):
+        if ring < radius:
+            ax.add_patch(Circle((0, 0), ring, fill=False, color="0.9", linewidth=0.5, zorder=0))
+    limits = (-_MARGIN * radius, _MARGIN * radius)
+    ax.set(xlim=limits, ylim=limits, aspect="equal")
+    ax.set_axis_off()
+
+
+def _label(ax: Axes, points: np.ndarray, radius: float, coloring: Coloring | None, overlays: list[Overlay]) -> None:
+    """Name the ends of the overlays and, if there is a `coloring`, its categories. Each name stands once."""
+    labels: dict[str, np.ndarray] = {}
+    if coloring is not None and coloring.categories is not None:
+        labels = {coloring.categories[code]: place for code, place in group_centres(points, coloring.values).items()}
+    named = [*labels.items()]
+    for overlay in overlays:
+        if coloring is None or coloring.name != overlay.column:
+            named += overlay.labels
+    named = [(name, place[:2]) for name, place in named if np.hypot(*place[:2]) <= radius]
+    if named:
+        names, places = zip(*named, strict=True)
+        place_labels(ax, np.array(places), [one_line(name) for name in names], size=7)

@@ -1,0 +1,85 @@
+"""The tree and the lineages as geodesics on a Poincaré map."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .. import _disk
+from .._adata.lineages import lineage_curves
+from .._adata.maps import medoid_of
+from .._adata.trees import read_tree
+from ._tree_view import TreeView
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+    from matplotlib.axes import Axes
+
+_POINTS_PER_ARC = 24
+_INK = "0.15"
+
+
+@dataclass(frozen=True)
+class Overlay:
+    """Lines from a root to named ends, in all the map's dimensions."""
+
+    lines: list[np.ndarray]
+    widths: list[float]
+    root: np.ndarray
+    labels: list[tuple[str, np.ndarray]]
+    directed: bool
+    column: str | None = None  # of obs, if the labels are its categories
+
+    def draw(self, ax: Axes) -> None:
+        """The lines with a white edge that sets them off from the cells, and the root."""
+        from matplotlib.collections import LineCollection
+
+        lines, widths = [line[:, :2] for line in self.lines], np.array(self.widths or [1])
+        for color, extra, gid in (("white", 1.2, None), (_INK, 0, "lineages" if self.directed else "branches")):
+            arcs = LineCollection(lines, colors=color, linewidths=widths + extra, capstyle="round", zorder=2, gid=gid)
+            ax.add_collection(arcs, autolim=False)
+        marker = "o" if self.directed else "D"
+        ax.scatter(*self.root[:2], s=40, marker=marker, color="white", edgecolors=_INK, linewidths=1.2, zorder=3)
+
+
+def group_centres(points: np.ndarray, groups: np.ndarray) -> dict[int, np.ndarray]:
+    """The medoid of each group, largest first. Negative numbers mark cells without one."""
+    numbers, sizes = np.unique(groups[groups >= 0], return_counts=True)
+    return {int(number): medoid_of(points[groups == number]) for number in numbers[np.argsort(-sizes, kind="stable")]}
+
+
+def tree_overlay(adata: AnnData, key: str, points: np.ndarray) -> Overlay:
+    """A cluster lies on its medoid, and a fork halfway between its two children."""
+    stored = read_tree(adata, key)
+    view = TreeView(stored, with_support=False, with_numbers=False)
+    at = group_centres(points, stored.cut.nodes[stored.tree.cluster_of(stored.cut.nodes)[stored.leaf]])
+    labels = [(view.names[node], place) for node, place in at.items()]
+    for node, below in reversed(view.children.items()):
+        if below:
+            at[node] = _disk.geodesic(at[below[0]], at[below[-1]], 3)[1]
+    edges = [(node, child) for node, below in view.children.items() for child in below]
+    return Overlay(
+        lines=[_disk.geodesic(at[node], at[child], _POINTS_PER_ARC) for node, child in edges],
+        widths=[0.5 + 1.8 * np.sqrt(view.sizes[child] / view.sizes[0]) for _, child in edges],
+        root=at[0],
+        labels=labels,
+        directed=False,
+        column=stored.column,
+    )
+
+
+def lineage_overlay(adata: AnnData, key: str, points: np.ndarray) -> Overlay:
+    """Each lineage runs from the root through the medoids of its states."""
+    curves = {name: stops for name, stops in lineage_curves(adata, key, points, centre=medoid_of).items() if len(stops)}
+    if not curves:
+        raise ValueError(f"None of these cells lies on a lineage of adata.uns[{key!r}].")
+    arcs = [_disk.geodesic(stops[:-1], stops[1:], _POINTS_PER_ARC) for stops in curves.values() if len(stops) > 1]
+    return Overlay(
+        lines=[arc.reshape(-1, points.shape[1]) for arc in arcs],
+        widths=[1.3] * len(arcs),
+        root=next(iter(curves.values()))[0],
+        labels=[(name, stops[-1]) for name, stops in curves.items()],
+        directed=True,
+    )
