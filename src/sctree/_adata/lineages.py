@@ -2,47 +2,135 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
-from scipy.sparse.csgraph import dijkstra
-from scipy.spatial.distance import cdist
 
 from .._arguments import check_present
+from .._graph.forks import Segment, assign_segments, segments_of
+from .._graph.lineages import core_of
+from .._graph.states import MIN_LINKS, StateGraph, cheapest_ways, paper_costs, way_to
+from .._settings import warn
 from . import store
-from .trees import read_links, read_tree
+from .columns import as_list, obs_column
+from .trees import StoredTree, read_links, read_tree
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
 TOOL = "tl.lineage"
 Centre = Callable[[np.ndarray], np.ndarray]
+Graph = Literal["neighbors", "paper"]
+_POINTS_PER_CURVE = 10
+_CELLS_PER_POINT = 15
+
+
+class LineageKeys(NamedTuple):
+    """The fields of ``tl.lineage``."""
+
+    pseudotime: store.Field
+    branch: store.Field
+    entropy: store.Field
+    fates: store.Field
+
+
+def lineage_keys(key: str) -> LineageKeys:
+    """The fields of the lineages under `key`."""
+    columns = [("obs", f"{key}_{name}") for name in ("pseudotime", "branch", "entropy")]
+    return LineageKeys(columns[0], columns[1], columns[2], ("obsm", f"{key}_fates"))
+
+
+@dataclass(frozen=True)
+class StoredLineages:
+    """Lineages in an AnnData, with the cells that it holds now."""
+
+    key: str
+    entry: Mapping[str, Any]
+    time: np.ndarray
+    fates: np.ndarray
+
+    @property
+    def names(self) -> list[str]:
+        """The lineages, in the order of the fates' columns."""
+        return [str(name) for name in self.entry["lineages"]["name"]]
+
+    @cached_property
+    def segments(self) -> list[Segment]:
+        """The stretches between forks."""
+        return segments_of(*(np.asarray(self.entry["lineages"][name]) for name in ("path", "pseudotime")))
+
+    @cached_property
+    def segment(self) -> np.ndarray:
+        """Each cell's segment; -1 without a pseudotime."""
+        return assign_segments(self.segments, self.time, self.fates)
+
+    def numbers(self, names: str | Sequence[str] | None) -> list[int]:
+        """The positions of the named lineages, or of all."""
+        wanted = self.names if names is None else [str(name) for name in as_list(names)]
+        if not wanted:
+            raise ValueError("The list of lineages is empty.")
+        for name in wanted:
+            check_present(name, self.names, f"the lineages in adata.uns[{self.key!r}]")
+        return [self.names.index(name) for name in dict.fromkeys(wanted)]
+
+    def route(self, lineage: int) -> list[int]:
+        """The segments of a lineage, from its root on."""
+        return [number for number, segment in enumerate(self.segments) if lineage in segment.lineages]
+
+    def cells_on(self, lineage: int) -> np.ndarray:
+        """Marks the cells of a lineage, those that it shares with others included."""
+        return np.isin(self.segment, self.route(lineage))
+
+
+def read_lineages(adata: AnnData, key: str) -> StoredLineages:
+    """The lineages under `key`."""
+    entry, keys = store.read(adata, key, TOOL), lineage_keys(key)
+    if not adata.n_obs:
+        return StoredLineages(key, entry, np.zeros(0), np.zeros((0, len(entry["lineages"]["name"]))))
+    store.read_field(adata, *keys.pseudotime, TOOL)
+    time = obs_column(adata, keys.pseudotime[1]).to_numpy(dtype=np.float64, na_value=np.nan)
+    return StoredLineages(key, entry, time, np.asarray(store.read_field(adata, *keys.fates, TOOL)))
 
 
 def lineage_nodes(adata: AnnData, key: str, name: str) -> np.ndarray:
     """The tree's nodes along one lineage, from its root to its end. Needs no cells."""
-    lineages = store.read(adata, key, TOOL)["lineages"]
-    names = [str(known) for known in lineages["name"]]
-    check_present(str(name), names, f"the lineages in adata.uns[{key!r}]")
-    path = np.asarray(lineages["path"][names.index(str(name))], dtype=np.int64)
+    stored = StoredLineages(key, store.read(adata, key, TOOL), np.zeros(0), np.zeros(0))
+    path = np.asarray(stored.entry["lineages"]["path"][stored.numbers([name])[0]], dtype=np.int64)
     return path[path >= 0]
 
 
 def lineage_curves(
     adata: AnnData, key: str, points: np.ndarray, *, centre: Centre | None = None
 ) -> dict[str, np.ndarray]:
-    """For each lineage, its course through the embedding `points`, as positions from the root on.
+    """For each lineage that has cells, its course through the embedding `points`, as positions from the root on.
 
-    `centre` turns a group of points into one position; by default it is their mean.
+    `centre` turns a group of points into one position; by default it is their mean. Lineages have the very same
+    positions until they part.
     """
-    entry = store.read(adata, key, TOOL)
-    stored, centre = read_tree(adata, entry["depends_on"], follow_obs=False), centre or (lambda group: group.mean(0))
-    curves = {}
-    for name in map(str, entry["lineages"]["name"]):
-        groups = (points[stored.tree.under[stored.leaf, node]] for node in lineage_nodes(adata, key, name))
-        curves[name] = np.array([centre(group) for group in groups if len(group)]).reshape(-1, points.shape[1])
-    return curves
+    stored, centre = read_lineages(adata, key), centre or (lambda group: group.mean(0))
+    stretches = []
+    for number in range(len(stored.segments)):
+        rows = np.flatnonzero((stored.segment == number) & np.isfinite(points).all(1))
+        rows = rows[np.argsort(stored.time[rows], kind="stable")]
+        span = np.ptp(stored.time[rows]) if len(rows) else 0
+        n_points = max(1, min(round(_POINTS_PER_CURVE * span) + 1, len(rows) // _CELLS_PER_POINT))
+        stretches.append([centre(points[group]) for group in np.array_split(rows, n_points) if len(group)])
+    routes = {name: stored.route(number) for number, name in enumerate(stored.names)}
+    return {
+        name: np.array([point for number in route for point in stretches[number]])
+        for name, route in routes.items()
+        if stretches[route[-1]]
+    }
+
+
+def state_graph(stored: StoredTree, *, min_links: int = MIN_LINKS, join: bool = False) -> StateGraph:
+    """The graph of a stored tree's leaves, in the order of their numbers."""
+    leaves = stored.tree.leaves
+    positions, links = np.asarray(stored.entry["nodes"]["centroid"])[leaves], read_links(stored)[np.ix_(leaves, leaves)]
+    return StateGraph.credible(positions, links, min_links=min_links, join=join)
 
 
 def path_between(
@@ -51,16 +139,35 @@ def path_between(
     end_nodes: Sequence[int] | np.ndarray,
     *,
     tree_key: str = "hdtree",
+    graph: Graph = "neighbors",
 ) -> np.ndarray:
-    """The shortest path of leaves from the middle of `start_nodes` to the middle of `end_nodes`. Needs no cells."""
+    """The shortest path of nodes from the middle of `start_nodes` to the middle of `end_nodes`. Needs no cells.
+
+    It runs through leaves. In the paper's graph it may use any node, and a single node is itself the start or end.
+    """
     stored = read_tree(adata, tree_key, follow_obs=False)
-    leaves = stored.tree.leaves
-    positions = stored.entry["nodes"]["centroid"][leaves]
-    distance = cdist(positions, positions)
-    cost = np.where(read_links(stored)[np.ix_(leaves, leaves)] > 0, distance, 1e3 * distance**2)
-    inside = [np.flatnonzero(stored.tree.under[leaves][:, nodes].any(1)) for nodes in (start_nodes, end_nodes)]
-    start, end = (rows[distance[np.ix_(rows, rows)].sum(1).argmin()] for rows in inside)
-    before, path = dijkstra(cost, indices=start, return_predecessors=True)[1], [end]
-    while before[path[-1]] >= 0:
-        path.append(before[path[-1]])
-    return leaves[path[::-1]]
+    tree, nodes = stored.tree, stored.entry["nodes"]
+
+    def middle(given: np.ndarray) -> int:
+        if graph == "paper" and len(given) == 1:
+            return int(given[0])
+        leaves = tree.leaves[tree.under[np.ix_(tree.leaves, given)].any(1)]
+        positions = np.asarray(nodes["centroid"])[leaves]
+        mean = np.average(positions, axis=0, weights=np.asarray(nodes["size"])[leaves])
+        return int(leaves[np.square(positions - mean).sum(1).argmin()])
+
+    start, end = middle(np.atleast_1d(start_nodes)), middle(np.atleast_1d(end_nodes))
+    if graph == "paper":
+        return np.array(way_to(end, cheapest_ways(paper_costs(tree, np.asarray(nodes["code"])), [start])[1]))
+    first, last = np.searchsorted(tree.leaves, [start, end])
+    states = state_graph(stored)
+    if states.component[first] != states.component[last]:
+        warn("No cells connect the start with the end, so the path jumps across the narrowest gap between them.")
+        states = state_graph(stored, join=True)
+    return tree.leaves[way_to(last, cheapest_ways(states.costs, [first])[1])]
+
+
+def leaves_of(stored: StoredTree, cells: np.ndarray) -> np.ndarray:
+    """The leaves that these cells are at home in."""
+    counts, sizes = (np.bincount(leaf, minlength=len(stored.tree)) for leaf in (stored.leaf[cells], stored.leaf))
+    return np.flatnonzero(core_of(counts, sizes))

@@ -1,0 +1,49 @@
+"""The forks of a set of lineages, and the stretches between them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A stretch that the same lineages share, from a root or fork to the next fork or end."""
+
+    lineages: list[int]
+    parent: int  # the segment before it; -1 at a root
+    stop: float  # the pseudotime of its last node
+
+
+def segments_of(paths: np.ndarray, times: np.ndarray) -> list[Segment]:
+    """The segments, parents first, of lineages given as rows of nodes, padded with -1, and their pseudotimes."""
+    segments: list[Segment] = []
+
+    def follow(lineages: list[int], step: int, parent: int) -> None:
+        nodes = paths[lineages, step] if step < paths.shape[1] else np.full(len(lineages), -1)
+        for node in dict.fromkeys(nodes[nodes >= 0]):
+            together = [lineage for lineage, own in zip(lineages, nodes, strict=True) if own == node]
+            shared = (paths[together] == paths[together[0]]).all(0) & (paths[together[0]] >= 0)
+            length = int(np.append(shared, False).argmin())
+            segments.append(Segment(together, parent, float(times[together[0], length - 1])))
+            follow(together, length, len(segments) - 1)
+
+    follow(list(range(len(paths))), 0, -1)
+    return segments
+
+
+def children_of(segments: list[Segment], parent: int) -> list[int]:
+    """The segments that follow `parent`; for -1, those at the roots."""
+    return [number for number, segment in enumerate(segments) if segment.parent == parent]
+
+
+def assign_segments(segments: list[Segment], time: np.ndarray, fates: np.ndarray) -> np.ndarray:
+    """Each cell's segment, or -1 without a pseudotime: past each fork, it takes the side that it is likelier to."""
+    place = np.full(len(time), -1)
+    for parent in range(-1, len(segments)):
+        if children := children_of(segments, parent):
+            rows = np.flatnonzero((place == parent) & (time > (segments[parent].stop if parent >= 0 else -np.inf)))
+            chances = [fates[np.ix_(rows, segments[child].lineages)].sum(1) for child in children]
+            place[rows] = np.array(children)[np.argmax(chances, axis=0)]
+    return place

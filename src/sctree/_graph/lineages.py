@@ -1,0 +1,103 @@
+"""Directs a graph of states away from its roots: where lineages start, end and run, and each state's fates."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+from scipy.special import expit
+
+from .states import StateGraph, cheapest_ways, way_to
+
+_CORE = 0.5  # of the highest share that a group of cells has in any state
+_STRAYS = 0.2  # of a group's largest part
+_SAME_PLACE = 0.3  # overlap of two states' clouds
+_ONWARD = 0.06  # at an end, the mean step forward is below this share of the mean step
+_NEW = 0.45  # the part of an end's cloud that no lineage so far explains
+_EARLIEST_END = 0.25  # of the time from the root to its furthest state
+_FEWEST_CELLS = 5
+_FORWARD_BIAS = 4.0
+_BACKWARD = 0.02
+
+
+def core_of(counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Which states a group of cells is at home in, given its `counts` and all cells' in each state."""
+    share = counts / (sizes + 2)  # one stray cell does not make a tiny state the group's own
+    return share >= _CORE * share.max()
+
+
+def separate_places(graph: StateGraph, counts: np.ndarray, *, within_components: bool) -> list[np.ndarray]:
+    """A group's counts, split into the places where its cells lie, largest first and without strays."""
+    place, held = graph.component, counts > 0
+    if within_components:
+        place = connected_components((graph.clouds @ graph.clouds.T >= _SAME_PLACE) & held & held[:, None])[1]
+    totals = np.bincount(place, counts)
+    return [counts * (place == p) for p in np.argsort(-totals, kind="stable") if totals[p] >= _STRAYS * totals.max()]
+
+
+def innermost(graph: StateGraph, counts: np.ndarray, sizes: np.ndarray) -> int:
+    """The state from which a random walk stays longest among a group's cells: its far end, or else its middle."""
+    share = 0.999 * counts / np.maximum(sizes, 1)
+    stay = np.linalg.solve(np.eye(len(graph)) - share[:, None] * graph.walk, share)
+    return int(np.where(core_of(counts, sizes), stay, -1).argmax())
+
+
+def territories(graph: StateGraph, starts: list[int], cores: list[np.ndarray]) -> np.ndarray:
+    """For each state, the root whose own states a random walk most likely meets first; -1 if it can meet none."""
+    homes = np.array(cores).T & (np.sum(cores, axis=0) == 1)[:, None]
+    homes[starts] = np.eye(len(starts), dtype=bool)
+    reached = np.isin(graph.component, graph.component[starts])
+    root = np.where(reached, _absorbed(graph.between, homes, reached).argmax(1), -1)
+    # An island that one root won inside the land of others goes to its neighbours.
+    held = np.isfinite(cheapest_ways(graph.lengths * (root[:, None] == root), starts)[0])
+    if (reached & ~held).any():
+        before = cheapest_ways(graph.costs, np.flatnonzero(held))[1]
+        root = np.array([root[way_to(state, before)[0]] for state in range(len(graph))])
+    return root
+
+
+def find_ends(graph: StateGraph, time: np.ndarray, start: int, sizes: np.ndarray, allowed: np.ndarray) -> list[int]:
+    """The ends among the `allowed` states: those that lead nowhere later, and lie apart from all other lineages."""
+    from scipy.optimize import nnls
+
+    onward = (graph.between * np.maximum(time - time[:, None], 0)).sum(1)
+    is_last = onward <= _ONWARD * (graph.between * graph.lengths).sum(1)
+    is_late = time >= _EARLIEST_END * time[allowed].max()
+    is_held = sizes >= min(_FEWEST_CELLS, np.median(sizes[allowed]))
+    waiting = np.flatnonzero(allowed & is_last & is_late & is_held)
+    if not len(waiting):
+        return [int(np.where(allowed, time, -1).argmax())]
+    ends, before = [int(waiting[time[waiting].argmax()])], cheapest_ways(graph.costs, [start])[1]
+    while len(waiting):
+        known = graph.clouds[sorted({state for end in ends for state in way_to(end, before)})].T
+        new = np.array([nnls(known, graph.clouds[state], maxiter=30 * len(graph))[1] for state in waiting])
+        if new.max() >= _NEW:
+            # Of states that are about equally new, the latest is the end of their arm.
+            ends.append(int(waiting[np.where(new >= max(_NEW, 0.9 * new.max()), time[waiting], -1).argmax()]))
+        waiting = waiting[new >= _NEW]
+    return ends
+
+
+def trace(graph: StateGraph, time: np.ndarray, starts: list[int], ends: list[int]) -> list[list[int]]:
+    """A path to each end that never goes back in time. Longer ones are laid first, and the others branch off them."""
+    costs = graph.costs * (time > time[:, None])
+    before, laid = np.full(len(graph), -1), list(starts)
+    for end in sorted(ends, key=lambda state: -time[state]):
+        way = way_to(end, cheapest_ways(costs, laid)[1])
+        before[way[1:]] = way[:-1]
+        laid += way[1:]
+    return [way_to(end, before) for end in ends]
+
+
+def state_fates(graph: StateGraph, time: np.ndarray, ends: np.ndarray, reached: np.ndarray) -> np.ndarray:
+    """States × lineages: where a random walk that prefers later states ends. `ends` marks each lineage's states."""
+    slope = (time - time[:, None]) / np.where(graph.between > 0, graph.lengths, np.inf)
+    fates = _absorbed(graph.between * (expit(_FORWARD_BIAS * slope) + _BACKWARD), ends, reached).clip(0)
+    return fates / np.where(reached, fates.sum(1), 1)[:, None]
+
+
+def _absorbed(weights: np.ndarray, targets: np.ndarray, reached: np.ndarray) -> np.ndarray:
+    """The chance that a walk along `weights` meets each column of `targets` first, for the `reached` states."""
+    free, chance = reached & ~targets.any(1), targets.astype(np.float64)
+    steps = weights[free] / weights[free].sum(1, keepdims=True)
+    chance[free] = np.linalg.solve(np.eye(free.sum()) - steps[:, free], steps @ chance)
+    return chance

@@ -1,0 +1,247 @@
+"""Lineages: paths, pseudotime and fates from a fitted tree."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, get_args
+
+import numpy as np
+import pandas as pd
+from scipy.special import entr
+
+from .._adata import store
+from .._adata.columns import as_list, group_colors, obs_column, obs_groups, select_cells
+from .._adata.keys import tree_keys
+from .._adata.lineages import TOOL, Graph, lineage_keys, state_graph
+from .._adata.trees import StoredTree, read_latent, read_tree
+from .._arguments import check_choice, check_integer, listing, public
+from .._graph.states import MIN_LINKS
+from .._graph.tree import Tree
+from .._settings import logger, warn
+from ..models.lineage import Placement
+from ..models.lineage_fit import LineageFit, Root, find_roots, fit_lineages
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+    from .._adata.inputs import Query
+
+_MOST_STORED_NAMES = 100
+_NEARLY_ALL = 0.9
+
+
+@public
+def lineage(
+    adata: AnnData,
+    root: str | Sequence[str] | None = None,
+    *,
+    groupby: str | None = None,
+    terminals: str | Sequence[str] | None = None,
+    time_key: str | None = None,
+    min_links: int = MIN_LINKS,
+    join: bool = False,
+    graph: Graph = "neighbors",
+    key: str = "hdtree",
+    key_added: str = "lineage",
+    copy: bool = False,
+) -> AnnData | None:
+    """Trace lineages from a root, and give each cell a pseudotime and fate probabilities.
+
+    Nothing is trained and nothing is random, so another root costs only another call. Several roots give a forest.
+    Cells with no credible connection to a root get NaN, with a warning.
+
+    Parameters
+    ----------
+    adata
+        An AnnData after :func:`hdtree`.
+    root
+        One or several cell names or, with `groupby`, labels. Each label is a root of its own, which starts at the
+        end that lies furthest from other cells. Cells that lie together make one root.
+    groupby
+        The column of ``obs`` that holds the labels in `root` and `terminals`. Lineages are named after the labels
+        at their ends; without it, after the clusters.
+    terminals
+        The cells or, with `groupby`, the labels at which lineages end. By default they are found, as they are for
+        any root that leads to none of these.
+    time_key
+        A column of ``obs`` with numbers, dates or ordered categories. Without `root`, the earliest cells are the
+        root. With it, each root starts at its earliest end. Time has no other influence on the result.
+    min_links
+        The fewest links between neighbouring cells that make a connection between two groups of cells credible.
+    join
+        Tie groups without such a connection together where they are closest, so that every cell gets a pseudotime.
+    graph
+        ``"paper"`` takes paths and pseudotime from the published graph of codes, which joins all cells.
+    key
+        The tree's key, or the column of one of its cuts.
+    key_added
+        The key of the result, and the stem of its fields' names.
+    copy
+        Return a copy instead of writing to `adata`.
+
+    Returns
+    -------
+    Writes these fields:
+
+    ``obs["lineage_pseudotime"]``
+        The distance from the cell's root, from 0 to 1.
+    ``obsm["lineage_fates"]``
+        The probability of ending in each lineage; :func:`~sctree.get.fates` adds the names.
+    ``obs["lineage_branch"]``, ``uns["lineage_branch_colors"]``
+        The most probable lineage, and the lineages' colours.
+    ``obs["lineage_entropy"]``
+        The entropy of the fates in nats; 0 for a committed cell.
+    ``uns["lineage"]``
+        The parameters, each lineage's name and path, and what :func:`ingest` needs.
+
+    Examples
+    --------
+    >>> sctree.tl.lineage(adata, root="Ductal", groupby="cell_type")
+    >>> sctree.tl.lineage(adata, root="Ductal", groupby="cell_type", terminals=["Alpha", "Beta"])
+    """
+    check_choice("graph", graph, get_args(Graph))
+    check_choice("join", join, (True, False))
+    check_integer("min_links", min_links)
+    stored = read_tree(adata, key)
+    store.check_key(key_added)
+    store.claim(adata, key_added, TOOL, lineage_keys(key_added), copy=copy)
+    if not adata.n_obs:
+        raise ValueError("adata has no cells, so none can be the root.")
+    labels = None if groupby is None else obs_groups(adata, groupby)
+    clock = None if time_key is None else _read_clock(adata, time_key)
+    starts = _root_cells(adata, root, groupby, clock)
+    ends = {} if terminals is None else _cells_by_name(adata, terminals, groupby)
+    for name, cells in ends.items():
+        if any(np.array_equal(cells, start) for start in starts):
+            raise ValueError(f"{name!r} is both a root and a terminal.")
+
+    states = state_graph(stored, min_links=min_links, join=join or graph == "paper")
+    state = np.searchsorted(stored.tree.leaves, stored.leaf)
+    roots = find_roots(states, state, starts, clock, are_labels=root is not None and groupby is not None)
+    codes = np.asarray(stored.entry["nodes"]["code"]) if graph == "paper" else None
+    fit = fit_lineages(states, stored.tree, read_latent(adata, stored), state, roots, ends, codes)
+
+    names = _names(fit, stored, labels)
+    params = {
+        "root": None if root is None else [str(name) for name in as_list(root)][:_MOST_STORED_NAMES],
+        "groupby": groupby,
+        "terminals": list(ends) or None,
+        "time_key": time_key,
+        "min_links": min_links,
+        "join": join,
+        "graph": graph,
+        "key": key,
+    }
+    lineages = {"name": names, "path": _padded(fit.paths, -1), "pseudotime": _padded(fit.path_times, np.nan)}
+    fields = _fields(key_added, names, fit.time, fit.fates)
+    if colors := _label_colors(adata, groupby or key, names):
+        fields["uns", f"{key_added}_branch_colors"] = colors
+    logger.info(f"Lineages: {listing(names)}.")
+    _warn_of_unreached(fit.time, "Add a root among them, or pass `join=True` to bridge the gaps.")
+    _warn_of_undirected(roots, fit.placement.root[state], clock)
+    result = store.Result(TOOL, params, {"lineages": lineages, "states": fit.placement.to_state()}, fields, stored.key)
+    return store.write(adata, key_added, result, copy=copy)
+
+
+def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[store.Field, Any]) -> store.Result:
+    """The query's pseudotime and fates on the reference's lineages."""
+    entry = store.read(reference, key, TOOL)
+    keys, tree = tree_keys(entry["depends_on"]), Tree(reference.uns[entry["depends_on"]]["nodes"]["parent"])
+    state = np.searchsorted(tree.leaves, mapped[keys.path].max(1))
+    time, fates = Placement.from_state(entry["states"]).place(mapped[keys.latent], state)
+    _warn_of_unreached(time, "They fall among reference cells that have none either.")
+    return store.carried(entry, _fields(key, [str(name) for name in entry["lineages"]["name"]], np.abs(time), fates))
+
+
+def _fields(key: str, names: list[str], time: np.ndarray, fates: np.ndarray) -> dict[store.Field, Any]:
+    keys = lineage_keys(key)
+    return {
+        keys.pseudotime: time,
+        keys.branch: pd.Categorical.from_codes(np.where(np.isnan(time), -1, fates.argmax(1)), names),
+        keys.entropy: entr(fates).sum(1).clip(0),
+        keys.fates: fates,
+    }
+
+
+def _read_clock(adata: AnnData, name: str) -> np.ndarray:
+    """A column as numbers that rise with time; NaN where it is missing."""
+    column = obs_column(adata, name)
+    if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
+        clock = np.where(column.isna(), np.nan, column.cat.codes)
+    elif column.dtype.kind in "mM":
+        clock = column.rank(method="dense").to_numpy(dtype=float)
+    else:
+        clock = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+        if (text := column[np.isnan(clock) & column.notna().to_numpy()]).size:
+            raise ValueError(
+                f"adata.obs[{name!r}] holds {text.iloc[0]!r}, which has no place in time. Use numbers, or an ordered "
+                "categorical: `pd.Categorical(values, categories=[...], ordered=True)`."
+            )
+    if len(np.unique(clock[np.isfinite(clock)])) < 2:
+        raise ValueError(f"adata.obs[{name!r}] needs at least two different times to tell which cells are early.")
+    return clock
+
+
+def _root_cells(
+    adata: AnnData, root: str | Sequence[str] | None, groupby: str | None, clock: np.ndarray | None
+) -> list[np.ndarray]:
+    if root is not None:
+        return (
+            [select_cells(adata, root, None)] if groupby is None else [*_cells_by_name(adata, root, groupby).values()]
+        )
+    if clock is None:
+        raise ValueError(
+            "Expression alone does not tell where a lineage starts. Pass `root` (cell names, or labels with "
+            "`groupby`) or `time_key`."
+        )
+    return [np.flatnonzero(clock == clock[np.isfinite(clock)].min())]
+
+
+def _cells_by_name(adata: AnnData, names: str | Sequence[str], groupby: str | None) -> dict[str, np.ndarray]:
+    if not (wanted := as_list(names)):
+        raise ValueError("The list of cells or labels is empty.")
+    return {str(name): select_cells(adata, name, groupby) for name in wanted}
+
+
+def _names(fit: LineageFit, stored: StoredTree, labels: pd.Categorical | None) -> list[str]:
+    """The given names; for an end that was found, the commonest label there or else its cluster."""
+    names = [name for name in fit.names if name is not None]
+    for path in fit.paths[len(names) :]:
+        stem = stored.cut.names[stored.tree.cluster_of(stored.cut.nodes)[path[-1]]]
+        if labels is not None and (there := labels[stored.leaf == path[-1]].value_counts()).any():
+            stem = str(there.idxmax())
+        options = (stem, *(f"{stem} ({number + 2})" for number in range(len(names))))
+        names.append(next(name for name in options if name not in names))
+    return names
+
+
+def _label_colors(adata: AnnData, column: str, names: list[str]) -> list[str]:
+    """The colours of the labels that the lineages are named after, if each has one of its own."""
+    if column not in adata.obs.columns:
+        return []
+    colors = dict(zip(map(str, obs_groups(adata, column).categories), group_colors(adata, column), strict=True))
+    return [colors[name] for name in names] if colors.keys() >= set(names) else []
+
+
+def _padded(rows: list[np.ndarray], fill: float) -> np.ndarray:
+    width = max(map(len, rows))
+    return np.array([np.pad(row, (0, width - len(row)), constant_values=fill) for row in rows])
+
+
+def _warn_of_unreached(time: np.ndarray, advice: str) -> None:
+    if n_unreached := np.isnan(time).sum():
+        warn(
+            f"{n_unreached} of {len(time)} cells have no credible connection to a root, so their pseudotime and "
+            f"fates are NaN. {advice}"
+        )
+
+
+def _warn_of_undirected(roots: list[Root], root_of_cell: np.ndarray, clock: np.ndarray | None) -> None:
+    for number, root in enumerate(roots):
+        is_timed = clock is not None and pd.Series(clock[root.cells]).nunique() > 1
+        if not is_timed and (root_of_cell[root.cells] == number).sum() > _NEARLY_ALL * (root_of_cell == number).sum():
+            warn(
+                "A root holds nearly all cells of its lineages, so their direction is arbitrary. "
+                "Name a single cell as that root, or pass `time_key`."
+            )
+            return
