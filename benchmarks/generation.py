@@ -86,13 +86,16 @@ def scvi_cells(train, genes, seed, max_epochs):
 
 
 def routed_back(adata, seed):
-    """For each cluster, the share of the cells generated for it that `tl.ingest` gives to it."""
+    """The share of the cells generated for a cluster that `tl.ingest` gives to it."""
     shares = []
     for number, cluster in enumerate(adata.obs["hdtree"].cat.categories):
         cells = sctree.tl.generate(adata, PER_CLUSTER, cluster=cluster, rng=1000 * seed + number)
         sctree.tl.ingest(cells, adata)
         shares.append(np.mean(cells.obs["hdtree"] == cluster))
-    return np.array(shares)
+    cells = sctree.tl.generate(adata, N_GENERATED, rng=seed)  # with no condition, nothing is drawn again
+    sctree.tl.ingest(cells, adata)
+    first_draw = np.mean(cells.obs["hdtree"].astype(str) == cells.obs["cluster"].astype(str))
+    return {"routed back": np.mean(shares), "worst cluster": min(shares), "at the first draw": first_draw}
 
 
 def reconstruction(train, test, genes):
@@ -131,8 +134,7 @@ def run(name, seed, arguments, tables):
         samples |= dict(scvi_cells(train, genes, seed, arguments.scvi_epochs))
     samples["real"] = real[random.permutation(len(real))[:N_GENERATED]]
     tables["samples"] += [{"set": name, "cells": kind} | scores(x, held, real) for kind, x in samples.items()]
-    shares = routed_back(train, seed)
-    tables["routing"].append({"set": name, "routed back": shares.mean(), "worst cluster": shares.min()})
+    tables["routing"].append({"set": name} | routed_back(train, seed))
     tables["reconstruction"].append({"set": name} | reconstruction(train, test, genes))
     tables["seconds"].append({"set": name} | seconds)
     if name.startswith("bastidas"):

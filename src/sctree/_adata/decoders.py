@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,8 @@ from .._arguments import NotFoundError
 from .._settings import logger
 from .blocks import dense, row_blocks
 from .expression import Expression, GeneMatrix, Scale, gene_matrix, survey
-from .genes import choose_genes
+from .genes import GeneSpace, choose_genes
+from .inputs import InputSpace
 from .trees import StoredTree
 
 if TYPE_CHECKING:
@@ -43,6 +44,31 @@ def read_decoder(stored: StoredTree) -> Mapping[str, Any]:
             "on an AnnData that still has its cells."
         )
     return stored.entry["decoder"]
+
+
+def tree_input(stored: StoredTree) -> Callable[[np.ndarray, np.ndarray], np.ndarray] | None:
+    """The map from the decoder's values and batch numbers to the tree's input; None if there is no such map."""
+    entry, space = read_decoder(stored), InputSpace.from_state(stored.entry["input"])
+    projection, correction, ours = space.projection, space.batches, GeneSpace.from_state(entry["genes"])
+    if projection is None or (correction is not None and correction.key != entry["params"].get("batch_key")):
+        return None
+    theirs, names = projection.genes, pd.Index(ours.names[ours.used])
+    if np.array_equal(ours.names, theirs.names):
+        columns = pd.Index(ours.used).get_indexer(theirs.used)
+    else:
+        columns = names.get_indexer(theirs.names[theirs.used]) if names.is_unique else np.array([-1])
+    # Other means show that the two were fitted on differently normalised values.
+    if (columns < 0).any() or np.linalg.norm(ours.mean[columns] - theirs.mean) > 0.05 * np.linalg.norm(theirs.mean):
+        return None
+
+    def transform(values: np.ndarray, batch: np.ndarray) -> np.ndarray:
+        points = projection.apply([values[:, columns]])
+        if correction is None:
+            return points
+        labels = pd.Categorical.from_codes(batch, list(entry["batches"]))
+        return correction.apply(points, labels.remove_unused_categories())
+
+    return transform
 
 
 def read_unscaled(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -22,6 +22,10 @@ from .decoder_values import ValueRange
 _VALUES_PER_BLOCK = 2**20
 _FLOW_STEPS = 20
 _DRAWS_FOR_BOUND = 64
+_MOST_DRAWS = 6
+
+# From cells' values and batches to whether each is kept.
+Accept = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class Decoder(nn.Module):
@@ -70,6 +74,10 @@ class Decoder(nn.Module):
         batches = torch.arange(len(self.batch_means), device=batch.device)
         return torch.cat([path, (batch[:, None] == batches).float()], dim=1)
 
+    def residuals(self, states: torch.Tensor, node: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
+        """What the DDPM models of each cell."""
+        return (states - self.node_means[node] - self.batch_means[batch]) / self.spread
+
     def unit(self, states: torch.Tensor) -> torch.Tensor:
         """A column with what one molecule is normalised to in each cell; 1 if counts are not known."""
         return states[:, self.n_scores :].sum(1, keepdim=True).exp()
@@ -79,61 +87,71 @@ class Decoder(nn.Module):
         return (states - self.state_mean) / self.state_scale, self.values.height_of_one(self.unit(states))
 
     @torch.no_grad()
-    def sample(self, places: Places, *, seed: int, ancestral: bool, counts: bool) -> Iterator[np.ndarray]:
-        """A cell for each place, in dense row blocks."""
-        generator = seeded_generator(seed, self.spread.device)
-        for states in self._sample_states(places, generator, ancestral=ancestral):
-            unit, scores = self.unit(states), states[:, : self.n_scores]
-            snap = partial(self.values.snap, unit=unit)
-            if self.readout is None:
-                least = torch.tensor(self.values.lowest, device=scores.device).maximum(self.values.height_of_one(unit))
-                heights = snap(scores, (scores > least / 2).scatter(1, scores.argmax(1, keepdim=True), True))
-            else:
-                heights = self.readout.sample(
-                    *self.features(states), axes=self.axes, scores=scores, snap=snap, generator=generator
-                )
-            if counts:
-                yield self.values.counts(heights, unit).cpu().numpy()
-            else:
-                yield self.values.normalized(heights).cpu().numpy() + self.values.floor
+    def sample(
+        self, places: Places, *, seed: int, ancestral: bool, counts: bool, accept: Accept | None = None
+    ) -> Iterator[np.ndarray]:
+        """A cell for each place, in dense row blocks. Cells that `accept` turns down are drawn again a few times."""
+        diffusion = Diffusion(self.config.schedule, seeded_generator(seed, self.spread.device))
+        for rows in self._blocks(len(places.first)):
+            cells = np.empty((len(rows), len(self.values.floor)), dtype=np.float32)
+            waiting = np.arange(len(rows))
+            for _ in range(_MOST_DRAWS):
+                states = self._draw_states(places, rows[waiting], diffusion, ancestral=ancestral)
+                heights = self._draw_heights(states, diffusion.generator)
+                values = self.values.normalized(heights).cpu().numpy() + self.values.floor
+                cells[waiting] = self.values.counts(heights, self.unit(states)).cpu().numpy() if counts else values
+                if accept is None or not len(waiting := waiting[~accept(values, places.batch[rows[waiting]])]):
+                    break
+            yield cells
 
     @torch.no_grad()
     def expected(self, node: np.ndarray, batch: np.ndarray, *, n_draws: int, seed: int) -> np.ndarray:
         """The mean cell of each pair of node and batch, over `n_draws` states."""
         places = Places.at(node.repeat(n_draws), batch.repeat(n_draws))
-        sums, done = np.zeros((len(node), len(self.values.floor))), 0
-        for states in self._sample_states(places, seeded_generator(seed, self.spread.device), ancestral=False):
+        diffusion = Diffusion(self.config.schedule, seeded_generator(seed, self.spread.device))
+        sums = np.zeros((len(node), len(self.values.floor)))
+        for rows in self._blocks(len(places.first)):
+            states = self._draw_states(places, rows, diffusion, ancestral=False)
             heights = states[:, : self.n_scores] if self.readout is None else self.readout.mean(*self.features(states))
-            np.add.at(sums, (done + np.arange(len(states))) // n_draws, heights.cpu().numpy())
-            done += len(states)
+            pairs, starts = np.unique(rows // n_draws, return_index=True)
+            sums[pairs] += np.add.reduceat(heights.cpu().numpy(), starts)
         return sums / n_draws + self.values.floor
 
     @torch.no_grad()
     def bound(
         self, values: np.ndarray, unit: np.ndarray | None, node: np.ndarray, batch: np.ndarray, *, seed: int
     ) -> np.ndarray:
-        """The DDPM's bound on the negative log density of each cell's state, given its node and batch, in nats."""
+        """The DDPM's bound on each state's negative log density, given its node and batch, in nats a dimension."""
         device = self.spread.device
         states = to_states(torch.tensor(values - self.values.floor, device=device), unit, self.axes)
-        mean, condition = self._describe(Places.at(node, batch), slice(None))
+        mean, condition = self._describe(Places.at(node, batch), np.arange(len(node)))
         diffusion = Diffusion(self.config.schedule, seeded_generator(seed, device))
         field = partial(self.denoiser, condition=condition)
         nats = diffusion.bound(field, (states - mean) / self.spread, _DRAWS_FOR_BOUND)
-        return (nats + self.spread.log().sum()).cpu().numpy()
+        return (nats / len(self.spread) + self.spread.log().mean()).cpu().numpy()
 
-    def _sample_states(self, places: Places, generator: torch.Generator, *, ancestral: bool) -> Iterator[torch.Tensor]:
-        diffusion = Diffusion(self.config.schedule, generator)
+    def _blocks(self, n_cells: int) -> list[np.ndarray]:
         step = max(1, _VALUES_PER_BLOCK // max(len(self.values.floor), self.config.n_hidden))
-        for start in range(0, len(places.first), step):
-            mean, condition = self._describe(places, slice(start, start + step))
-            field, noise = partial(self.denoiser, condition=condition), diffusion.noise(*mean.shape)
-            if ancestral:
-                residual = diffusion.sample_ancestral(field, noise)
-            else:
-                residual = diffusion.sample_flow(field, noise, _FLOW_STEPS)
-            yield mean + self.spread * residual
+        return np.split(np.arange(n_cells), range(step, n_cells, step))
 
-    def _describe(self, places: Places, rows: slice) -> tuple[torch.Tensor, torch.Tensor]:
+    def _draw_states(self, places: Places, rows: np.ndarray, diffusion: Diffusion, *, ancestral: bool) -> torch.Tensor:
+        mean, condition = self._describe(places, rows)
+        field, noise = partial(self.denoiser, condition=condition), diffusion.noise(*mean.shape)
+        if ancestral:
+            return mean + self.spread * diffusion.sample_ancestral(field, noise)
+        return mean + self.spread * diffusion.sample_flow(field, noise, _FLOW_STEPS)
+
+    def _draw_heights(self, states: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+        unit, scores = self.unit(states), states[:, : self.n_scores]
+        snap = partial(self.values.snap, unit=unit)
+        if self.readout is not None:
+            return self.readout.sample(
+                *self.features(states), axes=self.axes, scores=scores, snap=snap, generator=generator
+            )
+        least = torch.tensor(self.values.lowest, device=scores.device).maximum(self.values.height_of_one(unit))
+        return snap(scores, (scores > least / 2).scatter(1, scores.argmax(1, keepdim=True), True))
+
+    def _describe(self, places: Places, rows: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         """The mean state at some places, and the denoiser's condition there."""
         device = self.spread.device
         first, second, batch = (

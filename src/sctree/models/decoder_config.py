@@ -12,7 +12,7 @@ class DecoderConfig:
     """The options of ``tl.decoder``; the manual explains each."""
 
     compress: bool = True
-    n_components: int = 50
+    n_components: int | None = None
     n_hidden: int = 128
     n_blocks: int = 2
     schedule: str = "cosine"
@@ -28,13 +28,15 @@ class DecoderConfig:
     def __post_init__(self) -> None:
         for name in ("compress", "joint", "anneal"):
             check_choice(name, getattr(self, name), (True, False))
-        for name, most in (("n_components", 1000), ("n_hidden", 4096), ("n_blocks", 64), ("batch_size", 16_384)):
+        for name, most in (("n_hidden", 4096), ("n_blocks", 64), ("batch_size", 16_384)):
             check_integer(name, getattr(self, name), 1, most)
         for name in ("diffusion_weight", "learning_rate"):
             check_number(name, getattr(self, name), strict=True)
         check_choice("schedule", self.schedule, ("cosine", "linear"))
         check_choice("target", self.target, ("velocity", "noise"))
         check_integer("max_cells", self.max_cells, 100)
+        if self.n_components is not None:
+            check_integer("n_components", self.n_components, 1, 1000)
         if self.n_steps is not None:
             check_integer("n_steps", self.n_steps)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -20,7 +21,9 @@ from .decoder_values import ValueRange
 _PRIOR_CELLS = 2  # a node's mean leans on its parent's with this weight, so that a leaf of one cell is no copy of it
 _READOUT_BATCH = 128
 _READOUT_RATE = 1e-2
-_READOUT_DECAY = 0.1
+_READOUT_DECAY = 0.5
+_VALUES_FOR_CALIBRATION = 2 * 10**7
+_FEWEST_COMPONENTS, _MOST_COMPONENTS = 15, 50
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,29 @@ class Cells:
     states: torch.Tensor
     batch: torch.Tensor
     n_batches: int
+
+
+def choose_axes(values: np.ndarray, config: DecoderConfig) -> np.ndarray:
+    """The principal axes that the diffusion runs along, genes × components; none without compression.
+
+    By default they end with the last along which unseen cells have half the variance of those that it was fitted on.
+    Later ones hold mostly the training cells' own noise, which the DDPM would pass on to every generated cell.
+    """
+    from sklearn.utils.extmath import randomized_svd
+
+    if not config.compress:
+        return np.zeros((0, 0))
+    centred = values - values.mean(0)
+
+    def axes_of(cells: np.ndarray, n_axes: int) -> np.ndarray:
+        return randomized_svd(cells, min(n_axes, len(cells) - 1, cells.shape[1]), n_iter=5, random_state=0)[2].T
+
+    if config.n_components is not None:
+        return axes_of(centred, config.n_components)
+    unseen = np.arange(len(values)) % 5 == 0
+    scores = centred @ axes_of(centred[~unseen], _MOST_COMPONENTS)
+    holding = np.flatnonzero(scores[unseen].var(0) > scores[~unseen].var(0) / 2)
+    return axes_of(centred, max(_FEWEST_COMPONENTS, holding.max(initial=0) + 1))
 
 
 def fit_decoder(
@@ -94,7 +120,7 @@ def node_tables(cells: Cells, tree: Tree, codes: np.ndarray, leaf: np.ndarray) -
     }
     centre, scale = code_scaling(codes, leaf)
     scaled = torch.tensor((codes - centre) / scale, dtype=torch.float32, device=cells.states.device)
-    return tensors | {"paths": path_features(torch.tensor(tree.under, device=scaled.device).float(), scaled)}
+    return tensors | {"paths": path_features(scaled, torch.tensor(tree.under, device=scaled.device).float(), scaled)}
 
 
 def code_scaling(codes: np.ndarray, leaf: np.ndarray) -> tuple[np.ndarray, float]:
@@ -103,9 +129,9 @@ def code_scaling(codes: np.ndarray, leaf: np.ndarray) -> tuple[np.ndarray, float
     return centre, float((codes[leaf] - centre).std()) or 1.0
 
 
-def path_features(under: torch.Tensor, codes: torch.Tensor) -> torch.Tensor:
+def path_features(own: torch.Tensor, under: torch.Tensor, codes: torch.Tensor) -> torch.Tensor:
     """Each node's own code beside the mean of the codes on its path, so that paths of any depth have one size."""
-    return torch.cat([codes, under @ codes / under.sum(1, keepdim=True)], dim=1)
+    return torch.cat([own, under @ codes / under.sum(1, keepdim=True)], dim=1)
 
 
 def _node_means(tree: Tree, leaf: np.ndarray, states: np.ndarray) -> np.ndarray:
@@ -132,7 +158,7 @@ def diffusion_loss(
 def train_decoder(model: Decoder, cells: Cells, leaf: np.ndarray, generator: torch.Generator) -> dict[str, Curves]:
     """Train the DDPM on a fixed tree, and then the readout."""
     config, nodes = model.config, torch.tensor(leaf, device=generator.device)
-    residuals = (cells.states - model.node_means[nodes] - model.batch_means[cells.batch]) / model.spread
+    residuals = model.residuals(cells.states, nodes, cells.batch)
     conditions = model.condition(model.paths[nodes], cells.batch)
     diffusion, batches = Diffusion(config.schedule, generator), Batches(len(leaf), config.batch_size, generator)
 
@@ -163,4 +189,9 @@ def _train_readout(model: Decoder, readout: Readout, cells: Cells, generator: to
     groups = [{"params": weights, "weight_decay": _READOUT_DECAY}, {"params": biases, "weight_decay": 0}]
     optimizer = torch.optim.AdamW(groups, lr=_READOUT_RATE, eps=1e-10, fused=True)
     n_steps = model.config.n_steps or int(np.clip(8 * len(features) ** 0.5, 100, 1200))
-    return train(step, optimizer, n_steps=n_steps, label="Readout", batches=batches)
+    curves = train(step, optimizer, n_steps=n_steps, label="Readout", batches=batches)
+    # Every cell if that fits, since a sample's own noise would go into the genes' means.
+    rows = slice(None, None, cells.heights.numel() // _VALUES_FOR_CALIBRATION + 1)
+    snap = partial(model.values.snap, unit=model.unit(cells.states[rows]))
+    readout.calibrate(features[rows], cells.heights[rows], one[rows], snap, generator)
+    return curves

@@ -12,8 +12,9 @@ from .._nn.mlp import Linear, mlp
 _N_HIDDEN = 64
 _N_FOR_SPREAD = 16  # hidden units that the spreads depend on
 _LEAST_SPREAD = 0.1
-_MATCHING_ROUNDS = 8
+_MATCHING_ROUNDS = 5
 _DAMPING = 0.6
+_CALIBRATION_ROUNDS = 4
 
 # From heights, and which of them are detected, to heights that real cells could have.
 Snap = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
@@ -61,6 +62,29 @@ class Readout(nn.Module):
             "detection": nn.functional.binary_cross_entropy_with_logits(logit, detected),
             "level": (torch.addcmul(spread.log(), error, error, value=0.5) * detected).mean(),
         }
+
+    @torch.no_grad()
+    def calibrate(
+        self, features: torch.Tensor, heights: torch.Tensor, one: torch.Tensor, snap: Snap, generator: torch.Generator
+    ) -> None:
+        """Shift each gene so that draws for these cells have its real share of zeros and its real mean.
+
+        Rounding to whole molecules, and the limit of at least one, would otherwise raise the mean.
+        """
+        logit, level, spread = self(features)
+        n_detected = heights.sign().sum(0).clamp(0.1, len(heights) - 0.01)
+        for _ in range(_CALIBRATION_ROUNDS):
+            chance = logit.sigmoid()
+            shift = ((n_detected - chance.sum(0)) / ((chance * (1 - chance)).sum(0) + 1e-3)).clamp(-1, 1)
+            logit += shift
+            self.logit.bias += shift
+        chance, everywhere = logit.sigmoid(), torch.ones_like(logit, dtype=torch.bool)
+        noise = spread * torch.randn(logit.shape, generator=generator, device=logit.device)
+        for _ in range(_CALIBRATION_ROUNDS):
+            drawn = snap(one + (level + noise) * self.scale, everywhere)
+            shift = ((heights - chance * drawn).sum(0) / (n_detected * self.scale)).clamp(-1, 1)
+            level += shift
+            self.level.bias += shift
 
     def mean(self, features: torch.Tensor, one: torch.Tensor) -> torch.Tensor:
         """The expected heights."""

@@ -12,11 +12,11 @@ from .._adata import store
 from .._adata.batches import read_batches
 from .._adata.decoders import decoder_genes, find_molecules, read_counts, read_unscaled
 from .._adata.genes import GeneSpace
-from .._adata.inputs import MIN_CELLS
-from .._adata.projection import principal_axes
-from .._adata.trees import TOOL, read_latent, read_tree
+from .._adata.inputs import MIN_CELLS, InputSpace
+from .._adata.trees import TOOL, Cut, StoredTree, read_latent, read_tree
 from .._arguments import Seed, configure, public, seed_from
 from .._settings import logger
+from ._hdtree import _fields, _state, load_model
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .._adata.expression import Expression, Scale
     from ..models.decoder_config import DecoderConfig
     from ..models.decoder_fit import TrainingSet
+    from ..models.hdtree_fit import TreeFit
 
 _MOST_VALUES = 10**8  # of the training cells, which are held as a dense matrix
 
@@ -108,6 +109,7 @@ def decoder(
     from .._train.run import training_run
     from .._train.sample import training_sample
     from ..models.decoder_fit import fit_decoder
+    from ..models.decoder_joint import fit_jointly
 
     target = resolve_device(device)
     expression = read_unscaled(adata, layer, use_raw, input_scale)
@@ -117,8 +119,17 @@ def decoder(
     data = _training_set(adata, expression, genes, rows, batches.codes[rows], config)
     logger.info(f"Learning {len(genes.used)} genes of {expression.matrix.source} from {len(rows)} cells.")
     tree, codes, leaf = stored.tree, stored.entry["nodes"]["code"], stored.leaf
+    generator, moved = seeded_generator(seed, target), None
     with training_run(target, checkpoint, data.values, data.batch, codes, config, seed):
-        model, losses = fit_decoder(data, tree, codes, leaf[rows], config, seeded_generator(seed, target))
+        if config.joint:
+            points = InputSpace.from_state(stored.entry["input"]).of_fitted(adata, fitted_with)
+            start, n_clusters = load_model(stored.entry), int(fitted_with["n_clusters"])
+            model, moved, losses = fit_jointly(
+                data, start, points, rows, n_clusters=n_clusters, config=config, generator=generator
+            )
+            tree, leaf = moved.model.tree, moved.leaf
+        else:
+            model, losses = fit_decoder(data, tree, codes, leaf[rows], config, generator)
 
     params = {
         "layer": layer,
@@ -132,13 +143,24 @@ def decoder(
     sizes = np.zeros((len(tree), len(batches.categories)), dtype=np.int64)
     np.add.at(sizes, (leaf, batches.codes), 1)
     state = {"params": params, "genes": genes.to_state(), "batches": batches.categories, "sizes": sizes}
-    return store.amend(adata, stored.key, {"decoder": state | model.to_state() | {"losses": losses}}, copy=copy)
+    state |= model.to_state() | {"losses": losses}
+    if moved is None:
+        return store.amend(adata, stored.key, {"decoder": state}, copy=copy)
+    return store.write(adata, stored.key, _new_tree(stored, moved, state), copy=copy)
+
+
+def _new_tree(stored: StoredTree, fit: TreeFit, decoder_state: Mapping[str, Any]) -> store.Result:
+    key, params = stored.key, stored.entry["params"]
+    cut = Cut.at(fit.model.tree.cut(int(params["n_clusters"])))
+    state = _state(fit) | {"input": stored.entry["input"], "cuts": {key: cut.to_state()}, "decoder": decoder_state}
+    state["losses"] = {**stored.entry["losses"], **fit.losses}
+    return store.Result(TOOL, params, state, _fields(state, key, {key: cut}, fit.model, fit.latent, fit.leaf))
 
 
 def _training_set(
     adata: AnnData, expression: Expression, genes: GeneSpace, rows: np.ndarray, batch: np.ndarray, config: DecoderConfig
 ) -> TrainingSet:
-    from ..models.decoder_fit import TrainingSet
+    from ..models.decoder_fit import TrainingSet, choose_axes
     from ..models.decoder_values import ValueRange
 
     values = expression.dense(genes.used, rows)
@@ -150,5 +172,4 @@ def _training_set(
         if molecules.whole or molecules.from_counts:
             unit, whole = molecules.unit, molecules.whole
     value_range = ValueRange.fit(values, scaled=genes.scale == "scaled", log_base=genes.log_base, whole=whole)
-    axes = principal_axes(expression, genes.used, config.n_components)[0] if config.compress else np.zeros((0, 0))
-    return TrainingSet(values, unit, batch.astype(np.int64), axes, value_range)
+    return TrainingSet(values, unit, batch.astype(np.int64), choose_axes(values, config), value_range)

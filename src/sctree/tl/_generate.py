@@ -11,14 +11,17 @@ from scipy import sparse
 
 from .._adata import lineages, store
 from .._adata.columns import as_list, obs_groups, select_cells
-from .._adata.decoders import read_decoder
+from .._adata.decoders import read_decoder, tree_input
 from .._adata.genes import GeneSpace
 from .._adata.trees import StoredTree, read_tree
 from .._arguments import Seed, check_choice, check_integer, check_present, public, seed_from
 from .._graph.places import Places, apportion
+from ._hdtree import load_model
 
 if TYPE_CHECKING:
     from anndata import AnnData
+
+    from ..models.decoder import Accept
 
 MAX_CELLS = 1_000_000
 Group = str | int | Sequence[str | int]
@@ -51,7 +54,8 @@ def generate(
     n_cells
         The number of cells, at most a million. With no condition, they follow the data's own proportions.
     cluster
-        Generate one or several clusters, by name, or nodes at any level of the tree, by number.
+        Generate one or several clusters, by name, or nodes at any level of the tree, by number. Cells that
+        the tree would send elsewhere are drawn again.
     lineage
         Generate along this lineage of :func:`lineage`, from its root to its end.
     start, end
@@ -108,8 +112,12 @@ def generate(
             "`counts=True`, but the decoder was not given counts. "
             "Call `sctree.tl.decoder` with the `layer` that holds them."
         )
+    accept = None
     if lineage is None and start is None:
-        weights = sizes if cluster is None else sizes * _shares(adata, stored, cluster, groupby)[:, None]
+        weights = sizes
+        if cluster is not None:
+            shares = _shares(adata, stored, cluster, groupby)
+            weights, accept = sizes * shares[:, None], _routed_to(shares > 0, stored)
         _check_learnt(weights.sum(), cluster)
         places = Places.at(*np.divmod(apportion(weights.ravel(), n_cells, random), sizes.shape[1]))
         position = np.full(n_cells, np.nan)
@@ -126,7 +134,7 @@ def generate(
     if batch is not None:
         places.batch[:] = _batch_number(entry, batch)
 
-    blocks = model.sample(places, seed=seed, ancestral=sampler == "ancestral", counts=counts)
+    blocks = model.sample(places, seed=seed, ancestral=sampler == "ancestral", counts=counts, accept=accept)
     if genes.scale == "scaled":
         values = np.concatenate(list(blocks))
     else:
@@ -166,6 +174,14 @@ def _shares(adata: AnnData, stored: StoredTree, group: Any, groupby: str | None)
         raise ValueError("`groupby` needs the cells, and adata has none. Name clusters or nodes instead.")
     members = np.bincount(stored.leaf[select_cells(adata, names, groupby)], minlength=len(tree))
     return members / np.bincount(stored.leaf, minlength=len(tree)).clip(min=1)
+
+
+def _routed_to(wanted: np.ndarray, stored: StoredTree) -> Accept | None:
+    """The test of whether the tree sends cells to the `wanted` leaves, if it can place cells by these genes."""
+    transform, model = tree_input(stored), load_model(stored.entry)
+    if transform is None:
+        return None
+    return lambda values, batch: wanted[model.route(model.encode(transform(values, batch)))]
 
 
 def _main_leaves(shares: np.ndarray) -> np.ndarray:

@@ -1,0 +1,108 @@
+"""How well the decoder explains cells from their code paths alone."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from .._adata.batches import read_batches
+from .._adata.decoders import columns_of, find_molecules, read_counts, read_decoder, read_unscaled
+from .._adata.genes import GeneSpace
+from .._adata.trees import read_tree
+from .._arguments import Seed, check_present, public, seed_from
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+    from .._adata.expression import Scale
+
+_DRAWS_FOR_MEAN = 64
+
+
+@public
+def reconstruction(
+    adata: AnnData,
+    *,
+    layer: str | None = None,
+    use_raw: bool | None = None,
+    gene_symbols: str | None = None,
+    input_scale: Scale | None = None,
+    key: str = "hdtree",
+    rng: Seed = 0,
+    device: str = "auto",
+) -> pd.DataFrame:
+    """Each cell's reconstruction error and likelihood bound, given only its code path and batch.
+
+    The decoder never sees the cell that it is compared with. For figures on held-out cells, map them with
+    :func:`~sctree.tl.ingest`, which brings the decoder along.
+
+    Parameters
+    ----------
+    adata
+        Cells after :func:`~sctree.tl.decoder` or :func:`~sctree.tl.ingest`, with all the decoder's genes.
+    layer
+        The layer to read instead of ``X``. By default the decoder's, if `adata` has it.
+    use_raw
+        Whether to read ``.raw``. By default, only if ``X`` is scaled and the decoder's values were not.
+    gene_symbols
+        The column of ``var`` with names like the decoder's.
+    input_scale
+        ``"counts"``, ``"log"`` or ``"scaled"``, if the genes' scale is misjudged.
+    key
+        The tree's key.
+    rng
+        Seed or generator.
+    device
+        ``"auto"`` (CUDA when present), ``"cpu"`` or a GPU such as ``"cuda:0"``.
+
+    Returns
+    -------
+    A table of cells, in which lower is better:
+
+    ``error``
+        The mean squared difference, over genes, from the decoder's mean cell for that path. Counts are compared as
+        log-normalised values.
+    ``bound``
+        An unbiased estimate of the DDPM's upper bound on the negative log density, in nats for each dimension of
+        the space that the diffusion runs in. It compares cells under one decoder, not decoders with each other.
+    """
+    stored = read_tree(adata, key, follow_obs=False)
+    entry, seed = read_decoder(stored), seed_from(rng)
+    genes, params = GeneSpace.from_state(entry["genes"]), entry["params"]
+    if layer is None and not use_raw and params.get("layer") is not None and params["layer"] in adata.layers:
+        layer, input_scale = params["layer"], input_scale or params.get("input_scale")
+    if use_raw is None and genes.scale == "scaled":
+        use_raw = False
+    expression = read_unscaled(adata, layer, use_raw, input_scale, gene_symbols)
+    columns = genes.used
+    if not np.array_equal(np.asarray(expression.matrix.genes, dtype=str), genes.names):
+        columns = columns_of(expression.matrix, pd.Index(genes.names[genes.used]))
+    batch = _batch_numbers(adata, entry)
+
+    from .._train.device import resolve_device
+    from ..models.decoder import Decoder
+
+    model = Decoder.from_state(entry, resolve_device(device))
+    pairs, pair = np.unique(np.stack([stored.leaf, batch]), axis=1, return_inverse=True)
+    means = model.expected(pairs[0], pairs[1], n_draws=_DRAWS_FOR_MEAN, seed=seed)
+    scores, done = np.empty((adata.n_obs, 2)), 0
+    for values in genes.blocks(expression):
+        rows, unit = done + np.arange(len(values)), None
+        if model.knows_counts:
+            unit = find_molecules(values, genes.log_base, read_counts(adata, expression, columns, rows)).unit
+        scores[rows, 0] = np.square(values - means[pair.ravel()[rows]]).mean(1)
+        scores[rows, 1] = model.bound(values, unit, stored.leaf[rows], batch[rows], seed=seed + done)
+        done += len(values)
+    return pd.DataFrame(scores, index=adata.obs_names, columns=["error", "bound"])
+
+
+def _batch_numbers(adata: AnnData, entry: Mapping[str, Any]) -> np.ndarray:
+    if entry["params"].get("batch_key") is None:
+        return np.zeros(adata.n_obs, dtype=np.int64)
+    batches, known = read_batches(adata, entry["params"]["batch_key"]), pd.Index(list(entry["batches"]))
+    for name in batches.categories:
+        check_present(name, known, "the batches that the decoder has learnt")
+    return known.get_indexer(batches.categories)[batches.codes]

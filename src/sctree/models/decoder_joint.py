@@ -1,0 +1,88 @@
+"""The paper's joint loss: the tree's encoder and codes are trained together with the diffusion model."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+from .._graph.merging import count_links
+from .._graph.routing import fit_sharpness, route
+from .._graph.tidying import grow, without_empty_nodes
+from .._nn.codebook import Codebook
+from .._nn.diffusion import Diffusion
+from .._nn.mlp import apply_in_blocks
+from .._nn.neighbors import nearest_neighbors
+from .._train.distributed import shared_forward
+from .._train.loop import Curves, Losses, train
+from .decoder import Decoder
+from .decoder_config import DecoderConfig
+from .decoder_fit import (
+    Cells,
+    TrainingSet,
+    code_scaling,
+    diffusion_loss,
+    diffusion_steps,
+    new_decoder,
+    node_tables,
+    path_features,
+    train_decoder,
+)
+from .hdtree import HDTree
+from .hdtree_fit import TreeFit
+from .hdtree_training import Trainer, new_codebook
+
+
+def fit_jointly(
+    data: TrainingSet,
+    start: HDTree,
+    points: np.ndarray,
+    rows: np.ndarray,
+    *,
+    n_clusters: int,
+    config: DecoderConfig,
+    generator: torch.Generator,
+) -> tuple[Decoder, TreeFit, dict[str, Curves]]:
+    """Train on from the tree `start`, whose encoder is changed. `data` holds the cells at `rows` of `points`."""
+    encoder = start.encoder.to(generator.device)
+    leaf = start.route(start.encode(points[rows]))
+    model, cells = new_decoder(data, start.tree, start.codes, leaf, config, generator)
+    features = encoder[0](torch.tensor(points[rows], device=generator.device))
+    neighbors = nearest_neighbors(features, min(start.config.n_neighbors, max(len(rows) // 8, 2)))[1]
+    codebook = new_codebook(start.tree, start.codes, generator.device)
+    trainer = Trainer(encoder[1], features, neighbors, start.config, generator)
+    joint = _train(model, cells, trainer, codebook, code_scaling(start.codes, leaf))
+
+    latent, linked = apply_in_blocks(encoder, points), neighbors.cpu().numpy()
+    tree, codes = without_empty_nodes(start.tree, codebook.codes.detach().cpu().numpy(), latent)
+    tree, codes = grow(tree, codes, latent, n_leaves=max(n_clusters, 2), depth=start.config.depth)
+    leaf = route(tree, codes, latent)
+    moved = HDTree(start.config, encoder, tree, codes, fit_sharpness(tree, codes, latent[rows], leaf[rows], linked))
+    # Cells have changed leaves and nodes their numbers, so the denoiser adjusts to the final tree.
+    for name, table in node_tables(cells, tree, codes, leaf[rows]).items():
+        setattr(model, name, table)
+    losses = {"joint": joint} | train_decoder(model, cells, leaf[rows], generator)
+    return model, TreeFit(moved, latent, leaf, count_links(leaf[rows], linked, len(tree)), {"joint": joint}), losses
+
+
+def _train(
+    model: Decoder, cells: Cells, trainer: Trainer, codebook: Codebook, scaling: tuple[np.ndarray, float]
+) -> Curves:
+    config, generator = model.config, trainer.generator
+    centre, scale = torch.tensor(scaling[0], device=generator.device), scaling[1]
+    diffusion = Diffusion(config.schedule, generator)
+
+    def step(_: int) -> Losses:
+        rows = torch.randint(len(cells.states), (config.batch_size,), generator=generator, device=generator.device)
+        latent, batch = shared_forward(trainer.network, trainer.features[rows]), cells.batch[rows]
+        visited, codes = codebook.visited(latent), (codebook.codes - centre) / scale
+        leaf = (visited * codebook.is_leaf).argmax(1)
+        # Straight through: the denoiser sees the leaf's code, and the encoder gets that code's gradient too.
+        path = path_features(codes[leaf] + (latent - latent.detach()) / scale, visited, codes)
+        residuals = model.residuals(cells.states[rows], leaf, batch)
+        loss = diffusion_loss(model, diffusion, residuals, model.condition(path, batch))
+        return {**trainer.losses(codebook), "diffusion": config.diffusion_weight * loss}
+
+    weights = [*trainer.network.parameters(), codebook.codes, *model.denoiser.parameters()]
+    optimizer = torch.optim.AdamW(weights, lr=config.learning_rate, fused=True)
+    n_steps = diffusion_steps(config, len(cells.states))
+    return train(step, optimizer, n_steps=n_steps, label="Joint", anneal=config.anneal, batches=trainer.batches)
