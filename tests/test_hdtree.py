@@ -5,6 +5,7 @@ import scanpy as sc
 from comparing import assert_same, refuses
 from planted import QUICK, blobs
 from sklearn.metrics import adjusted_rand_score, roc_auc_score
+from sklearn.neighbors import kneighbors_graph
 
 import sctree
 
@@ -24,7 +25,7 @@ def test_recovers_planted_hierarchy():
 
 
 def test_clusters_follow_simulated_branches(fitted):
-    scores = sctree.metrics.tree_scores(fitted, "branch")
+    scores = sctree.metrics.tree_scores(fitted.obs["branch"], fitted.obs["hdtree"], sctree.get.tree(fitted))
     assert scores["LP"] > 0.7
 
 
@@ -62,8 +63,6 @@ def test_gives_exactly_the_clusters_asked_for(n_clusters, depth):
 def test_confidence_is_low_at_the_borders_of_clusters(fitted):
     sc.pp.normalize_total(fitted)
     sc.pp.log1p(fitted)
-    from sklearn.neighbors import kneighbors_graph
-
     neighbors = kneighbors_graph(sc.pp.pca(fitted.X, n_comps=10), 10).indices.reshape(-1, 10)
     codes = fitted.obs["hdtree"].cat.codes.to_numpy()
     inside = (codes[neighbors] == codes[:, None]).mean(1) > 0.7
@@ -93,8 +92,6 @@ def test_each_published_component_separates_groups(arguments):
 
 
 def test_trains_on_stored_neighbours():
-    from sklearn.neighbors import kneighbors_graph
-
     # The graph knows groups that the distances between cells hide behind a louder, irrelevant split.
     adata = blobs([150, 150], gap=6)
     adata.obsp["graph"] = kneighbors_graph(adata.obsm["X_pca"][:, :2], 15)

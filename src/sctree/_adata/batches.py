@@ -1,8 +1,9 @@
 """Batch correction as part of a model's frozen input.
 
-Cells are softly assigned to states, and each batch has its own offset in each state: the mixture of linear
-corrections of Harmony (Korsunsky et al. 2019). Here the fit is then frozen, so that a cell of a known batch
-is corrected alone, and a new batch gets its offsets against the fixed states.
+Cells are softly assigned to states, and each batch has its own offset in each state, as in Harmony (Korsunsky et
+al. 2019). A technical effect is much the same in all states and a biological difference is not, so each offset is
+drawn towards the batch's overall shift. The fit is then frozen: a cell of a known batch is corrected alone, and
+a new batch gets its offsets against the fixed states.
 """
 
 from __future__ import annotations
@@ -25,11 +26,12 @@ _MOST_STATES = 100
 _CELLS_PER_STATE = 30
 _MOST_CELLS = 30_000
 _ROWS_PER_BLOCK = 20_000
-_ROUNDS = 8
-_SOFTNESS = 0.1
-_DIVERSITY = 2.0
-_RIDGE = 1.0
-_RIDGE_FOR_NEW_BATCH = 10.0
+_ROUNDS = 6
+_SOFTNESS = 0.035
+_SHRINKAGE = 0.5  # the weight of the overall shift in a state's offset, as a share of the cells expected there
+_CELLS_AGAINST_SHIFT = 10.0  # a new batch much smaller than this is hardly moved
+_CELLS_FOR_PAIRS = 1000
+_MUTUAL_NEIGHBORS = 10
 
 
 def read_batches(adata: AnnData, batch_key: str) -> pd.Categorical:
@@ -46,45 +48,40 @@ def read_batches(adata: AnnData, batch_key: str) -> pd.Categorical:
 
 @dataclass(frozen=True)
 class BatchCorrection:
-    """The frozen states, and each known batch's offsets and weights in them."""
+    """The frozen states, and each known batch's offsets in them."""
 
     key: str
     names: np.ndarray
     origin: np.ndarray
     centres: np.ndarray  # states × features
     offsets: np.ndarray  # batches × states × features
-    log_weights: np.ndarray  # batches × states
 
     @classmethod
     def fit(cls, points: np.ndarray, labels: pd.Categorical, *, key: str, seed: int) -> BatchCorrection:
-        """Alternate between states that mix the batches and the offsets that align them."""
+        """Alternate between states of the corrected cells and the offsets that align the batches in them."""
         from sklearn.cluster import kmeans_plusplus
 
         rng = np.random.default_rng(seed)
         origin = points.mean(0, dtype=np.float64)
         quota = max(_MOST_CELLS // len(labels.categories), 500)
         members = (np.flatnonzero(labels.codes == code) for code in range(len(labels.categories)))
-        groups = [points[rng.permutation(rows)[:quota]] - origin for rows in members]
-        everyone = np.concatenate(groups)
+        groups = [(points[rng.permutation(rows)[:quota]] - origin).astype(np.float32) for rows in members]
+        shares = np.array([len(group) for group in groups]) / sum(map(len, groups))
+        shifts = _shifts_between_mutual_neighbors(groups, rng)
+        shifts -= shares @ shifts
+        moved = [group - shift for group, shift in zip(groups, shifts, strict=True)]
+        everyone = np.concatenate(moved)
         n_states = int(np.clip(len(everyone) // _CELLS_PER_STATE, 1, _MOST_STATES))
         centres = everyone[kmeans_plusplus(_unit(everyone), n_states, random_state=seed)[1]]
-        offsets = np.zeros((len(groups), *centres.shape))
-        log_weights = np.zeros(offsets.shape[:2])
-        shares = np.array([len(group) for group in groups]) / len(everyone)
-        for _ in range(_ROUNDS if len(groups) > 1 else 0):
-            moved = [_correct(g, centres, *own) for g, *own in zip(groups, offsets, log_weights, strict=True)]
-            for _ in range(5):
-                soft = [_assign(g, centres, weights) for g, weights in zip(moved, log_weights, strict=True)]
-                mass = np.stack([r.sum(0) for r in soft])
-                surplus = np.log((mass + 1) / (shares[:, None] * mass.sum(0) + 1))
-                log_weights += (-_DIVERSITY * surplus - log_weights) / (1 + _DIVERSITY)
-                centres = sum(r.T @ g for r, g in zip(soft, moved, strict=True)) / (mass.sum(0)[:, None] + 1e-9)
-            sums = np.stack([r.T @ g for r, g in zip(soft, groups, strict=True)])
-            trust = (1 / (mass + _RIDGE))[..., None]
-            centres = (sums * trust).sum(0) / ((mass[..., None] * trust).sum(0) + 1e-9)
-            offsets = (sums - mass[..., None] * centres) * trust
-        names = np.array(list(labels.categories), dtype=str)
-        return cls(key, names, origin, centres, offsets.astype(np.float32), log_weights)
+        for _ in range(_ROUNDS):
+            for _ in range(4):
+                soft = [_assign(group, centres) for group in moved]
+                mass = np.stack([r.sum(0) for r in soft])[..., None]
+                centres = sum(r.T @ group for r, group in zip(soft, moved, strict=True)) / (mass.sum(0) + 1e-9)
+            sums = np.stack([r.T @ group for r, group in zip(soft, groups, strict=True)])
+            centres, shifts, offsets = _fit_offsets(sums, mass, shares, shifts)
+            moved = [_correct(group, centres, own) for group, own in zip(groups, offsets, strict=True)]
+        return cls(key, np.array(list(labels.categories), dtype=str), origin, centres, offsets)
 
     def labels_of(self, query: AnnData, batch_key: str | None) -> pd.Categorical:
         """The query's batches: its `batch_key`, else its column of the reference's name, else one new batch."""
@@ -98,22 +95,20 @@ class BatchCorrection:
         known = {name: position for position, name in enumerate(self.names)}
         for code, name in enumerate(labels.categories):
             rows = np.flatnonzero(labels.codes == code)
-            if name in known:
-                offsets, weights = self.offsets[known[name]], self.log_weights[known[name]]
-            else:
-                offsets, weights = self._fit_new_batch(points[rows[:: len(rows) // _MOST_CELLS + 1]] - self.origin)
+            offsets = self.offsets[known[name]] if name in known else self._fit_new_batch(points, rows)
             for block in np.array_split(rows, len(rows) // _ROWS_PER_BLOCK + 1):
-                corrected[block] = _correct(points[block] - self.origin, self.centres, offsets, weights) + self.origin
+                corrected[block] = _correct(points[block] - self.origin, self.centres, offsets) + self.origin
         return corrected
 
-    def _fit_new_batch(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        # Nothing pushes a query to fill every state: it may hold only some of the reference's types.
-        offsets, weights = np.zeros_like(self.centres), np.zeros(len(self.centres))
-        for _ in range(3):
-            soft = _assign(_correct(points, self.centres, offsets, weights), self.centres, weights)
+    def _fit_new_batch(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        sample, offsets = points[rows[:: len(rows) // _MOST_CELLS + 1]] - self.origin, np.zeros(self.centres.shape)
+        for _ in range(_ROUNDS):
+            soft = _assign(_correct(sample, self.centres, offsets), self.centres)
             mass = soft.sum(0)[:, None]
-            offsets = (soft.T @ points - mass * self.centres) / (mass + _RIDGE_FOR_NEW_BATCH)
-        return offsets, weights
+            residual = soft.T @ sample - mass * self.centres
+            shift = residual.sum(0) / (len(sample) + _CELLS_AGAINST_SHIFT)
+            offsets = shift + (residual - mass * shift) / ((1 + _SHRINKAGE) * mass + _CELLS_AGAINST_SHIFT)
+        return offsets
 
     def to_state(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
@@ -125,13 +120,48 @@ class BatchCorrection:
         return cls(**state)
 
 
+def _shifts_between_mutual_neighbors(groups: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
+    """Each batch's shift from the larger ones (Haghverdi et al. 2018), which needs only one type in common."""
+    shifts = np.zeros((len(groups), groups[0].shape[1]), dtype=np.float32)
+    first, *others = np.argsort([-len(group) for group in groups], kind="stable")
+    pool = groups[first][:_CELLS_FOR_PAIRS]
+    for batch in others:
+        cells = groups[batch][:_CELLS_FOR_PAIRS]
+        for _ in range(3):
+            similarity = (cells - shifts[batch]) @ pool.T
+            similarity -= (np.square(cells - shifts[batch]).sum(1)[:, None] + np.square(pool).sum(1)) / 2
+            own, other = np.nonzero(_among_best(similarity) & _among_best(similarity.T).T)
+            shifts[batch] = (cells[own] - pool[other]).mean(0)
+        pool = rng.permutation(np.concatenate([pool, cells - shifts[batch]]))[: 2 * _CELLS_FOR_PAIRS]
+    return shifts
+
+
+def _among_best(similarity: np.ndarray) -> np.ndarray:
+    k = min(_MUTUAL_NEIGHBORS, similarity.shape[1])
+    return similarity >= np.partition(similarity, -k, axis=1)[:, [-k]]
+
+
+def _fit_offsets(sums: np.ndarray, mass: np.ndarray, shares: np.ndarray, shifts: np.ndarray) -> list[np.ndarray]:
+    """Centres, shifts and offsets by ridge regression, from the `sums` and `mass` of each batch in each state."""
+    ridge = 1 + _SHRINKAGE * shares[:, None, None] * mass.sum(0)
+    weight = ridge / (mass + ridge)
+    for _ in range(30):
+        centres = (weight * (sums - mass * shifts[:, None])).sum(0) / ((weight * mass).sum(0) + 1e-9)
+        shifts = (weight * (sums - mass * centres)).sum(1) / (weight * mass).sum(1)
+        centres, shifts = centres + shares @ shifts, shifts - shares @ shifts
+    offsets = shifts[:, None] + (sums - mass * (centres + shifts[:, None])) / (mass + ridge)
+    return [part.astype(np.float32) for part in (centres, shifts, offsets)]
+
+
 def _unit(points: np.ndarray) -> np.ndarray:
     return points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-12)
 
 
-def _assign(points: np.ndarray, centres: np.ndarray, log_weights: np.ndarray) -> np.ndarray:
-    return softmax(2 * _unit(points) @ _unit(centres).T / _SOFTNESS + log_weights, axis=1)
+def _assign(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    # The floor keeps the weights clear of subnormal numbers, which are very slow.
+    logits = _unit(points) @ _unit(centres).T / _SOFTNESS
+    return softmax(np.maximum(logits, logits.max(1, keepdims=True) - 30), axis=1)
 
 
-def _correct(points: np.ndarray, centres: np.ndarray, offsets: np.ndarray, log_weights: np.ndarray) -> np.ndarray:
-    return points - _assign(points, centres + offsets, log_weights) @ offsets
+def _correct(points: np.ndarray, centres: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    return points - _assign(points, centres + offsets) @ offsets

@@ -108,7 +108,7 @@ class GeneSpace:
 
     def blocks(self, query: Expression) -> Iterator[np.ndarray]:
         """The query's values of the model's genes on the reference's scale, in dense row blocks."""
-        column = self._align(query.matrix)
+        column = self.align(query.matrix)
         shared, present = np.flatnonzero(column >= 0), column[self.used] >= 0
         target = self.totals * (self.share[shared].sum(dtype=np.float64) if len(shared) < len(column) else 1)
         source_base = self._base_to_convert_from(query, column[shared], target)
@@ -125,7 +125,7 @@ class GeneSpace:
             values[:, present] = dense(block[:, column[self.used][present]])
             yield values
 
-    def _align(self, query: GeneMatrix) -> np.ndarray:
+    def align(self, query: GeneMatrix) -> np.ndarray:
         """The query's column for each reference gene, or -1."""
         theirs = np.asarray(query.genes, dtype=str)
         if np.array_equal(theirs, self.names):
