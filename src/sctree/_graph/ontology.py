@@ -146,15 +146,18 @@ class Ontology:
 
     def restrict(self, labels: Iterable[object]) -> Ontology:
         """A copy with only these labels' terms and all their ancestors."""
-        layers = nx.bfs_layers(self._graph.reverse(copy=False), list(set(self._ids_of(labels))))
-        kept = {term for layer in layers for term in layer}
+        given = set(self._ids_of(labels))
+        kept = {term for layer in nx.bfs_layers(self._graph.reverse(copy=False), list(given)) for term in layer}
+        # The Cell Ontology has other top terms beside "cell". Without them, the root that joined them has no use.
+        if self.ids[0] == "root" and self._in_order(kept & set(self._graph["root"])) == ["cell"]:
+            kept -= {"root"} - given
         # A synonym that was ambiguous, or hidden by a name, must not gain a meaning because its rivals are gone.
         synonyms, related = (
             [(term, text) for term, text in pairs if term in kept and self._index.candidates(text) == [term]]
             for pairs in (self._terms.synonyms, self._terms.related)
         )
         names = {term: name for term, name in self._names.items() if term in kept}
-        return Ontology(Terms(names, {edge for edge in self._terms.edges if edge[1] in kept}, synonyms, related))
+        return Ontology(Terms(names, {edge for edge in self._terms.edges if kept.issuperset(edge)}, synonyms, related))
 
     def ancestor_matrix(self) -> pd.DataFrame:
         """Whether each row's term is each column's term or one of its ancestors."""

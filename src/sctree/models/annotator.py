@@ -193,7 +193,8 @@ def _train_networks(
 
     n_steps = config.n_steps or int(np.clip(len(x) // _CELLS_PER_STEP, *_STEPS))
     trained = [parameter for parameter in committee.parameters() if parameter.requires_grad]
-    curves = train(step, torch.optim.AdamW(trained, config.learning_rate), n_steps=n_steps, label="annotate")
+    optimizer = torch.optim.AdamW(trained, config.learning_rate, fused=True)
+    curves = train(step, optimizer, n_steps=n_steps, label="annotate")
     true_sizes, seen_sizes = (w @ share_out(allowed, w) / w.sum() + 1e-12 for w in (weight, chance))
     committee.requires_grad_(False)
     committee.out_bias += torch.from_numpy(np.log(true_sizes / seen_sizes)).to(committee.out_bias)

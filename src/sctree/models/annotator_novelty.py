@@ -21,7 +21,7 @@ _ROWS_PER_BLOCK = 8192
 _CELLS_FOR_TOLERANCE = 3000
 _USUAL_SHARE = 0.97
 _LEAST_LIMIT = 2.5  # robust standard deviations above the median
-_RADIUS_WEIGHT = 0.5
+_RADIUS_WEIGHT = 0.25
 _AXES_WITH_NOISE_FLOOR = 20
 
 

@@ -1,0 +1,242 @@
+"""The figure of an annotation: the ontology as an indented list, with a bar for each term."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .._adata import store
+from .._adata.annotations import TOOL, annotation_keys, read_answers, read_ontology, read_posterior
+from .._adata.columns import group_colors, obs_groups, select_cells
+from .._arguments import check_integer, public
+from .._graph.ontology_outline import Line, essential_terms, outline
+from ._canvas import MISSING_COLOR, Coloring, add_category_legend, finish, legend_width, literal, new_axes
+from ._text import axes_inches, one_line, text_width
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from .._graph.ontology import Ontology
+
+_FONT = 8  # points; the other lengths are inches at this size
+_ROW = 0.175
+_INDENT = 0.13
+_BARS = 2.8
+_LONGEST_NAME = 60
+_MOST_TERMS = 500
+_MOST_COLORS = 102
+_LEAST_PROBABILITY = 0.005
+_PLAIN_COLOR = "#4c78a8"
+_GREY = "0.4"
+
+
+@dataclass(frozen=True)
+class _Bars:
+    """What to draw for each term."""
+
+    parts: np.ndarray  # terms × colours: what stops at the term
+    colors: np.ndarray  # of the same shape
+    wanted: np.ndarray  # the terms to show, besides their ancestors
+    title: str
+    unit: str
+    decimals: int = 0
+    answer: int | None = None
+
+
+@public
+def ontology(
+    adata: AnnData,
+    *,
+    cell: str | None = None,
+    color: str | None = None,
+    collapse: bool = True,
+    max_terms: int = 80,
+    key: str = "annotation",
+    ax: Axes | None = None,
+    show: bool | None = None,
+    return_fig: bool = False,
+) -> Figure | Axes | None:
+    """Draw where in the ontology the cells stop, or one cell's posterior.
+
+    Each term has a row. The filled bar is what stops at the term, and the outline adds its subtypes: "12 of 340"
+    means that 340 cells are of this type, and that 12 of them got no finer name. A term with several parents
+    stands under one and names the others.
+
+    Parameters
+    ----------
+    adata
+        Cells after :func:`~sctree.tl.annotate` or :func:`~sctree.tl.ingest`. They are counted anew.
+    cell
+        The name of a cell, to show its probabilities of at least 0.005. Its answer is in bold.
+    color
+        A categorical column of ``obs``, such as the sample or the given label, to divide the bars by.
+    collapse
+        Whether to leave out terms at which nothing stops and no paths fork.
+    max_terms
+        The most terms to show, up to 500. Those with the fewest cells are left out, and the title says how many.
+    key
+        The annotation to draw.
+    ax
+        Axes to draw in; text shrinks to fit them. By default a new figure is sized to fit the ontology.
+    show
+        Whether to show the figure. By default, as ``scanpy.settings.autoshow`` says.
+    return_fig
+        Return the figure instead of showing it.
+
+    Returns
+    -------
+    The figure if `return_fig`; else the axes if the figure is not shown.
+
+    Examples
+    --------
+    >>> sctree.pl.ontology(adata, color="sample")
+    >>> sctree.pl.ontology(adata, cell=adata.obs["annotation_confidence"].idxmin())
+    """
+    check_integer("max_terms", max_terms, 2, _MOST_TERMS)
+    if cell is not None and color is not None:
+        raise ValueError("`color` divides many cells, so it cannot be combined with `cell`.")
+    terms = read_ontology(adata, key)
+    ancestors = terms.ancestor_matrix().to_numpy()
+    coloring = None if color is None else _categories(adata, color)
+    bars = _counts(adata, key, terms, ancestors, coloring) if cell is None else _posterior(adata, key, terms, cell)
+
+    totals = ancestors @ bars.parts.sum(1)
+    shown = essential_terms(ancestors, bars.wanted) if collapse else ancestors[:, bars.wanted].any(1)
+    by_size = np.flatnonzero(shown)[np.argsort(-totals[shown], kind="stable")]
+    shown[by_size[max_terms:]] = False
+    left_out = f" ({len(by_size) - max_terms} small terms left out)" if len(by_size) > max_terms else ""
+
+    table = _Table(outline(ancestors, shown), terms.names, bars, totals)
+    height = max(_ROW * len(table.lines) + 0.95, 0 if coloring is None else _legend_height(coloring))
+    ax = new_axes(ax, (table.width + legend_width(coloring) + 0.2, height))
+    ax.set_title(literal(bars.title + left_out), fontsize=10, loc="left")
+    if coloring is not None:
+        add_category_legend(ax, coloring, coloring.name)
+    table.draw(ax)
+    return finish(ax, show=show, return_fig=return_fig)  # type: ignore[return-value]
+
+
+def _categories(adata: AnnData, name: str) -> Coloring:
+    groups = obs_groups(adata, name)
+    if len(groups.categories) > _MOST_COLORS:
+        raise ValueError(
+            f"`color` must be a column of at most {_MOST_COLORS} categories, "
+            f"but adata.obs[{name!r}] has {len(groups.categories)} different values."
+        )
+    return Coloring(name, np.asarray(groups.codes), list(map(str, groups.categories)), group_colors(adata, name))
+
+
+def _legend_height(coloring: Coloring) -> float:
+    return 1.2 + 0.15 * min(len(np.unique(coloring.values)), 22)
+
+
+def _counts(adata: AnnData, key: str, terms: Ontology, ancestors: np.ndarray, coloring: Coloring | None) -> _Bars:
+    answers = read_answers(adata, key, terms) if adata.n_obs else np.zeros(0, np.int64)
+    if coloring is None:
+        own = dict(zip(obs_groups(adata, key).categories, group_colors(adata, key), strict=True)) if adata.n_obs else {}
+        codes, colors = np.zeros_like(answers), np.array([[own.get(name, _PLAIN_COLOR)] for name in terms])
+    else:
+        codes, colors = coloring.values, np.tile([*(coloring.colors or []), MISSING_COLOR], (len(terms), 1))
+    parts = np.zeros(colors.shape)
+    np.add.at(parts, (answers, codes), 1)
+    return _Bars(parts, colors, parts.any(1) | (ancestors.sum(1) == 1), key, "Cells")
+
+
+def _posterior(adata: AnnData, key: str, terms: Ontology, cell: str) -> _Bars:
+    if not isinstance(cell, str):
+        raise TypeError(f"`cell` must be one name from adata.obs_names, not {cell!r}.")
+    (row,) = select_cells(adata, cell, None)
+    posterior, answer = read_posterior(adata, key)[row], int(read_answers(adata, key, terms)[row])
+    novelty = store.read_field(adata, *annotation_keys(key).novelty, TOOL).iloc[row]
+    wanted = (posterior >= min(_LEAST_PROBABILITY, posterior.max())) | (np.arange(len(terms)) == answer)
+    title = f"{one_line(cell)} (novelty {novelty:.2f})"
+    return _Bars(posterior[:, None], np.full((len(terms), 1), _PLAIN_COLOR), wanted, title, "Probability", 2, answer)
+
+
+class _Table:
+    """Names, bars and numbers side by side in one axes, whose x values are the bars' units."""
+
+    def __init__(self, lines: list[Line], names: list[str], bars: _Bars, totals: np.ndarray) -> None:
+        self.lines, self.bars = lines, bars
+        self.terms = [line.term for line in lines]
+        self.names = [one_line(names[term], _LONGEST_NAME) for term in self.terms]
+        self.notes = [_note([names[term] for term in line.other_parents]) for line in lines]
+        own, totals = bars.parts.sum(1)[self.terms], totals[self.terms]
+        digits = f",.{bars.decimals}f"
+        has_subtypes = np.isin(np.arange(len(lines)), [line.parent for line in lines]) | (totals > own + 1e-3)
+        self.numbers = [
+            f"{part:{digits}} of {whole:{digits}}" if inner else f"{part:{digits}}"
+            for part, whole, inner in zip(own, totals, has_subtypes, strict=True)
+        ]
+        self.lengths = np.r_[own[0], totals[1:]]  # the root holds everything, and would dwarf the rest
+        # Bold letters are up to a sixth wider.
+        self.name_ends = [
+            line.indent * _INDENT + text_width(name, _FONT) * (1.17 if line.term == bars.answer else 1.03)
+            for line, name in zip(lines, self.names, strict=True)
+        ]
+        self.left = 0.12 + max(end + text_width(n, _FONT) for end, n in zip(self.name_ends, self.notes, strict=True))
+        self.right = 0.08 + max(text_width(number, _FONT) for number in self.numbers)
+        self.width = self.left + _BARS + self.right
+
+    def draw(self, ax: Axes) -> None:
+        longest = max(self.lengths.max(), 1)
+        self._style(ax, longest)
+        width, height = axes_inches(ax)
+        room = max(0.65 * width, width - _BARS / 2)
+        scale = min(1, room / (self.left + self.right), 1.2 * height / (_ROW * len(self.lines)))
+        ax.set_ylim(len(self.lines) - 0.4, min(-0.6, len(self.lines) - height / (2 * _ROW)))
+        per_inch = scale * longest / (width - scale * (self.left + self.right))
+        ax.set_xlim(-self.left * per_inch, longest + self.right * per_inch)
+        ax.xaxis.label.set_x((self.left * per_inch + longest / 2) / np.ptp(ax.get_xlim()))
+        self._draw_names(ax, per_inch, _FONT * scale)
+        self._draw_bars(ax, per_inch, _FONT * scale)
+
+    def _style(self, ax: Axes, longest: float) -> None:
+        from matplotlib.ticker import MaxNLocator
+
+        ticks = np.asarray(MaxNLocator(4, integer=not self.bars.decimals, steps=[1, 2, 5, 10]).tick_values(0, longest))
+        ax.set(xticks=ticks[ticks <= longest * 1.001], yticks=[])
+        ax.set_xlabel(f"{self.bars.unit} (outline: with subtypes)", fontsize=_FONT)
+        ax.tick_params(labelsize=_FONT)
+        ax.grid(False)
+        ax.spines[["left", "right", "top"]].set_visible(False)
+        ax.spines["bottom"].set_bounds(0, longest)
+
+    def _draw_names(self, ax: Axes, per_inch: float, size: float) -> None:
+        from matplotlib.collections import LineCollection
+
+        elbows = []
+        for row, (line, name, note) in enumerate(zip(self.lines, self.names, self.notes, strict=True)):
+            x = (line.indent * _INDENT - self.left) * per_inch
+            weight = "bold" if line.term == self.bars.answer else "normal"
+            ax.text(x, row, literal(name), va="center", fontsize=size, fontweight=weight, in_layout=False)
+            if note:
+                end = (self.name_ends[row] - self.left) * per_inch
+                ax.text(end, row, literal(note), va="center", fontsize=size, color=_GREY, in_layout=False)
+            if line.parent >= 0:
+                stem = x - 0.75 * _INDENT * per_inch
+                elbows.append([(stem, line.parent + 0.45), (stem, row), (x - 0.2 * _INDENT * per_inch, row)])
+        ax.add_collection(LineCollection(elbows, colors="0.55", linewidths=0.6), autolim=False)
+
+    def _draw_bars(self, ax: Axes, per_inch: float, size: float) -> None:
+        parts, colors = self.bars.parts[self.terms], self.bars.colors[self.terms]
+        for row in range(0, len(parts), 2):  # stripes lead the eye from a name to its bar
+            ax.axhspan(row - 0.5, row + 0.5, color="0.96", linewidth=0, zorder=0)
+        drawn = np.flatnonzero(self.lengths > 0)
+        ax.barh(drawn, self.lengths[drawn], 0.66, color="white", edgecolor=_GREY, linewidth=0.5)
+        at = np.nonzero(parts)
+        ax.barh(at[0], parts[at], 0.66, (parts.cumsum(1) - parts)[at], color=list(colors[at]) or None, linewidth=0)
+        for row, number in enumerate(self.numbers):
+            x = self.lengths[row] + 0.04 * per_inch
+            ax.text(x, row, number, va="center", fontsize=size, color="0.25", in_layout=False)
+
+
+def _note(other_parents: list[str]) -> str:
+    if not other_parents:
+        return ""
+    more = f" and {len(other_parents) - 1} more" if len(other_parents) > 1 else ""
+    return f"  also under {one_line(other_parents[0], 30)}{more}"
