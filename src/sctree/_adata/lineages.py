@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from .._arguments import check_present
+from .._arguments import check_present, listing
 from .._graph.forks import Segment, assign_segments, segments_of
 from .._graph.lineages import core_of
 from .._graph.states import MIN_LINKS, StateGraph, cheapest_ways, paper_costs, way_to
@@ -83,6 +83,16 @@ class StoredLineages:
     def cells_on(self, lineage: int) -> np.ndarray:
         """Marks the cells of a lineage, those that it shares with others included."""
         return np.isin(self.segment, self.route(lineage))
+
+    def with_cells(self, lineages: list[int], fewest: int) -> list[int]:
+        """Those `lineages` that have at least `fewest` cells; a warning names the others."""
+        kept = [number for number in lineages if self.cells_on(number).sum() >= fewest]
+        small = listing(self.names[number] for number in lineages if number not in kept)
+        if not kept:
+            raise ValueError(f"A curve needs at least {fewest} cells on its lineage, but there are fewer on {small}.")
+        if small:
+            warn(f"Left out {small}: fewer than {fewest} cells.")
+        return kept
 
 
 def read_lineages(adata: AnnData, key: str) -> StoredLineages:

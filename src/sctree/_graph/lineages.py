@@ -11,8 +11,9 @@ from .states import StateGraph, cheapest_ways, way_to
 _CORE = 0.5  # of the highest share that a group of cells has in any state
 _STRAYS = 0.2  # of a group's largest part
 _SAME_PLACE = 0.3  # overlap of two states' clouds
-_ONWARD = 0.06  # at an end, the mean step forward is below this share of the mean step
-_NEW = 0.45  # the part of an end's cloud that no lineage so far explains
+_STRONG = 0.45  # of the strongest edges of an edge's two states
+_ONWARD = 0.12  # at an end, the mean step forward is below this share of the mean step
+_NEW = 0.35  # the part of an end's cloud that no lineage so far explains
 _EARLIEST_END = 0.25  # of the time from the root to its furthest state
 _FEWEST_CELLS = 5
 _FORWARD_BIAS = 4.0
@@ -59,10 +60,12 @@ def find_ends(graph: StateGraph, time: np.ndarray, start: int, sizes: np.ndarray
     """The ends among the `allowed` states: those that lead nowhere later, and lie apart from all other lineages."""
     from scipy.optimize import nnls
 
-    onward = (graph.between * np.maximum(time - time[:, None], 0)).sum(1)
-    is_last = onward <= _ONWARD * (graph.between * graph.lengths).sum(1)
-    is_late = time >= _EARLIEST_END * time[allowed].max()
     is_held = sizes >= min(_FEWEST_CELLS, np.median(sizes[allowed]))
+    onward = (graph.between * np.maximum(time - time[:, None], 0)).sum(1)
+    strongest = graph.strength.max(1)
+    leads_on = (graph.strength > _STRONG * np.sqrt(np.outer(strongest, strongest))) & (time > time[:, None])
+    is_last = (onward <= _ONWARD * (graph.between * graph.lengths).sum(1)) & ~(leads_on & is_held).any(1)
+    is_late = time >= _EARLIEST_END * time[allowed].max()
     waiting = np.flatnonzero(allowed & is_last & is_late & is_held)
     if not len(waiting):
         return [int(np.where(allowed, time, -1).argmax())]

@@ -1,0 +1,103 @@
+"""The genes of lineages and forks as a table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import pandas as pd
+
+from .._adata.lineages import read_lineages
+from .._arguments import NotFoundError, check_choice, check_integer, public
+from .._graph.forks import children_of
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+_STATISTICS = ["effect", "change", "pval"]
+
+
+@public
+def branch_genes(
+    adata: AnnData,
+    kind: Literal["fork", "lineage"] = "fork",
+    *,
+    lineage: str | Sequence[str] | None = None,
+    n_genes: int | None = None,
+    key: str = "lineage",
+) -> pd.DataFrame:
+    """The genes that differ at each fork, or that change along each lineage.
+
+    Parameters
+    ----------
+    adata
+        An AnnData after :func:`~sctree.tl.branch_genes`.
+    kind
+        ``"fork"`` compares each side of each fork with the other sides. ``"lineage"`` compares each gene's curve
+        along each lineage with a constant.
+    lineage
+        Only these lineages, or the sides that lead to them. By default, all.
+    n_genes
+        The most genes for each side or lineage. By default, all.
+    key
+        The lineages' key.
+
+    Returns
+    -------
+    One row for each comparison and gene, the largest effects first. Without a fork, ``"fork"`` gives no rows.
+
+    ``fork``, ``side``, ``versus``
+        For forks: the fork's number, from the root on, and the lineages on this side and on the others, joined by
+        ``" + "``.
+    ``lineage``
+        For lineages: the name.
+    ``gene``
+        The gene's name.
+    ``effect``
+        For forks, the difference of the means in standard deviations (Cohen's *d*), positive if this side is higher.
+        For lineages, the standard deviation of the curve over that of the cells around it (Cohen's *f*).
+    ``change``
+        In log-normalised (or scaled) units: this side minus the others, or the curve's end minus its start.
+    ``pval``, ``pval_adj``
+        Of a *t*-test or an *F*-test, and after Benjamini and Hochberg's correction within the comparison. NaN for
+        genes that are constant or seen in fewer than 10 cells. For genes that built the tree, they only rank.
+    """
+    check_choice("kind", kind, ("fork", "lineage"))
+    if n_genes is not None:
+        check_integer("n_genes", n_genes)
+    stored = read_lineages(adata, key)
+    if "genes" not in stored.entry:
+        raise NotFoundError(f"adata.uns[{key!r}] holds no genes yet. Call `sctree.tl.branch_genes` first.")
+    wanted, tests = set(stored.numbers(lineage)), stored.entry["genes"][kind]
+    genes, segments = np.asarray(stored.entry["genes"]["names"], dtype=object), stored.segments
+    forks = [number for number in range(len(segments)) if len(children_of(segments, number)) > 1]
+
+    def joined(parts: list[int]) -> str:
+        return " + ".join(stored.names[number] for part in parts for number in segments[part].lineages)
+
+    tables = []
+    for row, number in enumerate(tests["number"]):
+        if wanted.isdisjoint([number] if kind == "lineage" else segments[number].lineages):
+            continue
+        if kind == "lineage":
+            about: dict[str, object] = {"lineage": stored.names[number]}
+        else:
+            parent = segments[number].parent
+            others = [child for child in children_of(segments, parent) if child != number]
+            about = {"fork": forks.index(parent), "side": joined([number]), "versus": joined(others)}
+        table = pd.DataFrame({**about, "gene": genes, **{name: tests[name][row] for name in _STATISTICS}})
+        table["pval_adj"] = _adjusted(tests["pval"][row])
+        tables.append(table.iloc[np.argsort(-tests["effect"][row], kind="stable")[:n_genes]])
+    if not tables:
+        columns = ["lineage"] if kind == "lineage" else ["fork", "side", "versus"]
+        return pd.DataFrame(columns=[*columns, "gene", *_STATISTICS, "pval_adj"])
+    return pd.concat(tables, ignore_index=True)
+
+
+def _adjusted(pvals: np.ndarray) -> np.ndarray:
+    from scipy.stats import false_discovery_control
+
+    adjusted, tested = np.full(len(pvals), np.nan), np.isfinite(pvals)
+    adjusted[tested] = false_discovery_control(pvals[tested])
+    return adjusted

@@ -1,0 +1,141 @@
+"""Fates, the graph of lineages between groups, and paths."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, get_args
+
+import numpy as np
+import pandas as pd
+
+from .._adata.columns import as_list, obs_groups, select_cells
+from .._adata.lineages import Graph, leaves_of, path_between, read_lineages
+from .._adata.trees import read_latent, read_tree
+from .._arguments import check_choice, public
+from .._graph.succession import parents_of
+
+if TYPE_CHECKING:
+    import networkx as nx
+    from anndata import AnnData
+
+Place = str | int | Sequence[str | int]
+
+
+@public
+def fates(adata: AnnData, *, key: str = "lineage") -> pd.DataFrame:
+    """Each cell's probability of ending in each lineage.
+
+    Parameters
+    ----------
+    adata
+        An AnnData after :func:`~sctree.tl.lineage`.
+    key
+        The lineages' key.
+
+    Returns
+    -------
+    Cells × lineages. Each row sums to 1, or is NaN if the cell has no connection to a root.
+    """
+    stored = read_lineages(adata, key)
+    return pd.DataFrame(stored.fates, index=adata.obs_names, columns=stored.names, copy=True)
+
+
+@public
+def lineage_graph(adata: AnnData, *, groupby: str | None = None, key: str = "lineage") -> nx.DiGraph:
+    """Which group of cells gives rise to which.
+
+    Each group's parent is the earlier group whose late cells are most often neighbours of its own early cells.
+
+    Parameters
+    ----------
+    adata
+        An AnnData after :func:`~sctree.tl.lineage`.
+    groupby
+        Any column of ``obs`` with groups. By default, the tree's clusters.
+    key
+        The lineages' key.
+
+    Returns
+    -------
+    A tree for each root, directed away from it. Its nodes are the column's values, each with ``n_cells`` and its
+    median ``pseudotime``. A group belongs to the root of most of its cells; if most have none, it has no edges.
+    """
+    import networkx as nx
+
+    stored = read_lineages(adata, key)
+    tree = read_tree(adata, stored.entry["depends_on"], follow_obs=False)
+    if groupby is None:
+        groupby = stored.entry["params"]["key"]
+    groups = obs_groups(adata, groupby)
+    root = np.asarray(stored.entry["states"]["root"])[np.searchsorted(tree.tree.leaves, tree.leaf)]
+    cells = pd.DataFrame({"group": groups.codes, "root": root, "time": stored.time})[groups.codes >= 0]
+    labels, graph = groups.categories.tolist(), nx.DiGraph()
+    home = np.full(len(labels) + 1, -1)
+    for code, own in cells.groupby("group"):
+        home[code] = np.bincount(own["root"] + 1).argmax() - 1
+        time = own["time"].median() if home[code] >= 0 else np.nan
+        graph.add_node(labels[code], n_cells=len(own), pseudotime=float(time))
+    for number in np.unique(home[home >= 0]):
+        rows = np.flatnonzero((root == number) & (home[groups.codes] == number) & np.isfinite(stored.time))
+        parents = parents_of(read_latent(adata, tree)[rows], stored.time[rows], groups.codes[rows])
+        graph.add_edges_from((labels[parent], labels[child]) for child, parent in parents.items())
+    return graph
+
+
+@public
+def path(
+    adata: AnnData,
+    start: Place,
+    end: Place,
+    *,
+    groupby: str | None = None,
+    graph: Graph = "neighbors",
+    key: str = "hdtree",
+) -> pd.DataFrame:
+    """The shortest path between any two nodes, clusters or labels. It needs no root.
+
+    Parameters
+    ----------
+    adata
+        An AnnData after :func:`~sctree.tl.hdtree`.
+    start
+        Clusters, by name, or nodes, by number; with `groupby`, labels. The path starts in their middle.
+    end
+        The same for the path's end. If no cells connect the two, the path jumps the gap, with a warning.
+    groupby
+        The column of ``obs`` that holds the labels in `start` and `end`.
+    graph
+        ``"neighbors"`` steps between the tree's smallest leaves where their cells are neighbours. ``"paper"`` is the
+        published graph: the tree's edges with a penalty for depth, and the three nearest codes within each level.
+    key
+        The tree's key, or the column of one of its cuts.
+
+    Returns
+    -------
+    One row for each step, in order:
+
+    ``node``, ``n_cells``
+        The node, and its number of cells.
+    ``cluster``
+        The cluster that it lies in; missing for a node above the clusters.
+    ``label``
+        With `groupby`, the commonest label of its cells.
+    """
+    check_choice("graph", graph, get_args(Graph))
+    stored = read_tree(adata, key)
+
+    def nodes_of(place: Place) -> np.ndarray:
+        if not (names := as_list(place)):
+            raise ValueError("`start` and `end` must not be empty.")
+        if groupby is not None:
+            return leaves_of(stored, select_cells(adata, names, groupby))
+        return np.concatenate([stored.nodes_of(name) for name in names])
+
+    nodes = path_between(adata, nodes_of(start), nodes_of(end), tree_key=key, graph=graph)
+    clusters = np.array([*stored.cut.names, None], dtype=object)[stored.tree.cluster_of(stored.cut.nodes)[nodes]]
+    table = pd.DataFrame({"node": nodes, "n_cells": stored.sizes[nodes], "cluster": clusters})
+    if groupby is not None:
+        labels = obs_groups(adata, groupby)
+        counts = [labels[stored.tree.under[stored.leaf, node]].value_counts() for node in nodes]
+        table["label"] = [own.idxmax() if own.any() else None for own in counts]
+    return table

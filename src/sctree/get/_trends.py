@@ -1,0 +1,97 @@
+"""Smooth curves of genes along lineages."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from .._adata.columns import as_list
+from .._adata.expression import Scale, gene_matrix, survey
+from .._adata.lineages import read_lineages
+from .._arguments import check_integer, check_number, public
+from ..models.trends import FEWEST_CELLS, N_KNOTS, Spline, smooth
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+@public
+def trends(
+    adata: AnnData,
+    genes: str | Sequence[str],
+    *,
+    lineage: str | Sequence[str] | None = None,
+    n_points: int = 100,
+    n_knots: int = N_KNOTS,
+    level: float = 0.95,
+    key: str = "lineage",
+    layer: str | None = None,
+    use_raw: bool | None = None,
+    gene_symbols: str | None = None,
+    input_scale: Scale | None = None,
+) -> pd.DataFrame:
+    """Each gene's smooth curve along each lineage, with a confidence interval.
+
+    Parameters
+    ----------
+    adata
+        An AnnData after :func:`~sctree.tl.lineage`. Counts are normalised and logged as they are read.
+    genes
+        One or several genes.
+    lineage
+        One or several lineages. By default, all that have at least 10 cells.
+    n_points
+        The points of each curve, evenly spaced over the pseudotimes of the lineage's middle 98% of cells.
+    n_knots
+        The spline's knots, from 2 (a straight line) to 20. More follow quicker changes, and more noise.
+    level
+        The interval's confidence level.
+    key
+        The lineages' key.
+    layer
+        The layer to read instead of ``X``.
+    use_raw
+        Whether to read ``.raw``. By default, if there is one and no `layer` is given.
+    gene_symbols
+        The column of ``var`` that holds the names in `genes`.
+    input_scale
+        ``"counts"``, ``"log"`` or ``"scaled"``, if the genes' scale is misjudged.
+
+    Returns
+    -------
+    One row for each lineage, gene and point:
+
+    ``lineage``, ``gene``, ``pseudotime``
+        Which curve, and where on it.
+    ``mean``
+        The fitted log-normalised (or scaled) value.
+    ``lower``, ``upper``
+        The pointwise interval of the mean. It takes pseudotimes and lineages as known, and cells as independent.
+    """
+    check_integer("n_points", n_points, 2, 10_000)
+    check_integer("n_knots", n_knots, 2, 20)
+    check_number("level", level, 0, 1, strict=True)
+    if not (names := list(dict.fromkeys(map(str, as_list(genes))))):
+        raise ValueError("The list of genes is empty.")
+    stored = read_lineages(adata, key)
+    matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
+    columns, numbers = matrix.positions(names), stored.with_cells(stored.numbers(lineage), FEWEST_CELLS)
+    expression = survey(matrix, input_scale)
+    values, floor = expression.dense(columns), -np.inf if expression.scale == "scaled" else 0
+
+    tables = []
+    for number in numbers:
+        cells = stored.cells_on(number)
+        spline = Spline.over(stored.time[cells], n_knots)
+        grid = np.linspace(spline.knots[0], spline.knots[-1], n_points)
+        mean, error = (part.T.ravel() for part in smooth(spline, stored.time[cells], values[cells], grid))
+        margin = stdtrit(cells.sum() - len(spline.knots), (1 + level) / 2) * error
+        where = {"gene": np.repeat(names, n_points), "pseudotime": np.tile(grid, len(names))}
+        curve = {"mean": mean, "lower": mean - margin, "upper": mean + margin}
+        curve = {name: part.clip(floor) for name, part in curve.items()}
+        tables.append(pd.DataFrame({"lineage": stored.names[number], **where, **curve}))
+    return pd.concat(tables, ignore_index=True)

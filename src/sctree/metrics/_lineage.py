@@ -1,0 +1,138 @@
+"""How well lineages agree with known times and known edges."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from .._arguments import Seed, check_integer, public, seed_from
+
+if TYPE_CHECKING:
+    import networkx as nx
+    from numpy.typing import ArrayLike
+
+    Edges = nx.DiGraph | Iterable[tuple[Hashable, Hashable]]
+
+
+@public
+def time_order(time: ArrayLike, pseudotime: ArrayLike) -> float:
+    """The rank correlation (Spearman's) of pseudotime with known time.
+
+    Parameters
+    ----------
+    time
+        Each cell's known time, as numbers or an ordered categorical. Cells without one are left out.
+    pseudotime
+        Each cell's pseudotime, in the same order. Cells without one count as the latest, so that no method gains
+        by leaving hard cells out.
+
+    Returns
+    -------
+    A number from -1 to 1; 0 if all pseudotimes are equal.
+
+    Examples
+    --------
+    >>> sctree.metrics.time_order(adata.obs["day"], adata.obs["lineage_pseudotime"])
+    """
+    _check_same_cells(time, pseudotime, "`time` and `pseudotime`")
+    known, found = pd.Series(time), np.asarray(pseudotime, dtype=np.float64)
+    if found.ndim != 1:
+        raise ValueError(f"`pseudotime` needs one number for each cell, but has shape {found.shape}.")
+    if isinstance(known.dtype, pd.CategoricalDtype) and known.cat.ordered:
+        known = known.cat.codes.where(known.notna())
+    try:
+        ranks = pd.to_numeric(known.astype(object)).rank().to_numpy(dtype=np.float64)
+    except (TypeError, ValueError):
+        raise ValueError("`time` must hold numbers or be an ordered categorical.") from None
+    found, ranks = np.where(np.isnan(found), np.inf, found)[np.isfinite(ranks)], ranks[np.isfinite(ranks)]
+    if len(np.unique(ranks)) < 2:
+        raise ValueError("`time` needs at least two different values.")
+    return float(np.corrcoef(ranks, pd.Series(found).rank())[0, 1]) if len(np.unique(found)) > 1 else 0.0
+
+
+@public
+def edge_f1(known: Edges, found: Edges, *, directed: bool = True) -> float:
+    """The harmonic mean of the precision and the recall of a graph's edges.
+
+    Parameters
+    ----------
+    known
+        The true edges: a graph, or pairs of parent and child.
+    found
+        The edges to score, such as those of :func:`~sctree.get.lineage_graph`. Nodes are compared as text.
+    directed
+        Whether an edge must also point the right way.
+
+    Returns
+    -------
+    A number from 0 to 1; 1 if neither graph has an edge.
+
+    Examples
+    --------
+    >>> sctree.metrics.edge_f1([("stem", "A"), ("stem", "B")], sctree.get.lineage_graph(adata, groupby="cell_type"))
+    """
+
+    def edges(graph: Any) -> set[tuple[str, ...]]:
+        rows = graph.to_numpy() if isinstance(graph, pd.DataFrame) else getattr(graph, "edges", graph)
+        pairs = [() if isinstance(row, str) else tuple(map(str, row)) for row in rows]
+        if any(len(pair) != 2 for pair in pairs):
+            raise ValueError("Edges must be a networkx graph, or pairs of parent and child.")
+        return {pair if directed else tuple(sorted(pair)) for pair in pairs}
+
+    true, given = edges(known), edges(found)
+    return 2 * len(true & given) / (len(true) + len(given)) if true or given else 1.0
+
+
+@public
+def same_time_share(
+    time: ArrayLike, embedding: ArrayLike, *, n_neighbors: int = 30, max_cells: int = 2000, rng: Seed = 0
+) -> pd.DataFrame:
+    """For each time point, the share of a cell's neighbours that are of the same time, beside chance.
+
+    Parameters
+    ----------
+    time
+        Each cell's time point or bin. Cells without one are left out.
+    embedding
+        Cells × dimensions, such as ``obsm["X_hdtree"]``. Distances are Euclidean.
+    n_neighbors
+        The neighbours of each cell, itself not counted.
+    max_cells
+        The most cells of each time point whose neighbours are searched, among all cells.
+    rng
+        Seed or generator for that sample.
+
+    Returns
+    -------
+    One row for each time point, with ``n_cells``, the ``share``, and ``chance``: the share if neighbours were drawn
+    at random.
+    """
+    from sklearn.neighbors import NearestNeighbors
+
+    _check_same_cells(time, embedding, "`time` and `embedding`")
+    groups, points = pd.Categorical(pd.Series(time)).remove_unused_categories(), np.asarray(embedding, dtype=np.float64)
+    codes, points = groups.codes[groups.codes >= 0], points[groups.codes >= 0]
+    check_integer("n_neighbors", n_neighbors, 1, len(codes) - 1)
+    check_integer("max_cells", max_cells)
+    search, random = NearestNeighbors(n_neighbors=n_neighbors + 1).fit(points), np.random.default_rng(seed_from(rng))
+    sizes, shares = np.bincount(codes), []
+    for code in range(len(sizes)):
+        rows = random.permutation(np.flatnonzero(codes == code))[:max_cells]
+        neighbors = search.kneighbors(points[rows], return_distance=False)
+        is_other = neighbors != rows[:, None]
+        is_other[:, -1] &= ~is_other.all(1)  # among many duplicates, a cell may not find itself
+        shares.append((codes[neighbors[is_other]] == code).mean())
+    columns = {"n_cells": sizes, "share": shares, "chance": (sizes - 1) / (len(codes) - 1)}
+    return pd.DataFrame(columns, index=groups.categories.rename("time"))
+
+
+def _check_same_cells(first: Any, second: Any, names: str) -> None:
+    if np.ndim(first) != 1 or np.shape(second)[:1] != np.shape(first):
+        raise ValueError(
+            f"{names} need one row for each cell, but have shapes {np.shape(first)} and {np.shape(second)}."
+        )
+    if isinstance(first, pd.Series) and isinstance(second, pd.Series) and not first.index.equals(second.index):
+        raise ValueError(f"{names} have different indexes. Bring them into the same order of cells.")

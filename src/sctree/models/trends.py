@@ -1,0 +1,141 @@
+"""Regression of genes on pseudotime, and comparison of groups, from sums that one pass over the cells collects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+
+FEWEST_CELLS = 10
+N_KNOTS = 5
+_CELLS_PER_KNOT = 10
+_TAIL = 0.01  # the curve is flat beyond this share of the cells at either end, so that no outlier steers it
+_GENES_PER_BLOCK = 16
+
+
+@dataclass(frozen=True)
+class Spline:
+    """A natural cubic spline whose coefficients are its values at the knots."""
+
+    knots: np.ndarray
+
+    @classmethod
+    def over(cls, time: np.ndarray, n_knots: int = N_KNOTS) -> Spline:
+        """Knots with equally many cells between them; fewer if there are few cells."""
+        n_knots = min(n_knots, max(2, len(time) // _CELLS_PER_KNOT))
+        return cls(np.unique(np.quantile(time, np.linspace(_TAIL, 1 - _TAIL, n_knots)).round(6)))
+
+    def __call__(self, time: np.ndarray) -> np.ndarray:
+        """Times × knots: the basis."""
+        from scipy.interpolate import CubicSpline
+
+        if len(self.knots) < 2:
+            return np.ones((len(time), 1))
+        return CubicSpline(self.knots, np.eye(len(self.knots)), bc_type="natural")(time.clip(*self.knots[[0, -1]]))
+
+
+@dataclass
+class Sums:
+    """What least squares needs to know of a group of cells and a design whose rows sum to 1."""
+
+    gram: np.ndarray
+    moments: np.ndarray  # columns of the design × genes
+    squares: np.ndarray
+    expressing: np.ndarray
+
+    def __add__(self, other: Sums) -> Sums:
+        return Sums(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    @property
+    def n_cells(self) -> int:
+        """The size of the group."""
+        return round(self.gram.sum())
+
+    @property
+    def mean(self) -> np.ndarray:
+        """Each gene's mean."""
+        return self.moments.sum(0) / self.n_cells
+
+    @property
+    def scatter(self) -> np.ndarray:
+        """Each gene's sum of squared deviations from its mean; 0 where that is only rounding."""
+        scatter = self.squares - self.n_cells * self.mean**2
+        return np.where(scatter > 1e-10 * self.squares, scatter, 0)
+
+
+def collect(
+    blocks: Iterable[tuple[np.ndarray, Any]], time: np.ndarray, groups: Sequence[tuple[np.ndarray, Spline]]
+) -> list[Sums]:
+    """The sums of each group, given as a mask of cells and a spline, from blocks of rows that may be sparse."""
+    totals: dict[int, Sums] = {}
+    for rows, block in blocks:
+        for number, (members, spline) in enumerate(groups):
+            own = np.flatnonzero(members[rows])
+            if len(own) or number not in totals:
+                sums = _sums(block[own].astype(np.float64), spline(time[rows[own]]))
+                totals[number] = totals[number] + sums if number in totals else sums
+    return list(totals.values())
+
+
+def _sums(values: Any, design: np.ndarray) -> Sums:
+    if sparse.issparse(values):
+        squares, expressing = (
+            np.bincount(values.indices, w, values.shape[1]) for w in (values.data**2, values.data != 0)
+        )
+    else:
+        squares, expressing = np.square(values).sum(0), (values != 0).sum(0)
+    return Sums(design.T @ design, (values.T @ design).T, squares, expressing)
+
+
+def along(sums: Sums) -> dict[str, np.ndarray]:
+    """Each gene's curve against a constant: Cohen's f, the change from first to last knot, and the F-test."""
+    coefficients = np.linalg.pinv(sums.gram, hermitian=True) @ sums.moments
+    n_free, scatter = int(np.linalg.matrix_rank(sums.gram, hermitian=True)) - 1, sums.scatter
+    explained = ((coefficients * sums.moments).sum(0) - sums.n_cells * sums.mean**2).clip(0, scatter)
+    ratio = explained / np.maximum(scatter - explained, 1e-12 * scatter + 1e-300)
+    n_left = sums.n_cells - n_free - 1
+    return {
+        "effect": np.sqrt(ratio),
+        "change": coefficients[-1] - coefficients[0],
+        "pval": _if_testable(special.fdtrc(n_free, n_left, ratio * n_left / max(n_free, 1)), sums),
+    }
+
+
+def between(side: Sums, rest: Sums) -> dict[str, np.ndarray]:
+    """One group against another: Cohen's d, the difference of the means, and a t-test."""
+    sizes = np.array([[side.n_cells], [rest.n_cells]])
+    variances, change = np.array([side.scatter, rest.scatter]) / (sizes - 1), side.mean - rest.mean
+    floor = 1e-12 * (side + rest).scatter / sizes.sum() + 1e-300
+    # Welch's error alone is far too small for a gene that a small group happens not to show.
+    pooled = (side.scatter + rest.scatter) / (sizes.sum() - 2) * (1 / sizes).sum()
+    error = np.sqrt(np.maximum((variances / sizes).sum(0), pooled) + floor)
+    change = np.where((side + rest).scatter > 0, change, 0)
+    return {
+        "effect": change / np.sqrt(variances.mean(0) + floor),
+        "change": change,
+        "pval": _if_testable(2 * special.stdtr(sizes.min() - 1, -np.abs(change) / error), side + rest),
+    }
+
+
+def _if_testable(pvals: np.ndarray, sums: Sums) -> np.ndarray:
+    """NaN for genes that are constant, or seen in so few cells that the test's assumptions fail."""
+    return np.where((sums.expressing >= FEWEST_CELLS) & (sums.scatter > 0), pvals, np.nan)
+
+
+def smooth(spline: Spline, time: np.ndarray, values: np.ndarray, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Grid × genes: the fitted curves, and standard errors that allow the noise to change with time (HC3)."""
+    design, at = spline(time), spline(grid)
+    solver = design @ np.linalg.pinv(design.T @ design, hermitian=True)
+    leverage = (solver * design).sum(1, keepdims=True).clip(max=0.99)
+    curves, errors = np.empty((2, len(grid), values.shape[1]))
+    for start in range(0, values.shape[1], _GENES_PER_BLOCK):
+        genes = slice(start, start + _GENES_PER_BLOCK)
+        coefficients = solver.T @ values[:, genes]
+        noise = ((values[:, genes] - design @ coefficients) / (1 - leverage)) ** 2
+        covariance = np.array([(solver * column[:, None]).T @ noise for column in solver.T])
+        curves[:, genes] = at @ coefficients
+        errors[:, genes] = np.sqrt(np.einsum("ti,ijg,tj->tg", at, covariance, at).clip(0))
+    return curves, errors

@@ -1,0 +1,203 @@
+"""Genes along lineages, as curves or as a branched heatmap."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from .._adata.columns import default_colors, group_colors, obs_groups
+from .._adata.expression import Scale
+from .._adata.lineages import StoredLineages, lineage_keys, read_lineages
+from .._arguments import check_choice, check_integer, public
+from ..get._branch_genes import branch_genes
+from ..get._trends import trends as get_trends
+from ..models.trends import N_KNOTS
+from ._canvas import Coloring, add_colorbar, add_legend, finish, legend_width, literal, new_axes, new_panels
+from ._text import axes_inches, one_line, text_width
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from anndata import AnnData
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_PANELS = 48
+_MOST_NAMED_ROWS = 100
+_GAP = 0.03  # between two lineages' blocks, in units of pseudotime
+
+
+@public
+def trends(
+    adata: AnnData,
+    genes: str | Sequence[str] | None = None,
+    *,
+    kind: Literal["curves", "heatmap"] = "curves",
+    lineage: str | Sequence[str] | None = None,
+    n_genes: int | None = None,
+    n_knots: int = N_KNOTS,
+    cmap: str | None = None,
+    key: str = "lineage",
+    layer: str | None = None,
+    use_raw: bool | None = None,
+    gene_symbols: str | None = None,
+    input_scale: Scale | None = None,
+    ax: Axes | None = None,
+    show: bool | None = None,
+    return_fig: bool = False,
+) -> Figure | Axes | list[Axes] | None:
+    """Draw how genes change along lineages.
+
+    Parameters
+    ----------
+    adata
+        An AnnData after :func:`~sctree.tl.lineage`.
+    genes
+        One or several genes. By default, the best of :func:`~sctree.tl.branch_genes`: at the forks between the
+        lineages drawn or, if there are none, along them.
+    kind
+        ``"curves"``: a panel for each gene, with each lineage's curve and its 95% interval. ``"heatmap"``: a row for
+        each gene, from its lowest to its highest value, and a block for each lineage, dashed where it leaves
+        another. Two lineages with one root start in the middle and run outwards.
+    lineage
+        The lineages to draw. By default, all.
+    n_genes
+        How many genes to choose if `genes` is not given. By default 6 for curves and 30 for the heatmap.
+    n_knots
+        The spline's knots, as in :func:`sctree.get.trends`.
+    cmap
+        The heatmap's colour map.
+    key
+        The lineages' key.
+    layer
+        The layer to read instead of ``X``.
+    use_raw
+        Whether to read ``.raw``. By default, if there is one and no `layer` is given.
+    gene_symbols
+        The column of ``var`` that holds the genes' names.
+    input_scale
+        ``"counts"``, ``"log"`` or ``"scaled"``, if the genes' scale is misjudged.
+    ax
+        The axes to draw the heatmap, or one gene's curves, on.
+    show
+        Whether to show the figure. By default, as in scanpy's settings.
+    return_fig
+        Return the figure instead of showing it.
+
+    Returns
+    -------
+    The figure if `return_fig`; else the axes if it is not shown.
+    """
+    check_choice("kind", kind, ("curves", "heatmap"))
+    stored = read_lineages(adata, key)
+    if genes is None:
+        n_genes = (30 if kind == "heatmap" else 6 if ax is None else 1) if n_genes is None else n_genes
+        check_integer("n_genes", n_genes)
+        genes = _best_genes(adata, stored, lineage, n_genes)
+        gene_symbols = gene_symbols or stored.entry["genes"]["params"].get("gene_symbols")
+    table = get_trends(
+        adata,
+        genes,
+        lineage=lineage,
+        n_knots=n_knots,
+        key=key,
+        layer=layer,
+        use_raw=use_raw,
+        gene_symbols=gene_symbols,
+        input_scale=input_scale,
+    )
+    axes = _curves(table, _colors(adata, stored), ax) if kind == "curves" else [_heatmap(table, stored, cmap, ax)]
+    return finish(axes, show=show, return_fig=return_fig)
+
+
+def _best_genes(adata: AnnData, stored: StoredLineages, lineage: str | Sequence[str] | None, n_genes: int) -> list[str]:
+    """Each comparison's best gene, then each one's second best, and so on."""
+    table = branch_genes(adata, lineage=lineage, n_genes=n_genes, key=stored.key)
+    table = table[table.groupby("fork")["side"].transform("nunique") > 1]
+    groups = table.groupby(["fork", "side"], sort=False)
+    if table.empty:
+        table = branch_genes(adata, "lineage", lineage=lineage, n_genes=n_genes, key=stored.key)
+        groups = table.groupby("lineage", sort=False)
+    return list(dict.fromkeys(table["gene"].iloc[np.argsort(groups.cumcount().to_numpy(), kind="stable")]))[:n_genes]
+
+
+def _colors(adata: AnnData, stored: StoredLineages) -> dict[str, str]:
+    colors, column = (
+        dict(zip(stored.names, default_colors(len(stored.names)), strict=True)),
+        lineage_keys(stored.key).branch[1],
+    )
+    if column in adata.obs.columns:
+        colors |= zip(map(str, obs_groups(adata, column).categories), group_colors(adata, column), strict=True)
+    return colors
+
+
+def _curves(table: pd.DataFrame, colors: dict[str, str], ax: Axes | None) -> list[Axes]:
+    genes, lineages = list(table["gene"].unique()), list(table["lineage"].unique())
+    if len(genes) > _MOST_PANELS:
+        raise ValueError(f"Curves are drawn for at most {_MOST_PANELS} genes. Pass `kind='heatmap'` for {len(genes)}.")
+    labels, n_columns = [one_line(name) for name in lineages], min(len(genes), 2 if len(genes) == 4 else 3)
+    extra = legend_width(Coloring("", np.arange(len(labels)), labels)) / n_columns
+    panels = new_panels(ax, len(genes), (2.8 + extra, max(2.4, 0.16 * min(len(labels), 22))), n_columns)
+    for number, (panel, gene) in enumerate(zip(panels, genes, strict=True)):
+        for name, curve in table[table["gene"] == gene].groupby("lineage", sort=False):
+            time, color = curve["pseudotime"], colors[name]
+            panel.fill_between(time, curve["lower"], curve["upper"], color=color, alpha=0.2, linewidth=0)
+            panel.plot(time, curve["mean"], color=color, linewidth=1.8)
+        panel.set_title(literal(one_line(gene)), fontsize=10, fontstyle="italic")
+        panel.set_xlabel("Pseudotime" if number + n_columns >= len(genes) else "", fontsize=9)
+        panel.set_ylabel("" if number % n_columns else "Expression", fontsize=9)
+        panel.tick_params(labelsize=8)
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(False)
+    add_legend(panels[n_columns - 1], labels, [colors[name] for name in lineages], "Lineage")
+    return panels
+
+
+def _heatmap(table: pd.DataFrame, stored: StoredLineages, cmap: str | None, ax: Axes | None) -> Axes:
+    genes, names = table["gene"].unique(), list(table["lineage"].unique())
+    values = table["mean"].to_numpy().reshape(len(names), len(genes), -1).transpose(1, 0, 2)
+    times = table["pseudotime"].to_numpy().reshape(len(names), len(genes), -1)[:, 0]
+    values = values - values.min((1, 2), keepdims=True)
+    values /= np.maximum(values.max((1, 2), keepdims=True), 1e-9)
+    order = np.argsort(values.reshape(len(genes), -1).argmax(1), kind="stable")
+    routes = [stored.route(number) for number in stored.numbers(names)]
+    is_mirrored = len(names) == 2 and routes[0][0] == routes[1][0]
+
+    is_named = len(genes) <= _MOST_NAMED_ROWS
+    ax = new_axes(ax, (min(3.2 + 1.3 * len(names), 14), 1.3 + (0.15 * len(genes) if is_named else 6)))
+    left, middles, ticks = 0.0, [], {}
+    for number, (time, route) in enumerate(zip(times, routes, strict=True)):
+        width, is_reversed = max(np.ptp(time), _GAP), is_mirrored and number == 0
+        first, sign = (left + width, -1) if is_reversed else (left, 1)
+        extent = (first, first + sign * width, len(genes) - 0.5, -0.5)
+        image = ax.imshow(
+            values[order, number], cmap, vmin=0, vmax=1, aspect="auto", extent=extent, interpolation="none"
+        )
+        shared = {max(set(route) & set(other), default=-1) for other in routes if other is not route} - {-1}
+        for stop in (stored.segments[segment].stop for segment in shared):
+            if time[0] < stop < time[-1]:
+                ax.axvline(first + sign * (stop - time[0]), color="white", linewidth=0.9, linestyle=(0, (3, 2)))
+        marks = [mark for mark in (0.25, 0.5, 0.75) if time[0] < mark < time[-1] and (mark == 0.5 or len(names) < 5)]
+        ticks |= {first + sign * (mark - time[0]): f"{mark:g}" for mark in marks}
+        middles.append((left + width / 2, width))
+        left += width + _GAP
+
+    ax.set(xlim=(0, left - _GAP), ylim=(len(genes) - 0.5, -0.5))
+    ax.set_xticks(list(ticks), list(ticks.values()), fontsize=8)
+    ax.set_xlabel("← Pseudotime →" if is_mirrored else "Pseudotime →", fontsize=9)
+    shown = [literal(one_line(gene, 24)) for gene in genes[order]] if is_named else []
+    ax.set_yticks(range(len(shown)), shown, fontsize=8, fontstyle="italic")
+    ax.tick_params(axis="y", length=0)
+    ax.spines[:].set_visible(False)
+    ax.grid(False)
+    add_colorbar(ax, image, "Relative expression")
+    inches, titles = axes_inches(ax)[0] / left, [one_line(name, 30) for name in names]
+    fits = all(text_width(title, 9) < width * inches for title, (_, width) in zip(titles, middles, strict=True))
+    top = ax.secondary_xaxis("top")
+    top.set_xticks(
+        [middle for middle, _ in middles], list(map(literal, titles)), fontsize=9, rotation=0 if fits else 90
+    )
+    top.tick_params(length=0)
+    top.spines[:].set_visible(False)
+    return ax

@@ -1,0 +1,110 @@
+"""The genes that change along lineages and differ at forks."""
+
+from __future__ import annotations
+
+import operator
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._adata import store
+from .._adata.expression import Scale, gene_matrix, survey
+from .._adata.lineages import TOOL, read_lineages
+from .._arguments import check_integer, listing, public
+from .._graph.forks import children_of
+from .._settings import logger, warn
+from ..models.trends import FEWEST_CELLS, N_KNOTS, Spline, along, between, collect
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+@public
+def branch_genes(
+    adata: AnnData,
+    *,
+    n_knots: int = N_KNOTS,
+    key: str = "lineage",
+    layer: str | None = None,
+    use_raw: bool | None = None,
+    gene_symbols: str | None = None,
+    input_scale: Scale | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Find the genes that change along each lineage, and those that differ between the sides of each fork.
+
+    Along a lineage, a spline in pseudotime is compared with a constant. At a fork, all cells beyond it on one side
+    are compared with those on the other sides. The same genes built the tree, so the p-values only rank them.
+
+    Parameters
+    ----------
+    adata
+        An AnnData after :func:`lineage`, in memory, backed or lazy. Counts are normalised and logged as they are read.
+    n_knots
+        The spline's knots, from 2 (a straight line) to 20.
+    key
+        The lineages' key.
+    layer
+        The layer to read instead of ``X``.
+    use_raw
+        Whether to read ``.raw``. By default, if there is one and no `layer` is given.
+    gene_symbols
+        The column of ``var`` whose names the genes get.
+    input_scale
+        ``"counts"``, ``"log"`` or ``"scaled"``, if the genes' scale is misjudged.
+    copy
+        Return a copy instead of writing to `adata`.
+
+    Returns
+    -------
+    Writes ``uns["lineage"]["genes"]``, which :func:`sctree.get.branch_genes` and :func:`sctree.pl.trends` read.
+    A lineage or a side with fewer than 10 cells is left out, with a warning.
+    """
+    check_integer("n_knots", n_knots, 2, 20)
+    stored = read_lineages(adata, key)
+    store.claim(adata, key, TOOL, [], copy=copy)
+    matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
+    expression = survey(matrix, input_scale)
+    members = {number: stored.cells_on(number) for number in stored.with_cells(stored.numbers(None), FEWEST_CELLS)}
+
+    groups = [(stored.segment == number, Spline(np.zeros(1))) for number in range(len(stored.segments))]
+    groups += [(cells, Spline.over(stored.time[cells], n_knots)) for cells in members.values()]
+    sums = collect(expression.blocks(), stored.time, groups)
+    beyond, curves = sums[: len(stored.segments)], sums[len(stored.segments) :]
+    for number, segment in reversed(list(enumerate(stored.segments))):
+        if segment.parent >= 0:
+            beyond[segment.parent] += beyond[number]
+
+    sides, small = {}, []
+    for parent in range(len(stored.segments)):
+        children = children_of(stored.segments, parent)
+        for child in children if len(children) > 1 else ():
+            rest = reduce(operator.add, [beyond[other] for other in children if other != child])
+            if beyond[child].n_cells < FEWEST_CELLS:
+                small += [stored.names[number] for number in stored.segments[child].lineages]
+            elif rest.n_cells >= FEWEST_CELLS:
+                sides[child] = between(beyond[child], rest)
+    if small := [name for name in dict.fromkeys(small) if stored.names.index(name) in members]:
+        warn(f"Fewer than {FEWEST_CELLS} cells lie beyond a fork towards {listing(small)}, so it is not compared.")
+
+    genes = {
+        "params": {
+            "n_knots": n_knots,
+            "source": matrix.source,
+            "gene_symbols": gene_symbols,
+            "scale": expression.scale,
+        },
+        "names": matrix.genes,
+        "lineage": _stacked(dict(zip(members, map(along, curves), strict=True)), len(matrix.genes)),
+        "fork": _stacked(sides, len(matrix.genes)),
+    }
+    logger.info(f"Wrote uns[{key!r}]['genes']; read it with `sctree.get.branch_genes`.")
+    return store.amend(adata, key, {"genes": genes}, copy=copy)
+
+
+def _stacked(tests: dict[int, dict[str, np.ndarray]], n_genes: int) -> dict[str, Any]:
+    """Comparisons × genes for each statistic, and the number of each comparison's lineage or segment."""
+    types = {"effect": np.float32, "change": np.float32, "pval": np.float64}
+    tables = {name: np.array([test[name] for test in tests.values()], kind) for name, kind in types.items()}
+    return {"number": np.array(list(tests), dtype=np.int64)} | {n: t.reshape(-1, n_genes) for n, t in tables.items()}
