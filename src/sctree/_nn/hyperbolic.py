@@ -42,8 +42,6 @@ class MobiusBlock(nn.Module):
         self.register_buffer("curvature", torch.tensor(-1.0, device=generator.device), persistent=False)
         self.layers = nn.ModuleList(Linear(n_in, n_out, generator) for n_in, n_out in pairwise(sizes))
 
-    # TorchScript rewrites geoopt's functions after a few calls, so a first fit would round unlike a second.
-    @torch.jit.optimized_execution(False)
     def forward(self, vectors: torch.Tensor) -> torch.Tensor:
         """Points in the ball."""
         points, k = exp_origin(vectors), self.curvature
@@ -58,7 +56,15 @@ class MobiusBlock(nn.Module):
 
 def riemannian_adam(groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
     """Riemannian Adam over these parameter groups."""
-    return geoopt.optim.RiemannianAdam(groups, lr=groups[0]["lr"])
+    optimizer = geoopt.optim.RiemannianAdam(groups, lr=groups[0]["lr"])
+    optimizer.register_load_state_dict_post_hook(_count_steps_in_integers)
+    return optimizer
+
+
+def _count_steps_in_integers(optimizer: torch.optim.Optimizer) -> None:
+    """Loading turns geoopt's counts into float32 tensors, with which a resumed fit would round differently."""
+    for state in optimizer.state.values():
+        state["step"] = int(state["step"])
 
 
 def distance(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:

@@ -17,22 +17,22 @@ class PoincareConfig:
     n_components: int = 2
     # The encoder
     rescale: bool = True
-    width: int = 128
+    width: int = 96
     n_layers: int = 3
     n_mobius_layers: int = 0
     # The loss
     positives: str = "neighbors"
-    n_neighbors: int = 15
+    n_neighbors: int = 10
     corruption: float = 0.2
     similarity: str = "cauchy"
-    kernel_width: float = 0.1
+    kernel_width: float = 0.08
     temperature: float = 1.0
     global_weight: float = 10.0
     n_landmarks: int = 128
-    spread: float = 3.0
+    spread: float = 2.5
     # Training
     optimizer: str = "muon"
-    learning_rate: float = 0.03
+    learning_rate: float = 0.02
     hyperbolic_learning_rate: float = 0.01
     batch_size: int = 512
     n_steps: int | None = None
@@ -72,6 +72,7 @@ PRESETS = {
     "default": PoincareConfig(),
     "paper": PoincareConfig(
         rescale=False,
+        width=128,
         n_layers=1,
         n_mobius_layers=2,
         positives="corruption",

@@ -80,7 +80,7 @@ def _train_encoder(
 
 
 def _default_steps(n_cells: int) -> int:
-    return int(np.clip(n_cells, 200, 500))
+    return int(np.clip(0.5 * n_cells, 250, 700))
 
 
 def _optimizer(encoder: Encoder, config: PoincareConfig) -> torch.optim.Optimizer:
