@@ -31,6 +31,10 @@ _MARKS = {
 }
 
 
+class MissingFileError(FileNotFoundError, ValueError):
+    """Caught by callers that expect a missing file, and by those that expect a refusal."""
+
+
 def is_newick(text: str) -> bool:
     """Whether the text has the shape of a Newick tree."""
     return text.lstrip().startswith("(") and text.rstrip().endswith(";")
@@ -39,7 +43,7 @@ def is_newick(text: str) -> bool:
 def read_file(path: Path, columns: Sequence[str] | None) -> Terms:
     """The terms in an OBO, Newick, JSON, delimited text or Excel file."""
     if not path.is_file():
-        raise FileNotFoundError(
+        raise MissingFileError(
             f"There is no ontology file {str(path)!r}. To build one from adata.obs, pass a list of its columns."
         )
     try:
@@ -53,6 +57,9 @@ def _read_content(content: bytes, suffix: str, columns: Sequence[str] | None) ->
     if content.startswith(b"PK\x03\x04"):
         return read_rows(_workbook_rows(content, columns), columns)
     text = _decode(content).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    text = re.sub(r"^```\w*[ \t]*$", "", text, flags=re.MULTILINE)  # pasted with its Markdown fence
+    if not text.strip():
+        raise ValueError("It is empty.")
     if suffix == ".obo" or re.search(r"^\[Term\]", text, re.MULTILINE):
         return read_obo(text)
     if suffix in _NEWICK_SUFFIXES or (suffix not in (".csv", ".tsv") and is_newick(text)):
@@ -89,6 +96,8 @@ def _read_json(text: str) -> Terms:
         content = json.loads(text)
         if isinstance(content, dict):
             return read_mapping(content)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"It is not valid JSON: {error}.") from None
     except (RecursionError, TypeError) as error:
         raise ValueError(f"It does not describe a hierarchy: {error}") from None
     raise ValueError("A JSON file must hold one object that maps each parent to its children.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
@@ -73,8 +74,13 @@ def read_rows(rows: list[Row], columns: Sequence[str] | None, *, has_header: boo
         start, layout = found
         body = _body(rows[start], rows[start + 1 :])
     if layout.is_levels:
-        return read_levels(_fill_down([row.at(column) for column in layout.path] for row in body))
-    return _read_pairs(body, layout)
+        terms = read_levels(_fill_down([row.at(column) for column in layout.path] for row in body))
+    else:
+        terms = _read_pairs(body, layout)
+    if not terms.edges:
+        raise ValueError("No row of the table has both a type and its parent.")
+    _check_spellings(terms)
+    return terms
 
 
 def find_header(rows: list[Row], columns: Sequence[str] | None) -> tuple[int, Layout] | None:
@@ -109,6 +115,23 @@ def read_levels(paths: Iterable[Sequence[str]]) -> Terms:
             f"{listing(shared)}. If they are different types, give them different names."
         )
     return terms
+
+
+def _check_spellings(terms: Terms) -> None:
+    """A slip in one row would split a type in two. "Microglia" as a subtype of "microglia" is deliberate."""
+    spellings = defaultdict(list)
+    for term in terms.names:
+        spellings[unicodedata.normalize("NFKC", term).casefold().rstrip(".")].append(term)
+    twins = [
+        " and ".join(map(repr, group))
+        for group in spellings.values()
+        if len(group) > 2 or (len(group) == 2 and terms.edges.isdisjoint([tuple(group), tuple(group[::-1])]))
+    ]
+    if twins:
+        raise ValueError(
+            f"These names are ambiguous, since they differ only in how they are typed: {'; '.join(twins[:20])}. "
+            "Spell one type the same way in every row, and give different types different names."
+        )
 
 
 def _key(header: str) -> str:
@@ -152,6 +175,8 @@ def _without_comments(rows: list[Row]) -> list[Row]:
 
 def _body(header: Row, rows: list[Row]) -> list[Row]:
     body = [row for row in _without_comments(rows) if row.cells != header.cells]
+    if body and re.fullmatch(r"(grand )?(total|sum):?[\d\s.,%]*", " ".join(body[-1].cells).strip().casefold()):
+        body.pop()
     if body and all(len(row.cells) == len(header.cells) + 1 for row in body):
         if all(row.cells[-1] for row in body) or all(row.cells[0].isdigit() for row in body):
             return [Row(row.number, row.cells[1:]) for row in body]  # R gives its row names no header
@@ -174,6 +199,8 @@ def _guess_layout(rows: list[Row], has_header: bool) -> tuple[list[Row], Layout]
     body = _body(first, body) if has_header or later.isdisjoint(first.cells) else [first, *_body(first, body)]
     values = {column: {row.at(column) for row in body} - {""} for column, text in enumerate(first.cells) if text}
     path = sorted((column for column in values if values[column]), key=lambda column: len(values[column]))
+    if len(path) > 2 and len(values[path[0]]) == 1 and path not in (sorted(path), sorted(path, reverse=True)):
+        path = path[1:]  # a remark that every row shares, not the root
     sizes = [len(values[column]) for column in path]
     nested = all(
         len({(row.at(coarse), row.at(fine)) for row in body if row.at(fine)}) == len(values[fine])

@@ -14,7 +14,8 @@ MAX_DEPTH = 100
 MAX_TERMS_IN_MATRIX = 5000
 
 _BLANKS = frozenset({"", "-", "na", "n/a", "#n/a", "<na>", "nan", "none", "(none)", "null"})
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b"))
+# Control characters too, since a NUL in a name would make the AnnData impossible to save.
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b")) | dict.fromkeys(range(32), " ")
 
 
 @dataclass
