@@ -18,7 +18,9 @@ def in_batches(sizes, shift):
 
 
 @pytest.mark.parametrize("shift", [0, 20])
-@pytest.mark.parametrize("sizes", [[[150, 80, 40, 0], [40, 40, 100, 80]], [[90, 90, 0, 0], [0, 90, 90, 0], [0, 0, 60, 90]]])
+@pytest.mark.parametrize(
+    "sizes", [[[150, 80, 40, 0], [40, 40, 100, 80]], [[90, 90, 0, 0], [0, 90, 90, 0], [0, 0, 60, 90]]]
+)
 def test_types_are_found_across_batches_that_hold_different_types(sizes, shift):
     adata = in_batches(sizes, shift)
     sctree.tl.hdtree(adata, n_clusters=4, batch_key="batch", n_steps=150)

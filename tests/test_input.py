@@ -16,7 +16,7 @@ from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
 import sctree
-from sctree._adata import blocks, store
+from sctree._adata import blocks, shared, store
 
 
 def fit(adata, **arguments):
@@ -139,7 +139,7 @@ def test_constant_genes_duplicate_names_and_odd_labels_work(reopen):
     adata = two_types(30)
     adata.X[:, :2] = [0, 5]
     adata.obs_names, adata.var_names = ["cell"] * 200, ["gene"] * 2 + [f"g{i}" for i in range(28)]
-    adata.obs["site"] = pd.Categorical(["a/b", "it's \"é\"", "Ünï", "a/b"] * 50, ["unused", "a/b", "it's \"é\"", "Ünï"])
+    adata.obs["site"] = pd.Categorical(["a/b", 'it\'s "é"', "Ünï", "a/b"] * 50, ["unused", "a/b", 'it\'s "é"', "Ünï"])
     adata = reopen(fit(adata, n_clusters=2, n_steps=60, batch_key="site"))
     assert sctree.get.tree(adata).nodes[0]["n_cells"] == 200
     with pytest.raises(ValueError, match="several genes called 'gene'"):
@@ -269,3 +269,25 @@ def test_the_same_rng_repeats_and_global_state_is_untouched(counts):
     assert state() == before
     assert_same(first, fit(counts, rng=3))
     assert not np.allclose(first.obsm["X_hdtree"], fit(counts, rng=4).obsm["X_hdtree"])
+
+
+def test_tools_share_a_projection_until_the_genes_change(counts, monkeypatch):
+    calls, original = [], shared.fit_projection
+    monkeypatch.setattr(shared, "fit_projection", lambda *a, **k: calls.append(1) or original(*a, **k))
+    sctree.tl.hdtree(counts, **QUICK)
+    sctree.tl.hdtree(counts, key_added="again", **QUICK)
+    assert len(calls) == 1
+    np.testing.assert_array_equal(counts.obsm["X_again"], counts.obsm["X_hdtree"])
+    counts.X.data[0] += 1
+    sctree.tl.hdtree(counts, **QUICK)
+    counts.var_names = counts.var_names.str.upper()
+    sctree.tl.hdtree(counts, **QUICK)
+    assert len(calls) == 3
+
+
+def test_a_refit_clears_results_that_were_fitted_on_its_latent(fitted):
+    sctree.tl.hdtree(fitted, use_rep="X_hdtree", key_added="second", **QUICK)
+    sctree.tl.hdtree(fitted, **QUICK)
+    assert "second" not in fitted.uns
+    with refuses(fitted, ValueError, "would replace its own input"):
+        sctree.tl.hdtree(fitted, use_rep="X_hdtree", **QUICK)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,16 @@ def row_blocks(matrix: Any, rows: np.ndarray | None = None) -> Iterator[tuple[np
         if len(part):
             block = _as_block(matrix[int(part[0]) : int(part[-1]) + 1])
             yield part, block if len(part) == block.shape[0] else block[part - part[0]]
+
+
+def regrouped(blocks: Iterable[Block]) -> list[Block]:
+    """The same rows in blocks of the usual size; a sample that is read from disk comes a few rows at a time."""
+    groups: list[list[Block]] = []
+    for block in blocks:
+        if not groups or sum(part.shape[0] for part in [*groups[-1], block]) * block.shape[1] > _VALUES_PER_BLOCK:
+            groups.append([])
+        groups[-1].append(block)
+    return [sparse.vstack(group, "csr") if sparse.issparse(group[0]) else np.concatenate(group) for group in groups]
 
 
 def _as_block(values: Any) -> Block:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, get_args
@@ -57,6 +58,7 @@ class Expression:
     scale: Scale
     target_sum: float  # the median total, to which counts are normalised
     whole_numbers: bool
+    checksum: int  # of the values that were checked
 
     def blocks(self, rows: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, Block]]:
         """Row numbers and their values over all genes, sparse if stored so."""
@@ -105,13 +107,15 @@ def survey(matrix: GeneMatrix, scale: Scale | None = None, rows: np.ndarray | No
         check_choice("input_scale", scale, get_args(Scale))
     if len(matrix.cells) == 0:
         raise ValueError("adata has no cells.")
-    lowest, highest, whole, sums = 0.0, 0.0, True, []
+    lowest, highest, whole, checksum, sums = 0.0, 0.0, True, 0, []
     for part, block in row_blocks(matrix.values, rows):
         check_finite(block, matrix.cells[part], matrix.genes, f"adata.{matrix.source}")
         values = stored_values(block)
         lowest, highest = min(lowest, values.min(initial=0)), max(highest, values.max(initial=0))
         whole = whole and bool((values == np.rint(values)).all())
         sums.append(row_sums(block))
+        for array in (values, block.indices, block.indptr) if sparse.issparse(block) else (values,):
+            checksum = zlib.crc32(array.data, checksum)
     if scale is None:
         scale = "scaled" if lowest < 0 else "counts" if whole or highest > _LARGEST_LOG_VALUE else "log"
     elif scale != "scaled" and lowest < 0:
@@ -123,7 +127,7 @@ def survey(matrix: GeneMatrix, scale: Scale | None = None, rows: np.ndarray | No
             f"Cell {first!r} has no counts in adata.{matrix.source} ({len(empty)} such cells in all). "
             "Remove them with `sc.pp.filter_cells(adata, min_genes=1)`."
         )
-    return Expression(matrix, scale, float(np.median(totals)), whole)
+    return Expression(matrix, scale, float(np.median(totals)), whole, checksum)
 
 
 def check_finite(block: Block, cells: pd.Index, genes: pd.Index | None, where: str) -> None:

@@ -19,7 +19,7 @@ N_VARIABLE_GENES = 2000
 MIN_OVERLAP = 0.5
 _CELLS_FOR_VARIANCE = 20_000
 _CELLS_FOR_MEANS = 2000
-_ID_COLUMNS = ("gene_ids", "gene_id", "ensembl_id", "feature_id")
+ID_COLUMNS = ("gene_ids", "gene_id", "ensembl_id", "feature_id")
 
 
 def choose_genes(expression: Expression, mask_var: str | np.ndarray | None = None) -> np.ndarray:
@@ -93,7 +93,7 @@ class GeneSpace:
             totals = np.percentile(np.concatenate([row_sums(block) for block in linear]), [0, 50, 100])
         if expression.scale == "counts":
             totals[:] = expression.target_sum
-        ids = next((np.asarray(matrix.var[c], dtype=str) for c in _ID_COLUMNS if c in matrix.var), np.array([], str))
+        ids = next((np.asarray(matrix.var[c], dtype=str) for c in ID_COLUMNS if c in matrix.var), np.array([], str))
         names = np.asarray(matrix.genes, dtype=str)
         return cls(names, ids, used, mean, expression.scale, base, share.astype(np.float32), totals)
 
@@ -130,7 +130,7 @@ class GeneSpace:
         theirs = np.asarray(query.genes, dtype=str)
         if np.array_equal(theirs, self.names):
             return np.arange(len(theirs))
-        their_keys = [theirs, *(np.asarray(query.var[c], dtype=str) for c in _ID_COLUMNS if c in query.var)]
+        their_keys = [theirs, *(np.asarray(query.var[c], dtype=str) for c in ID_COLUMNS if c in query.var)]
         pairs = [(ours, other) for ours in (self.names, self.ids) if len(ours) for other in their_keys]
         ours, other = max(pairs, key=lambda pair: pd.Index(pair[0][self.used]).isin(pair[1]).sum())
         found = pd.Index(ours[self.used]).isin(other)

@@ -15,6 +15,7 @@ from .blocks import dense, row_blocks
 from .expression import Scale, check_finite, gene_matrix, survey
 from .genes import choose_genes
 from .projection import Projection, fit_projection, recover_projection
+from .shared import shared_projection
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -124,7 +125,10 @@ def prepare_input(
         expression = survey(gene_matrix(adata, layer=layer), input_scale)
         used = choose_genes(expression, mask_var)
         projection: Projection | None
-        projection, points = fit_projection(adata, expression, used, reduce=use_rep is None)
+        if use_rep is None:
+            projection, points = shared_projection(adata, expression, used)
+        else:
+            projection, points = fit_projection(adata, expression, used, reduce=False)
         scale = "counts, normalised and logged" if expression.scale == "counts" else f"{expression.scale} values"
         description = f"{len(used)} genes of {expression.matrix.source} ({scale})"
         if use_rep is None:

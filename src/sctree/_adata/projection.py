@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
-from .blocks import dense, spread_rows
+from .blocks import Block, dense, regrouped, row_sums, spread_rows
 from .expression import Expression, gene_matrix, survey
 from .genes import GeneSpace
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 N_COMPONENTS = 50
 _CELLS_FOR_PCA = 50_000
+_VALUES_FOR_PCA = 2 * 10**8
 _CELLS_FOR_CHECK = 500
 _MOST_GENES_FOR_COVARIANCE = 5000
 _TOLERANCE = 0.01
@@ -34,17 +35,18 @@ class Projection:
     spread: np.ndarray | None = None
     clip: np.ndarray | None = None
 
-    def apply(self, blocks: Iterable[np.ndarray]) -> np.ndarray:
-        """Project dense row blocks that hold the model's genes."""
+    def apply(self, blocks: Iterable[Block]) -> np.ndarray:
+        """Project row blocks that hold the model's genes."""
         return np.concatenate([self._project(block).astype(np.float32) for block in blocks])
 
     def transform(self, query: Expression) -> np.ndarray:
         """Project a query, whatever the order and scale of its genes."""
         return self.apply(self.genes.blocks(query))
 
-    def _project(self, values: np.ndarray) -> np.ndarray:
+    def _project(self, values: Block) -> np.ndarray:
         # In float64, so that rounding does not depend on which cells share a block.
-        values = values.astype(np.float64)
+        stays_sparse = self.shift is None and self.loadings is not None and sparse.issparse(values)
+        values = (values if stays_sparse else dense(values)).astype(np.float64)
         if self.shift is not None and self.spread is not None and self.clip is not None:
             values = np.clip((values - self.shift) / self.spread, *self.clip)
         if self.loadings is not None:
@@ -71,18 +73,19 @@ def fit_projection(
     if reduce:
         loadings, mean = principal_axes(expression, used, N_COMPONENTS)
         projection = replace(projection, loadings=loadings, offset=mean @ loadings)
-    points = projection.apply(dense(block[:, used]) for _, block in expression.blocks())
+    points = projection.apply(block[:, used] for _, block in expression.blocks())
     return _from_unscaled(adata, expression, projection, points) or projection, points
 
 
 def principal_axes(expression: Expression, used: np.ndarray, n_components: int) -> tuple[np.ndarray, np.ndarray]:
     """Loadings (genes × components) and gene means, from at most 50,000 cells read in blocks."""
-    rows = spread_rows(len(expression.matrix.cells), _CELLS_FOR_PCA)
+    rows = spread_rows(len(expression.matrix.cells), min(_CELLS_FOR_PCA, _VALUES_FOR_PCA // len(used)))
     n_components = max(1, min(n_components, len(used), len(rows) - 1))
-    mean = sum(dense(block[:, used]).sum(0, dtype=np.float64) for _, block in expression.blocks(rows)) / len(rows)
+    sample = regrouped(block[:, used] for _, block in expression.blocks(rows))
+    mean = sum(row_sums(block.T) for block in sample) / len(rows)
 
     def centred() -> Iterable[np.ndarray]:
-        return (dense(block[:, used]) - np.float32(mean) for _, block in expression.blocks(rows))
+        return (dense(block) - np.float32(mean) for block in sample)
 
     if len(used) <= min(_MOST_GENES_FOR_COVARIANCE, max(len(rows), 4 * n_components)):
         basis = None

@@ -77,6 +77,9 @@ def write(adata: AnnData, key: str, result: Result, *, copy: bool = False) -> An
         "depends_on": result.depends_on,
         **result.state,
     }
+    source = result.state.get("input", {}).get("use_rep")
+    if ("obsm", source) in result.fields:
+        raise ValueError(f"The result would replace its own input, obsm[{source!r}]. Pass another `key_added`.")
     target = duplicate(adata) if copy else adata
     with all_or_nothing(target):
         if key in target.uns:
@@ -128,15 +131,24 @@ def keys_of(adata: AnnData, tool: str) -> list[str]:
     return [key for key, other in results(adata).items() if other == tool]
 
 
+def needs(adata: AnnData, key: str) -> list[str]:
+    """The results that this one builds on, or whose latent space is its input."""
+    entry = adata.uns[key]
+    source = ("obsm", entry.get("input", {}).get("use_rep"))
+    others = (other for other in results(adata) if other != key)
+    return [other for other in others if other == entry.get("depends_on") or source in fields_of(adata.uns[other])]
+
+
 def remove(adata: AnnData, key: str) -> None:
     """Drop a result, its fields and all results that depend on it."""
+    stale = [other for other in results(adata) if key in needs(adata, other)]
     for slot, name in fields_of(adata.uns.pop(key)):
         _drop(adata, slot, name)
-    stale = [other for other in results(adata) if adata.uns[other].get("depends_on") == key]
     if stale:
         logger.info(f"Removed {listing(stale)}, which depended on the earlier {key!r}.")
     for other in stale:
-        remove(adata, other)
+        if other in adata.uns:
+            remove(adata, other)
 
 
 def copy_colors(source: AnnData, target: AnnData, columns: Iterable[str]) -> None:

@@ -49,7 +49,12 @@ class Trainer:
             groups.append({"params": codebook.parameters(), "lr": float(code_rate), "weight_decay": 0})
         optimizer = torch.optim.AdamW(groups, fused=True)
         return train(
-            lambda _: self.losses(codebook, leaf), optimizer, n_steps=n_steps, label=label, anneal=self.config.anneal, batches=self.batches
+            lambda _: self.losses(codebook, leaf),
+            optimizer,
+            n_steps=n_steps,
+            label=label,
+            anneal=self.config.anneal,
+            batches=self.batches,
         )
 
     def losses(self, codebook: Codebook | None = None, leaf: torch.Tensor | None = None) -> Losses:

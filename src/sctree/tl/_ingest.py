@@ -97,14 +97,13 @@ def ingest(
 def _in_order(reference: AnnData, wanted: list[str]) -> list[str]:
     """The wanted results, each after those that it needs."""
     tools = store.results(reference)
-    written_by = {name: key for key in tools for slot, name in store.fields_of(reference.uns[key]) if slot == "obsm"}
     ordered: dict[str, None] = {}
 
     def visit(key: str, above: tuple[str, ...]) -> None:
         check_present(key, tools, "the reference's results")
-        entry = store.read(reference, key, tools[key])
-        for needed in (entry.get("depends_on"), written_by.get(entry.get("input", {}).get("use_rep"))):
-            if needed is not None and needed not in (key, *above):
+        store.read(reference, key, tools[key])
+        for needed in store.needs(reference, key):
+            if needed not in above:
                 visit(needed, (key, *above))
         ordered[key] = None
 
