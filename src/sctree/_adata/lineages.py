@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from .._arguments import check_present, listing
-from .._graph.forks import Segment, assign_segments, segments_of
+from .._graph.forks import Segment, assign_segments, commitment, segments_of
 from .._graph.lineages import core_of
 from .._graph.states import MIN_LINKS, StateGraph, cheapest_ways, paper_costs, way_to
 from .._settings import warn
@@ -65,7 +65,8 @@ class StoredLineages:
     @cached_property
     def segment(self) -> np.ndarray:
         """Each cell's segment; -1 without a pseudotime."""
-        return assign_segments(self.segments, self.time, self.fates)
+        states = (np.asarray(self.entry["states"][name]) for name in ("pseudotime", "fates"))
+        return assign_segments(self.segments, self.time, self.fates, commitment(self.segments, *states))
 
     def numbers(self, names: str | Sequence[str] | None) -> list[int]:
         """The positions of the named lineages, or of all."""

@@ -38,12 +38,33 @@ def children_of(segments: list[Segment], parent: int) -> list[int]:
     return [number for number, segment in enumerate(segments) if segment.parent == parent]
 
 
-def assign_segments(segments: list[Segment], time: np.ndarray, fates: np.ndarray) -> np.ndarray:
-    """Each cell's segment, or -1 without a pseudotime: past each fork, it takes the side that it is likelier to."""
+def assign_segments(
+    segments: list[Segment], time: np.ndarray, fates: np.ndarray, committed: np.ndarray | None = None
+) -> np.ndarray:
+    """Each cell's segment, or -1 without a pseudotime. Past a fork, a cell takes the side that it is likelier to.
+
+    A cell is past a fork if it is later, or if its chance of one side exceeds that side's value in `committed`.
+    """
     place = np.full(len(time), -1)
     for parent in range(-1, len(segments)):
         if children := children_of(segments, parent):
-            rows = np.flatnonzero((place == parent) & (time > (segments[parent].stop if parent >= 0 else -np.inf)))
-            chances = [fates[np.ix_(rows, segments[child].lineages)].sum(1) for child in children]
-            place[rows] = np.array(children)[np.argmax(chances, axis=0)]
+            rows = np.flatnonzero((place == parent) & np.isfinite(time))
+            chances = np.array([fates[np.ix_(rows, segments[child].lineages)].sum(1) for child in children])
+            is_past = time[rows] > (segments[parent].stop if parent >= 0 else -np.inf)
+            if committed is not None:
+                is_past |= (chances > committed[children, None]).any(0)
+            place[rows[is_past]] = np.array(children)[chances.argmax(0)[is_past]]
     return place
+
+
+def commitment(segments: list[Segment], time: np.ndarray, fates: np.ndarray) -> np.ndarray:
+    """For each segment, the chance of it that shows commitment: halfway from the usual one before its fork to 1.
+
+    A side that most cells take anyway has none. `time` and `fates` are those of the reference's states.
+    """
+    place, needed = assign_segments(segments, time, fates), np.full(len(segments), np.inf)
+    for number, segment in enumerate(segments):
+        before = fates[np.ix_(place == segment.parent, segment.lineages)].sum(1)
+        if segment.parent >= 0 and len(before) and np.median(before) < 0.5:
+            needed[number] = (1 + np.median(before)) / 2
+    return needed

@@ -16,6 +16,8 @@ _ONWARD = 0.12  # at an end, the mean step forward is below this share of the me
 _NEW = 0.35  # the part of an end's cloud that no lineage so far explains
 _EARLIEST_END = 0.25  # of the time from the root to its furthest state
 _FEWEST_CELLS = 5
+_AT_THE_START = 1e-3
+_THROUGH_AN_END = 100
 _FORWARD_BIAS = 4.0
 _BACKWARD = 0.02
 
@@ -47,7 +49,12 @@ def territories(graph: StateGraph, starts: list[int], cores: list[np.ndarray]) -
     homes = np.array(cores).T & (np.sum(cores, axis=0) == 1)[:, None]
     homes[starts] = np.eye(len(starts), dtype=bool)
     reached = np.isin(graph.component, graph.component[starts])
-    root = np.where(reached, _absorbed(graph.between, homes, reached).argmax(1), -1)
+    # A lineage is one thick connection that leaves its root at the late end. Roots of one age share many thin ones.
+    weights = graph.between**2
+    for home, start in zip(homes.T, starts, strict=True):
+        time = cheapest_ways(graph.lengths, [start])[0][home]
+        weights[:, home] *= (time / time.max()) ** 2 + _AT_THE_START if home.sum() > 1 else 1
+    root = np.where(reached, _absorbed(weights, homes, reached).argmax(1), -1)
     # An island that one root won inside the land of others goes to its neighbours.
     held = np.isfinite(cheapest_ways(graph.lengths * (root[:, None] == root), starts)[0])
     if (reached & ~held).any():
@@ -83,6 +90,7 @@ def find_ends(graph: StateGraph, time: np.ndarray, start: int, sizes: np.ndarray
 def trace(graph: StateGraph, time: np.ndarray, starts: list[int], ends: list[int]) -> list[list[int]]:
     """A path to each end that never goes back in time. Longer ones are laid first, and the others branch off them."""
     costs = graph.costs * (time > time[:, None])
+    costs[ends] *= _THROUGH_AN_END
     before, laid = np.full(len(graph), -1), list(starts)
     for end in sorted(ends, key=lambda state: -time[state]):
         way = way_to(end, cheapest_ways(costs, laid)[1])

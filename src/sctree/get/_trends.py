@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+from scipy.special import ndtri
 
+from .._adata.blocks import dense
 from .._adata.columns import as_list
 from .._adata.expression import Scale, gene_matrix, survey
 from .._adata.lineages import read_lineages
 from .._arguments import check_integer, check_number, public
-from ..models.trends import FEWEST_CELLS, N_KNOTS, Spline, smooth
+from ..models.smoothing import BANDWIDTH, Smoother
+from ..models.trends import FEWEST_CELLS
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -26,7 +28,7 @@ def trends(
     *,
     lineage: str | Sequence[str] | None = None,
     n_points: int = 100,
-    n_knots: int = N_KNOTS,
+    bandwidth: float = BANDWIDTH,
     level: float = 0.95,
     key: str = "lineage",
     layer: str | None = None,
@@ -46,8 +48,9 @@ def trends(
         One or several lineages. By default, all that have at least 10 cells.
     n_points
         The points of each curve, evenly spaced over the pseudotimes of the lineage's middle 98% of cells.
-    n_knots
-        The spline's knots, from 2 (a straight line) to 20. More follow quicker changes, and more noise.
+    bandwidth
+        The standard deviation, in pseudotime, of the window in which a line is fitted around each point. A smaller
+        one follows quicker changes, and more noise. It widens where it would hold fewer than 10 cells.
     level
         The interval's confidence level.
     key
@@ -73,7 +76,7 @@ def trends(
         The pointwise interval of the mean. It takes pseudotimes and lineages as known, and cells as independent.
     """
     check_integer("n_points", n_points, 2, 10_000)
-    check_integer("n_knots", n_knots, 2, 20)
+    check_number("bandwidth", bandwidth, strict=True)
     check_number("level", level, 0, 1, strict=True)
     if not (names := list(dict.fromkeys(map(str, as_list(genes))))):
         raise ValueError("The list of genes is empty.")
@@ -81,15 +84,17 @@ def trends(
     matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
     columns, numbers = matrix.positions(names), stored.with_cells(stored.numbers(lineage), FEWEST_CELLS)
     expression = survey(matrix, input_scale)
-    values, floor = expression.dense(columns), -np.inf if expression.scale == "scaled" else 0
+    smoothers = {number: Smoother(stored.time, stored.cells_on(number), len(names)) for number in numbers}
+    for rows, block in expression.blocks():
+        values = dense(block[:, columns])
+        for smoother in smoothers.values():
+            smoother.add(rows, values)
 
-    tables = []
-    for number in numbers:
-        cells = stored.cells_on(number)
-        spline = Spline.over(stored.time[cells], n_knots)
-        grid = np.linspace(spline.knots[0], spline.knots[-1], n_points)
-        mean, error = (part.T.ravel() for part in smooth(spline, stored.time[cells], values[cells], grid))
-        margin = stdtrit(cells.sum() - len(spline.knots), (1 + level) / 2) * error
+    tables, floor = [], -np.inf if expression.scale == "scaled" else 0
+    for number, smoother in smoothers.items():
+        grid = np.linspace(smoother.span[0], smoother.span[1], n_points)
+        mean, error = (part.T.ravel() for part in smoother.curves(grid, bandwidth))
+        margin = ndtri((1 + level) / 2) * error
         where = {"gene": np.repeat(names, n_points), "pseudotime": np.tile(grid, len(names))}
         curve = {"mean": mean, "lower": mean - margin, "upper": mean + margin}
         curve = {name: part.clip(floor) for name, part in curve.items()}

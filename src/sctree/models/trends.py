@@ -12,8 +12,7 @@ from scipy import sparse, special
 FEWEST_CELLS = 10
 N_KNOTS = 5
 _CELLS_PER_KNOT = 10
-_TAIL = 0.01  # the curve is flat beyond this share of the cells at either end, so that no outlier steers it
-_GENES_PER_BLOCK = 16
+TAIL = 0.01  # the curve is flat beyond this share of the cells at either end, so that no outlier steers it
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Spline:
     def over(cls, time: np.ndarray, n_knots: int = N_KNOTS) -> Spline:
         """Knots with equally many cells between them; fewer if there are few cells."""
         n_knots = min(n_knots, max(2, len(time) // _CELLS_PER_KNOT))
-        return cls(np.unique(np.quantile(time, np.linspace(_TAIL, 1 - _TAIL, n_knots)).round(6)))
+        return cls(np.unique(np.quantile(time, np.linspace(TAIL, 1 - TAIL, n_knots)).round(6)))
 
     def __call__(self, time: np.ndarray) -> np.ndarray:
         """Times × knots: the basis."""
@@ -123,19 +122,3 @@ def between(side: Sums, rest: Sums) -> dict[str, np.ndarray]:
 def _if_testable(pvals: np.ndarray, sums: Sums) -> np.ndarray:
     """NaN for genes that are constant, or seen in so few cells that the test's assumptions fail."""
     return np.where((sums.expressing >= FEWEST_CELLS) & (sums.scatter > 0), pvals, np.nan)
-
-
-def smooth(spline: Spline, time: np.ndarray, values: np.ndarray, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Grid × genes: the fitted curves, and standard errors that allow the noise to change with time (HC3)."""
-    design, at = spline(time), spline(grid)
-    solver = design @ np.linalg.pinv(design.T @ design, hermitian=True)
-    leverage = (solver * design).sum(1, keepdims=True).clip(max=0.99)
-    curves, errors = np.empty((2, len(grid), values.shape[1]))
-    for start in range(0, values.shape[1], _GENES_PER_BLOCK):
-        genes = slice(start, start + _GENES_PER_BLOCK)
-        coefficients = solver.T @ values[:, genes]
-        noise = ((values[:, genes] - design @ coefficients) / (1 - leverage)) ** 2
-        covariance = np.array([(solver * column[:, None]).T @ noise for column in solver.T])
-        curves[:, genes] = at @ coefficients
-        errors[:, genes] = np.sqrt(np.einsum("ti,ijg,tj->tg", at, covariance, at).clip(0))
-    return curves, errors

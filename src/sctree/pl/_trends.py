@@ -13,7 +13,7 @@ from .._adata.lineages import StoredLineages, lineage_keys, read_lineages
 from .._arguments import check_choice, check_integer, public
 from ..get._branch_genes import branch_genes
 from ..get._trends import trends as get_trends
-from ..models.trends import N_KNOTS
+from ..models.smoothing import BANDWIDTH
 from ._canvas import Coloring, add_colorbar, add_legend, finish, legend_width, literal, new_axes, new_panels
 from ._text import axes_inches, one_line, text_width
 
@@ -36,7 +36,7 @@ def trends(
     kind: Literal["curves", "heatmap"] = "curves",
     lineage: str | Sequence[str] | None = None,
     n_genes: int | None = None,
-    n_knots: int = N_KNOTS,
+    bandwidth: float = BANDWIDTH,
     cmap: str | None = None,
     key: str = "lineage",
     layer: str | None = None,
@@ -64,8 +64,8 @@ def trends(
         The lineages to draw. By default, all.
     n_genes
         How many genes to choose if `genes` is not given. By default 6 for curves and 30 for the heatmap.
-    n_knots
-        The spline's knots, as in :func:`sctree.get.trends`.
+    bandwidth
+        How much the curves are smoothed, as in :func:`sctree.get.trends`.
     cmap
         The heatmap's colour map.
     key
@@ -100,7 +100,7 @@ def trends(
         adata,
         genes,
         lineage=lineage,
-        n_knots=n_knots,
+        bandwidth=bandwidth,
         key=key,
         layer=layer,
         use_raw=use_raw,
