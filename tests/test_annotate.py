@@ -1,0 +1,303 @@
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+import scanpy as sc
+import torch
+from cell_types import PARENTS, QUICK, simulate_types
+from comparing import assert_same, refuses
+from scipy import sparse
+from sklearn.metrics import roc_auc_score
+
+import sctree
+from sctree import get, metrics, tl
+
+
+def annotate(adata, **arguments):
+    return tl.annotate(adata, "label", **{"ontology": PARENTS, "options": QUICK, **arguments})
+
+
+def accuracy(adata):
+    return np.mean(adata.obs["annotation"].to_numpy(str) == adata.obs["truth"].to_numpy(str))
+
+
+@pytest.fixture(scope="module")
+def _reference():
+    return annotate(simulate_types(), copy=True)
+
+
+@pytest.fixture
+def reference(_reference):
+    return _reference.copy()
+
+
+@pytest.fixture(scope="module")
+def _blurred():
+    """A reference whose subtypes overlap, and a query."""
+    reference = annotate(simulate_types(900, subtype_effect=0.3), copy=True)
+    return reference, tl.ingest(simulate_types(3000, subtype_effect=0.3, seed=1), reference, copy=True)
+
+
+@pytest.fixture
+def cells():
+    return simulate_types(120)
+
+
+def test_coarse_and_unlabelled_cells_get_their_fine_type(reference):
+    labels = reference.obs["label"]
+    assert accuracy(reference[labels.isna()]) > 0.9
+    assert accuracy(reference[labels.isin(["T", "myeloid"])]) > 0.9
+
+
+def test_coarse_labels_inform_the_subtypes():
+    adata = simulate_types(600, type_effect=0.4, subtype_effect=0, coarse_share=0.95)
+    without = adata.copy()
+    without.obs["label"] = without.obs["label"].cat.remove_categories(["T", "myeloid"])
+    query = simulate_types(600, type_effect=0.4, subtype_effect=0, seed=1)
+    distances = [
+        metrics.tree_distance(
+            query.obs["truth"], tl.ingest(query, annotate(one, copy=True), copy=True).obs["annotation"], PARENTS
+        )
+        for one in (adata, without)
+    ]
+    assert distances[0] < 0.8 * distances[1]
+
+
+def test_confidence_levels_and_posterior_agree(_blurred):
+    query = tl.reannotate(_blurred[1], max_error=0.05, copy=True)
+    stop, subtree, levels = get.posterior(query), get.posterior(query, kind="subtree"), get.annotation_levels(query)
+    np.testing.assert_allclose(stop.sum(axis=1), 1, atol=1e-5)
+    np.testing.assert_allclose(subtree["T"], stop[["T", "CD4", "CD8"]].sum(axis=1), atol=1e-5)
+    answers = query.obs["annotation"].to_numpy(str)
+    at_answer = subtree.to_numpy()[np.arange(query.n_obs), subtree.columns.get_indexer(answers)]
+    np.testing.assert_allclose(query.obs["annotation_confidence"], at_answer, atol=1e-6)
+    assert {"T", "CD4"} <= set(answers)
+    assert levels["annotation_level_2"].tolist() == list(answers)
+    assert levels["annotation_level_1"].tolist() == [
+        a if PARENTS.get(a, "cell") == "cell" else PARENTS[a] for a in answers
+    ]
+
+
+def test_probabilities_are_calibrated(_blurred):
+    obs = _blurred[1].obs
+    assert metrics.wrong_share(obs["truth"], obs["annotation"], PARENTS) > 0.1
+    confidence = obs["annotation_confidence"]
+    assert metrics.calibration_error(obs["truth"], obs["annotation"], PARENTS, confidence=confidence) < 0.05
+
+
+def test_max_error_trades_specificity_for_safety(_blurred):
+    results = [tl.reannotate(_blurred[1], max_error=dial, copy=True).obs for dial in (None, 0.05, 0.02)]
+    wrong, specific = (
+        [score(obs["truth"], obs["annotation"], PARENTS) for obs in results]
+        for score in (metrics.wrong_share, metrics.specificity)
+    )
+    assert wrong[0] > 0.05 >= wrong[1] > wrong[2]
+    assert specific[0] > specific[1] > specific[2] > 0.5
+
+
+def test_reannotate_equals_annotate_and_rules_later_queries(_blurred):
+    reference, query = _blurred
+    changed = tl.reannotate(reference, max_error=0.05, copy=True)
+    assert_same(changed, annotate(simulate_types(900, subtype_effect=0.3), max_error=0.05, copy=True))
+    assert_same(tl.ingest(query, changed, copy=True).obs, tl.reannotate(query, max_error=0.05, copy=True).obs)
+    assert_same(tl.reannotate(changed, copy=True), reference)
+
+
+def test_an_unprovable_max_error_gives_the_root(reference):
+    with pytest.warns(UserWarning, match="cannot show"):
+        tl.reannotate(reference, max_error=1e-4)
+    assert set(reference.obs["annotation"]) == {"cell"}
+
+
+def test_cells_can_be_set_aside_for_calibration(cells):
+    annotate(cells, options=QUICK | {"calibration_share": 0.25}, max_error=0.2)
+    assert len(cells.uns["annotation"]["calibration"]["term"]) == round(0.25 * cells.obs["label"].notna().sum())
+    assert metrics.wrong_share(cells.obs["truth"], cells.obs["annotation"], PARENTS) <= 0.2
+
+
+def test_own_risk_matrix_is_read_by_name(reference):
+    risk = get.ontology(reference).distance_matrix().iloc[::-1]
+    risk.loc[["CD4", "CD8"]] = 9
+    tl.reannotate(reference, risk=risk)
+    assert (reference.obs["annotation"][reference.obs["truth"].isin(["CD4", "CD8"])] == "T").mean() > 0.95
+
+
+def test_exact_labels_hold_mass_on_an_inner_term():
+    adata = simulate_types(coarse_share=0)
+    adata.obs["label"] = adata.obs["truth"].astype(str).replace("CD8", "T")
+    adata.obs["exact"] = adata.obs["truth"] == "CD8"
+    annotate(adata, exact_key="exact", options=QUICK | {"pockets": False})
+    assert get.posterior(adata)["T"][adata.obs["exact"]].mean() > 0.9
+
+
+def test_an_unnamed_subtype_is_not_given_a_named_one():
+    adata = simulate_types(600, coarse_share=0.3)
+    unnamed = adata.obs["truth"] == "CD8"
+    adata.obs.loc[unnamed, "label"] = "T"
+    annotate(adata)
+    assert (adata.obs["annotation"][unnamed] == "T").mean() > 0.9
+    assert accuracy(adata[~unnamed]) > 0.9
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_types_without_cells_are_never_predicted(cells, preset):
+    annotate(cells, ontology=PARENTS | {"Treg": "CD4", "MAIT": "T", "neuron": "cell"}, preset=preset)
+    assert set(get.posterior(cells).columns) == {"cell", *PARENTS}
+    assert accuracy(cells) > 0.8
+
+
+def test_a_dag(cells):
+    graph = sctree.Ontology(PARENTS).to_networkx()
+    graph.add_edges_from([("cell", "presenting"), ("presenting", "B"), ("presenting", "DC")])
+    annotate(cells, ontology=graph)
+    stop, subtree = get.posterior(cells), get.posterior(cells, kind="subtree")
+    np.testing.assert_allclose(subtree["presenting"], stop["B"] + stop["DC"], atol=1e-5)
+    assert accuracy(cells) > 0.9
+
+
+def test_obs_columns_fill_the_gaps_of_the_finest(cells):
+    truth = cells.obs["truth"].astype(str)
+    cells.obs["major"] = truth.map(PARENTS).where(truth != "B", "B")
+    cells.obs["label"] = truth.where(np.arange(cells.n_obs) % 2 == 0, "(none)")
+    annotate(cells, ontology=["major", "label"])
+    assert get.ontology(cells) == sctree.Ontology(PARENTS)
+    assert len(cells.uns["annotation"]["calibration"]["term"]) == cells.n_obs
+
+
+@pytest.mark.parametrize(("held_out", "ancestors"), [(["B"], ["cell"]), (["CD8"], ["T", "cell"])])
+def test_a_new_type_is_novel_and_falls_back(held_out, ancestors):
+    adata, query = simulate_types(600, subtype_effect=1.5), simulate_types(subtype_effect=1.5, seed=1)
+    tl.ingest(query, annotate(adata[~adata.obs["truth"].isin(held_out)], copy=True))
+    is_new = query.obs["truth"].isin(held_out)
+    assert roc_auc_score(is_new, query.obs["annotation_novelty"]) > 0.95
+    assert query.obs["annotation"][is_new].isin(ancestors).mean() > 0.8
+    assert (query.obs["annotation_novelty"][~is_new] > 0.5).mean() < 0.05
+    tl.reannotate(query, max_novelty=None)
+    assert query.obs["annotation"][is_new].isin(ancestors).mean() < 0.5
+
+
+def test_batch_key_carries_labels_to_other_batches():
+    def shifted(batch, seed):
+        adata = simulate_types(subtype_effect=0.8, batch_effect=1, seed=seed)
+        adata.obs["batch"] = batch
+        return adata
+
+    adata, query = (
+        ad.concat([shifted("a", 1), shifted("b", 2)], index_unique="-"),
+        simulate_types(batch_effect=1, subtype_effect=0.8, seed=3),
+    )
+    adata.obs.loc[adata.obs["batch"] == "b", "label"] = np.nan
+    plain, corrected = annotate(adata, copy=True), annotate(adata, batch_key="batch", copy=True)
+    unlabelled = adata.obs["batch"] == "b"
+    assert accuracy(corrected[unlabelled]) > 0.85 > accuracy(plain[unlabelled])
+    assert accuracy(tl.ingest(query, corrected, copy=True)) > 0.85 > accuracy(tl.ingest(query, plain, copy=True))
+    np.testing.assert_allclose(
+        get.posterior(tl.ingest(adata[:1], corrected, copy=True)), get.posterior(corrected)[:1], atol=1e-4
+    )
+
+
+def test_a_saved_reference_without_cells_maps_its_own_cells_as_before(reference, reopen):
+    tl.reannotate(reference, max_error=0.1, risk=get.ontology(reference).distance_matrix() ** 2)
+    shared = reopen(reference[:0].copy())
+    for rows in (slice(None), slice(7, 8)):
+        query = ad.AnnData(reference.X[rows, ::-1].copy(), var=reference.var.iloc[::-1])
+        tl.ingest(query, shared)
+        assert query.obs["annotation"].tolist() == reference.obs["annotation"][rows].tolist()
+        np.testing.assert_allclose(get.posterior(reopen(query)), get.posterior(reference)[rows], atol=1e-4)
+        np.testing.assert_allclose(
+            query.obs["annotation_novelty"], reference.obs["annotation_novelty"][rows], atol=1e-4
+        )
+
+
+def test_scaled_reference_maps_log_and_count_queries():
+    adata, query = simulate_types(), simulate_types(seed=1)
+    sc.pp.normalize_total(adata, target_sum=1000)
+    sc.pp.log1p(adata)
+    adata.raw = adata.copy()
+    sc.pp.scale(adata, max_value=10)
+    sc.pp.pca(adata, n_comps=20)
+    annotate(adata)
+    assert accuracy(tl.ingest(query, adata, copy=True)) > 0.9
+    assert accuracy(tl.ingest(adata.raw.to_adata(), adata, copy=True)) == accuracy(adata)
+
+
+def test_storage_does_not_matter_and_nothing_global_changes(cells, tmp_path):
+    states = torch.get_rng_state(), np.random.get_state()[1]  # noqa: NPY002
+    expected = get.posterior(annotate(cells, copy=True))
+    cells.write_h5ad(tmp_path / "cells.h5ad")
+    forms = (sparse.csr_matrix(cells.X), sparse.csc_array(cells.X.astype(np.int32)))
+    for adata in (*(ad.AnnData(x, cells.obs, cells.var) for x in forms), ad.read_h5ad(tmp_path / "cells.h5ad", "r")):
+        annotate(adata)
+        np.testing.assert_allclose(get.posterior(adata), expected, atol=1e-3)
+    assert not get.posterior(annotate(cells, rng=1, copy=True)).equals(expected)
+    assert torch.equal(states[0], torch.get_rng_state())
+    np.testing.assert_array_equal(states[1], np.random.get_state()[1])  # noqa: NPY002
+
+
+@pytest.mark.parametrize("use_rep", [None, "X", "X_own"])
+def test_few_cells_odd_labels_and_a_type_of_one_cell(use_rep, reopen):
+    adata = simulate_types(30)
+    adata.X[:, 0] = 0
+    adata.obsm["X_own"] = np.log1p(adata.X[:, 1:3])
+    names = adata.obs["truth"].map({"B": "B/'é'", "CD4": "$4", "CD8": "8", "DC": "=DC()", "mono": "a\\b"}).astype(str)
+    adata.obs["label"] = pd.Categorical(["alone", *names[1:]], categories=["unused", "alone", *names.unique()])
+    annotate(adata, ontology=None, use_rep=use_rep)
+    posterior = get.posterior(reopen(adata))
+    assert set(posterior.columns) == {"cell", "alone", *names}
+    np.testing.assert_allclose(posterior.sum(axis=1), 1, atol=1e-5)
+    assert adata.obs["annotation_novelty"].between(0, 1).all()
+
+
+def test_two_fits_stand_side_by_side_and_survive_subsetting(reference):
+    before = get.posterior(reference)
+    annotate(reference, ontology=None, key_added="flat")
+    assert get.ontology(reference, key="flat").depths.max() == 1
+    assert get.posterior(reference[::-3]).equals(before[::-3])
+    assert get.model(reference, key="annotation").n_terms == len(before.columns)
+
+
+@pytest.mark.gpu
+def test_on_a_gpu(cells):
+    assert accuracy(annotate(cells, device="cuda", copy=True)) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"ontology": {"B": "cell", "CD4+": "cell"}}, ValueError, r"(?s)'CD4' is not in.*Did you mean 'CD4\+'"),
+        ({"ontology": ["truht"]}, KeyError, "Did you mean 'truth'"),
+        ({"max_error": 5}, ValueError, "`max_error` must be below 1"),
+        ({"max_novelty": "high"}, TypeError, "`max_novelty` must be a number"),
+        ({"risk": np.ones((2, 2))}, ValueError, "8 terms are in use"),
+        ({"risk": pd.DataFrame(1, ["B"], ["B"])}, ValueError, "exactly one row"),
+        ({"risk": -np.ones((8, 8))}, ValueError, "not negative"),
+        ({"exact_key": "truth"}, TypeError, "True or False"),
+        ({"batch_key": "label"}, ValueError, "is missing for cell"),
+        ({"key_added": "label"}, ValueError, "would replace the labels"),
+        ({"key_added": "truth"}, ValueError, "another `key_added`"),
+        ({"options": {"n_step": 3}}, KeyError, "Did you mean 'n_steps'"),
+        ({"options": {"n_steps": 60, "learning_rate": 1e30}}, ValueError, "diverged"),
+        ({"random_state": 0}, TypeError, "Did you mean 'rng'"),
+    ],
+)
+def test_refusals(cells, arguments, error, message):
+    with refuses(cells, error, message):
+        annotate(cells, **arguments)
+
+
+@pytest.mark.parametrize(("labels", "message"), [(["B"] * 20, "at least two types"), (["B", "T"], "at least 10")])
+def test_too_few_labels_are_refused(cells, labels, message):
+    cells.obs["label"] = pd.Series(labels, cells.obs_names[: len(labels)])
+    with refuses(cells, ValueError, message):
+        annotate(cells)
+
+
+def test_views_bad_values_and_missing_steps_are_refused(cells):
+    with pytest.raises(ValueError, match="view"):
+        annotate(cells[:60])
+    for reader in (get.posterior, get.annotation_levels, tl.reannotate, sctree.pl.ontology):
+        with refuses(cells, KeyError, "Call `sctree.tl.annotate` first"):
+            reader(cells)
+    cells.X[3, 4] = np.nan
+    with refuses(cells, ValueError, "NaN for cell 'cell3', gene 'gene4'"):
+        annotate(cells)

@@ -1,0 +1,157 @@
+import csv
+import io
+import zipfile
+
+import openpyxl
+import pandas as pd
+import pytest
+
+from sctree import Ontology
+
+PAIRS = [
+    ["parent", "child"],
+    ["immune", "T cell"],
+    ["immune", "naïve B"],
+    ["immune", "NK"],
+    ["T cell", "CD4+, memory"],
+    ["T cell", "CD8; effector"],
+]
+LEVELS = [
+    ["Level 1", "Level 2", "Level 3"],
+    ["immune", "T cell", "CD4+, memory"],
+    ["immune", "T cell", "CD8; effector"],
+    ["immune", "naïve B", ""],
+    ["immune", "NK", ""],
+]
+EDGES = {tuple(row) for row in PAIRS[1:]}
+LAYOUTS = {
+    "clean": lambda rows: rows,
+    "title": lambda rows: [["Cell types, version 2; draft"], [], *rows],
+    "blank rows": lambda rows: [[], *rows[:2], [""] * len(rows[0]), *rows[2:], [], []],
+    "stray spaces": lambda rows: [[f" {cell}\xa0 " for cell in row] for row in rows],
+    "header case": lambda rows: [[cell.upper() for cell in rows[0]], *rows[1:]],
+    "reversed": lambda rows: [row[::-1] for row in rows],
+    "extra column": lambda rows: [[*row, "checked" if number else "status"] for number, row in enumerate(rows)],
+    "index column": lambda rows: [[str(number or ""), *row] for number, row in enumerate(rows)],
+    "repeated header": lambda rows: [*rows[:3], rows[0], *rows[3:]],
+    "total": lambda rows: [*([*row, "1" if n else "n"] for n, row in enumerate(rows)), ["Total", "", "5"]],
+}
+tables = pytest.mark.parametrize("rows", [PAIRS, LEVELS], ids=["pairs", "levels"])
+
+
+def as_text(rows, delimiter=","):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows(rows)
+    return text.getvalue()
+
+
+@pytest.fixture
+def read(tmp_path):
+    def write_and_read(content, name="types.csv", **arguments):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return Ontology(tmp_path / name, **arguments)
+
+    return write_and_read
+
+
+def edges(ontology):
+    return set(ontology.to_networkx().edges)
+
+
+@tables
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts_in_text_and_workbooks(read, rows, layout):
+    rows = LAYOUTS[layout](rows)
+    for delimiter in ",;\t":
+        assert edges(read(as_text(rows, delimiter))) == EDGES
+    book, content = openpyxl.Workbook(), io.BytesIO()
+    book.active.append(["Notes on the next sheet"])
+    sheet = book.create_sheet()
+    for row in rows:
+        sheet.append(row)
+    book.save(content)
+    assert edges(read(content.getvalue(), "types.xlsx")) == EDGES
+
+
+@tables
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+def test_encodings(read, rows, encoding):
+    assert edges(read(as_text(rows, ";").encode(encoding))) == EDGES
+
+
+@tables
+def test_line_ends_hints_and_fences(read, rows):
+    text = as_text(rows)
+    for changed in (text.replace("\n", ""), f"sep=,\n{text}", f"```csv\n{text}```", text.replace("ï", "i\u0308")):
+        assert edges(read(changed)) == EDGES
+
+
+def test_levels_with_padding_and_merged_cells(read):
+    padded = "l1,l2,l3,l4\nimmune,NK,2_NK,2_NK\nimmune,T,CD4,CD4\n,,CD8,None\n"
+    assert edges(read(padded)) == {("immune", "NK"), ("immune", "T"), ("T", "CD4"), ("T", "CD8")}
+
+
+def test_child_first_with_none_for_the_top(read):
+    ontology = read("Term\tParent\tCutoff\nB\tLymph\t1\nLymph\tNone\t2\nFibro\tNone\t3\n", "types.tsv")
+    assert edges(ontology) == {("cell", "Lymph"), ("cell", "Fibro"), ("Lymph", "B")}
+
+
+def test_ids_names_and_synonyms(read):
+    ontology = read("id,name,parent,synonyms\n1,immune,,\n2,T cell,1,T|T lymphocyte\n3,CD4,T cell,\n")
+    assert edges(ontology) == {("immune", "T cell"), ("T cell", "CD4")}
+    assert ontology.match([2, 2.0, "t lymphocyte"]) == ["T cell"] * 3
+
+
+def test_unknown_headers_are_told_apart_by_their_values(read):
+    rows = [["major", "minor"], *PAIRS[1:]]
+    for changed in (rows, rows[1:], LAYOUTS["reversed"](rows), LAYOUTS["extra column"](rows)):
+        assert edges(read(as_text(changed))) == EDGES
+
+
+def test_columns_settle_what_the_values_cannot(read):
+    with pytest.raises(ValueError, match="Cannot tell which of the columns 'x', 'y'"):
+        read("x,y\nb,a\nc,b\n")
+    assert edges(read("x,y\nb,a\nc,b\n", columns=["Y", "x"])) == {("a", "b"), ("b", "c")}
+
+
+def test_a_name_under_two_parents_is_reported():
+    table = pd.DataFrame({"level 1": ["T", "B"], "level 2": ["naive", "naive"]})
+    with pytest.warns(UserWarning, match="several parents.*'naive'"):
+        assert Ontology(table).parents("naive") == ["B", "T"]
+
+
+def test_a_subtype_may_differ_from_its_parent_by_case_alone(read):
+    assert read("parent,child\nmicroglia,Microglia\nmicroglia,Pvm\n").children("microglia") == ["Microglia", "Pvm"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        ("parent,child\n", "No row"),
+        ("parent,child\n,a\n,b\n", "both a type and its parent"),
+        ("parent,child\nT,CD4, memory\nT,CD8\n", "Line 2 has more values"),
+        ('parent,child\nT,"CD4\nT,CD8\nT,Treg\n', "quotation mark"),
+        ("parent,child\nT cell,CD4\nT Cell,CD8\n", "ambiguous.*'T cell' and 'T Cell'"),
+        ("id,name,parent\n1,T,\n1,B,\n", "names both 'T' and 'B'"),
+        ("parent,child\na,b\nb,a\n", "cycle"),
+        (b"\x1f\x8b\x08\x00\x00\x81", "neither text"),
+        (b"PK\x03\x04 cut short", "damaged workbook"),
+        ("<?xml version='1.0'?>", "OWL"),
+    ],
+)
+def test_refusals(read, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(content)
+
+
+def test_files_past_the_size_limit_are_refused_unread(read, tmp_path):
+    with (tmp_path / "large.csv").open("wb") as file:
+        file.truncate(65 * 2**20)
+    with pytest.raises(ValueError, match="limit is 64 MiB"):
+        Ontology(tmp_path / "large.csv")
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("xl/sheet.xml", bytes(65 * 2**20))
+    with pytest.raises(ValueError, match=r"Unpacked.*limit is 64 MiB"):
+        read(packed.getvalue(), "large.xlsx")
