@@ -43,12 +43,13 @@ def correlations(values):
     return 1 - pdist((centred / (centred.std(0) + 1e-9)).T, "sqeuclidean") / (2 * len(values))
 
 
-def scores(cells, test, train):
+def scores(cells, test, train, axes):
     """How well `cells` stand in for the held-out ones. The real cells' own row has no distance to `train`."""
     top = np.argsort(-train.var(0))[:N_CORRELATED_GENES]
     nearest = [np.median(euclidean_distances(x, train).min(1)) for x in (cells, test)]
     return {
         "energy": energy_distance(cells, test),
+        "energy, PCs": energy_distance(cells @ axes, test @ axes),
         "correlation error": np.sqrt(np.mean((correlations(cells[:, top]) - correlations(test[:, top])) ** 2)),
         "zeros": np.mean(cells == 0),
         "novelty": nearest[0] / nearest[1] if nearest[0] > 0.1 * nearest[1] else np.nan,
@@ -124,6 +125,7 @@ def run(name, seed, arguments, tables):
     seconds = {"training": training, "1,000 cells": timed(sctree.tl.generate, train, 1000)[0]}
     genes, random = train.var_names[train.var["highly_variable"]], np.random.default_rng(seed)
     real, held = values_of(train, genes), values_of(test, genes)
+    axes = test[:, genes].varm["PCs"]  # of all real cells, so that they favour neither half
     samples = {"sctree": values_of(sctree.tl.generate(train, N_GENERATED, rng=seed), genes)}
     if arguments.ancestral:
         took, cells = timed(sctree.tl.generate, train, N_GENERATED, sampler="ancestral", rng=seed)
@@ -133,7 +135,7 @@ def run(name, seed, arguments, tables):
     if arguments.scvi:
         samples |= dict(scvi_cells(train, genes, seed, arguments.scvi_epochs))
     samples["real"] = real[random.permutation(len(real))[:N_GENERATED]]
-    tables["samples"] += [{"set": name, "cells": kind} | scores(x, held, real) for kind, x in samples.items()]
+    tables["samples"] += [{"set": name, "cells": kind} | scores(x, held, real, axes) for kind, x in samples.items()]
     tables["routing"].append({"set": name} | routed_back(train, seed))
     tables["reconstruction"].append({"set": name} | reconstruction(train, test, genes))
     tables["seconds"].append({"set": name} | seconds)

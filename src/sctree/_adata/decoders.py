@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -46,8 +46,8 @@ def read_decoder(stored: StoredTree) -> Mapping[str, Any]:
     return stored.entry["decoder"]
 
 
-def tree_input(stored: StoredTree) -> Callable[[np.ndarray, np.ndarray], np.ndarray] | None:
-    """The map from the decoder's values and batch numbers to the tree's input; None if there is no such map."""
+def tree_input(stored: StoredTree, *, counts: bool) -> Callable[[np.ndarray, np.ndarray], np.ndarray] | None:
+    """The map from generated cells and their batch numbers to the tree's input; None if there is no such map."""
     entry, space = read_decoder(stored), InputSpace.from_state(stored.entry["input"])
     projection, correction, ours = space.projection, space.batches, GeneSpace.from_state(entry["genes"])
     if projection is None or (correction is not None and correction.key != entry["params"].get("batch_key")):
@@ -62,6 +62,9 @@ def tree_input(stored: StoredTree) -> Callable[[np.ndarray, np.ndarray], np.ndar
         return None
 
     def transform(values: np.ndarray, batch: np.ndarray) -> np.ndarray:
+        if counts:  # as `tl.ingest` normalises a query that has only these genes
+            total = ours.totals[1] * ours.share[ours.used].sum()
+            values = np.log1p(values * (total / values.sum(1, keepdims=True))) / math.log(ours.log_base)
         points = projection.apply([values[:, columns]])
         if correction is None:
             return points
@@ -80,6 +83,28 @@ def read_unscaled(
         logger.info("adata.X is scaled, so genes are read from adata.raw; pass `use_raw=False` for adata.X.")
         return survey(gene_matrix(adata, use_raw=True, gene_symbols=gene_symbols))
     return expression
+
+
+def read_like_decoder(
+    adata: AnnData,
+    entry: Mapping[str, Any],
+    *,
+    layer: str | None,
+    use_raw: bool | None,
+    scale: Scale | None = None,
+    gene_symbols: str | None = None,
+) -> tuple[Expression, np.ndarray]:
+    """Real cells, by default from where a stored decoder took its own, and the columns of its genes."""
+    genes, params = GeneSpace.from_state(entry["genes"]), entry["params"]
+    if layer is None and use_raw is None:
+        layer = params["layer"] if params.get("layer") is not None and params["layer"] in adata.layers else None
+        use_raw = True if params["use_raw"] and adata.raw is not None else False if genes.scale == "scaled" else None
+    expression = read_unscaled(adata, layer, use_raw, scale, gene_symbols)
+    if not np.array_equal(np.asarray(expression.matrix.genes, dtype=str), genes.names):
+        return expression, columns_of(expression.matrix, pd.Index(genes.names[genes.used]))
+    if scale is None and params.get("input_scale") is not None and layer == params.get("layer"):
+        expression = replace(expression, scale=params["input_scale"])
+    return expression, genes.used
 
 
 def decoder_genes(

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .._adata.batches import read_batches
-from .._adata.decoders import columns_of, find_molecules, read_counts, read_decoder, read_unscaled
+from .._adata.decoders import find_molecules, read_counts, read_decoder, read_like_decoder
 from .._adata.genes import GeneSpace
 from .._adata.trees import read_tree
 from .._arguments import Seed, check_present, public, seed_from
@@ -71,15 +71,10 @@ def reconstruction(
     """
     stored = read_tree(adata, key, follow_obs=False)
     entry, seed = read_decoder(stored), seed_from(rng)
-    genes, params = GeneSpace.from_state(entry["genes"]), entry["params"]
-    if layer is None and not use_raw and params.get("layer") is not None and params["layer"] in adata.layers:
-        layer, input_scale = params["layer"], input_scale or params.get("input_scale")
-    if use_raw is None and genes.scale == "scaled":
-        use_raw = False
-    expression = read_unscaled(adata, layer, use_raw, input_scale, gene_symbols)
-    columns = genes.used
-    if not np.array_equal(np.asarray(expression.matrix.genes, dtype=str), genes.names):
-        columns = columns_of(expression.matrix, pd.Index(genes.names[genes.used]))
+    genes = GeneSpace.from_state(entry["genes"])
+    expression, columns = read_like_decoder(
+        adata, entry, layer=layer, use_raw=use_raw, scale=input_scale, gene_symbols=gene_symbols
+    )
     batch = _batch_numbers(adata, entry)
 
     from .._train.device import resolve_device

@@ -89,20 +89,25 @@ class Decoder(nn.Module):
     @torch.no_grad()
     def sample(
         self, places: Places, *, seed: int, ancestral: bool, counts: bool, accept: Accept | None = None
-    ) -> Iterator[np.ndarray]:
-        """A cell for each place, in dense row blocks. Cells that `accept` turns down are drawn again a few times."""
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """A cell for each place, in dense row blocks, with what one molecule is normalised to in each.
+
+        Cells that `accept` turns down are drawn again a few times.
+        """
         diffusion = Diffusion(self.config.schedule, seeded_generator(seed, self.spread.device))
         for rows in self._blocks(len(places.first)):
-            cells = np.empty((len(rows), len(self.values.floor)), dtype=np.float32)
+            cells, units = np.empty((len(rows), len(self.values.floor)), dtype=np.float32), np.empty(len(rows))
             waiting = np.arange(len(rows))
             for _ in range(_MOST_DRAWS):
-                states = self._draw_states(places, rows[waiting], diffusion, ancestral=ancestral)
-                heights = self._draw_heights(states, diffusion.generator)
-                values = self.values.normalized(heights).cpu().numpy() + self.values.floor
-                cells[waiting] = self.values.counts(heights, self.unit(states)).cpu().numpy() if counts else values
-                if accept is None or not len(waiting := waiting[~accept(values, places.batch[rows[waiting]])]):
+                states = self.draw_states(places, rows[waiting], diffusion, ancestral=ancestral)
+                heights, unit = self._draw_heights(states, diffusion.generator), self.unit(states)
+                values = self.values.counts(heights, unit) if counts else self.values.normalized(heights)
+                cells[waiting], units[waiting] = values.cpu().numpy() + self.values.floor, unit[:, 0].cpu().numpy()
+                if accept is not None:
+                    waiting = waiting[~accept(cells[waiting], places.batch[rows[waiting]])]
+                if accept is None or not len(waiting):
                     break
-            yield cells
+            yield cells, units
 
     @torch.no_grad()
     def expected(self, node: np.ndarray, batch: np.ndarray, *, n_draws: int, seed: int) -> np.ndarray:
@@ -111,7 +116,7 @@ class Decoder(nn.Module):
         diffusion = Diffusion(self.config.schedule, seeded_generator(seed, self.spread.device))
         sums = np.zeros((len(node), len(self.values.floor)))
         for rows in self._blocks(len(places.first)):
-            states = self._draw_states(places, rows, diffusion, ancestral=False)
+            states = self.draw_states(places, rows, diffusion, ancestral=False)
             heights = states[:, : self.n_scores] if self.readout is None else self.readout.mean(*self.features(states))
             pairs, starts = np.unique(rows // n_draws, return_index=True)
             sums[pairs] += np.add.reduceat(heights.cpu().numpy(), starts)
@@ -134,7 +139,8 @@ class Decoder(nn.Module):
         step = max(1, _VALUES_PER_BLOCK // max(len(self.values.floor), self.config.n_hidden))
         return np.split(np.arange(n_cells), range(step, n_cells, step))
 
-    def _draw_states(self, places: Places, rows: np.ndarray, diffusion: Diffusion, *, ancestral: bool) -> torch.Tensor:
+    def draw_states(self, places: Places, rows: np.ndarray, diffusion: Diffusion, *, ancestral: bool) -> torch.Tensor:
+        """A state for each of the `rows` of `places`."""
         mean, condition = self._describe(places, rows)
         field, noise = partial(self.denoiser, condition=condition), diffusion.noise(*mean.shape)
         if ancestral:

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from .._graph.places import Places
 from .._graph.tree import Tree
 from .._nn.diffusion import Diffusion
 from .._train.batches import Batches
@@ -22,7 +23,8 @@ _PRIOR_CELLS = 2  # a node's mean leans on its parent's with this weight, so tha
 _READOUT_BATCH = 128
 _READOUT_RATE = 1e-2
 _READOUT_DECAY = 0.5
-_VALUES_FOR_CALIBRATION = 2 * 10**7
+_MOST_DRAWS_FOR_CALIBRATION = 8000
+_VALUES_FOR_CALIBRATION = 12 * 10**6
 _FEWEST_COMPONENTS, _MOST_COMPONENTS = 15, 50
 
 
@@ -172,6 +174,7 @@ def train_decoder(model: Decoder, cells: Cells, leaf: np.ndarray, generator: tor
     losses = {"diffusion": curves}
     if model.readout is not None:
         losses["readout"] = _train_readout(model, model.readout, cells, generator)
+        _calibrate(model, model.readout, cells, leaf, diffusion)
     return losses
 
 
@@ -189,9 +192,19 @@ def _train_readout(model: Decoder, readout: Readout, cells: Cells, generator: to
     groups = [{"params": weights, "weight_decay": _READOUT_DECAY}, {"params": biases, "weight_decay": 0}]
     optimizer = torch.optim.AdamW(groups, lr=_READOUT_RATE, eps=1e-10, fused=True)
     n_steps = model.config.n_steps or int(np.clip(8 * len(features) ** 0.5, 100, 1200))
-    curves = train(step, optimizer, n_steps=n_steps, label="Readout", batches=batches)
-    # Every cell if that fits, since a sample's own noise would go into the genes' means.
-    rows = slice(None, None, cells.heights.numel() // _VALUES_FOR_CALIBRATION + 1)
-    snap = partial(model.values.snap, unit=model.unit(cells.states[rows]))
-    readout.calibrate(features[rows], cells.heights[rows], one[rows], snap, generator)
-    return curves
+    return train(step, optimizer, n_steps=n_steps, label="Readout", batches=batches)
+
+
+@torch.no_grad()
+def _calibrate(model: Decoder, readout: Readout, cells: Cells, leaf: np.ndarray, diffusion: Diffusion) -> None:
+    """Remove what bias training has left in the means of generated states and genes."""
+    batch = cells.batch.cpu().numpy()
+    n_draws = min(10 * len(leaf), _MOST_DRAWS_FOR_CALIBRATION, _VALUES_FOR_CALIBRATION // cells.heights.shape[1])
+    rows = np.lexsort((batch, leaf))[np.arange(n_draws) * len(leaf) // n_draws]
+    states = model.draw_states(Places.at(leaf, batch), rows, diffusion, ancestral=False)
+    shift = cells.states.mean(0) - states.mean(0)
+    model.node_means += shift
+    states += shift
+    features, one = model.features(states)
+    snap = partial(model.values.snap, unit=model.unit(states))
+    readout.calibrate(features, cells.heights, one, snap, diffusion.generator)

@@ -67,12 +67,13 @@ class Readout(nn.Module):
     def calibrate(
         self, features: torch.Tensor, heights: torch.Tensor, one: torch.Tensor, snap: Snap, generator: torch.Generator
     ) -> None:
-        """Shift each gene so that draws for these cells have its real share of zeros and its real mean.
+        """Shift each gene so that draws for `features` have the share of zeros and the mean of the real `heights`.
 
         Rounding to whole molecules, and the limit of at least one, would otherwise raise the mean.
         """
         logit, level, spread = self(features)
-        n_detected = heights.sign().sum(0).clamp(0.1, len(heights) - 0.01)
+        total = heights.mean(0) * len(features)
+        n_detected = (heights.count_nonzero(0) / len(heights) * len(features)).clamp(0.1, len(features) - 0.01)
         for _ in range(_CALIBRATION_ROUNDS):
             chance = logit.sigmoid()
             shift = ((n_detected - chance.sum(0)) / ((chance * (1 - chance)).sum(0) + 1e-3)).clamp(-1, 1)
@@ -82,7 +83,7 @@ class Readout(nn.Module):
         noise = spread * torch.randn(logit.shape, generator=generator, device=logit.device)
         for _ in range(_CALIBRATION_ROUNDS):
             drawn = snap(one + (level + noise) * self.scale, everywhere)
-            shift = ((heights - chance * drawn).sum(0) / (n_detected * self.scale)).clamp(-1, 1)
+            shift = ((total - (chance * drawn).sum(0)) / (n_detected * self.scale)).clamp(-1, 1)
             level += shift
             self.level.bias += shift
 

@@ -37,6 +37,7 @@ def generate(
     start: Group | None = None,
     end: Group | None = None,
     groupby: str | None = None,
+    graph: Literal["neighbors", "paper"] = "neighbors",
     batch: str | None = None,
     counts: bool | None = None,
     sampler: Literal["flow", "ancestral"] = "flow",
@@ -62,6 +63,8 @@ def generate(
         Generate along the shortest path between these clusters or nodes.
     groupby
         A column of ``obs`` whose labels `cluster`, `start` and `end` name instead.
+    graph
+        The graph in which the path from `start` to `end` is found, as in :func:`lineage`.
     batch
         Generate this batch alone, if the decoder has a `batch_key`. By default, batches are mixed as in the data.
     counts
@@ -89,11 +92,14 @@ def generate(
         The node that each cell was made for, and that node's cluster, with the names and colours in `adata`.
     ``obs["position"]``
         The position on the path, evenly from 0 to 1; NaN without a path.
+    ``obs["size_factor"]``
+        With counts: what to divide them by to normalise them as the real cells were, over all their genes.
     ``obs[batch_key]``
         The batch, if the decoder has a `batch_key`.
     """
     check_integer("n_cells", n_cells, 1, MAX_CELLS)
     check_choice("sampler", sampler, ("flow", "ancestral"))
+    check_choice("graph", graph, ("neighbors", "paper"))
     check_choice("counts", counts, (None, True, False))
     _check_one_condition(cluster, lineage, start, end, groupby)
     stored = read_tree(adata, key)
@@ -117,14 +123,14 @@ def generate(
         weights = sizes
         if cluster is not None:
             shares = _shares(adata, stored, cluster, groupby)
-            weights, accept = sizes * shares[:, None], _routed_to(shares > 0, stored)
+            weights, accept = sizes * shares[:, None], _routed_to(shares > 0, stored, counts=counts)
         _check_learnt(weights.sum(), cluster)
         places = Places.at(*np.divmod(apportion(weights.ravel(), n_cells, random), sizes.shape[1]))
         position = np.full(n_cells, np.nan)
     else:
         if lineage is None:
-            ends = (_main_leaves(_shares(adata, stored, group, groupby)) for group in (start, end))
-            path = lineages.path_between(adata, *ends, tree_key=stored.key)
+            first, last = (_nodes(adata, stored, group, groupby) for group in (start, end))
+            path = lineages.path_between(adata, first, last, tree_key=stored.key, graph=graph)
         else:
             path = _lineage_path(adata, stored, lineage_key, lineage)
         on_path = stored.tree.totals(sizes)[path]
@@ -134,13 +140,15 @@ def generate(
     if batch is not None:
         places.batch[:] = _batch_number(entry, batch)
 
-    blocks = model.sample(places, seed=seed, ancestral=sampler == "ancestral", counts=counts, accept=accept)
-    if genes.scale == "scaled":
-        values = np.concatenate(list(blocks))
-    else:
-        values = sparse.vstack([sparse.csr_matrix(block) for block in blocks], format="csr")
+    blocks, units = [], []
+    for block, unit in model.sample(places, seed=seed, ancestral=sampler == "ancestral", counts=counts, accept=accept):
+        blocks.append(block if genes.scale == "scaled" else sparse.csr_matrix(block))
+        units.append(unit)
+    values = np.concatenate(blocks) if genes.scale == "scaled" else sparse.vstack(blocks, format="csr")
     cells = _annotated(values, adata, stored, genes, places, position)
-    if not counts and not np.isnan(genes.log_base):
+    if counts:
+        cells.obs["size_factor"] = 1 / np.concatenate(units)
+    elif not np.isnan(genes.log_base):
         cells.uns["log1p"] = {"base": None if genes.log_base == np.e else genes.log_base}
     return cells
 
@@ -162,31 +170,35 @@ def _check_learnt(n_learnt: float, asked: object) -> None:
         )
 
 
+def _nodes(adata: AnnData, stored: StoredTree, group: Any, groupby: str | None) -> np.ndarray:
+    """The nodes of some clusters, or the leaves in which some labels are at home."""
+    if groupby is not None:
+        return lineages.leaves_of(stored, _labelled(adata, group, groupby))
+    if not as_list(group):
+        raise ValueError("The list of clusters is empty.")
+    return np.concatenate([stored.nodes_of(name) for name in as_list(group)])
+
+
 def _shares(adata: AnnData, stored: StoredTree, group: Any, groupby: str | None) -> np.ndarray:
-    """For each leaf, the share of its cells that belong to the group; 0 for other nodes."""
-    tree, names = stored.tree, as_list(group)
-    if not names:
-        raise ValueError("The list of clusters or labels is empty.")
+    """For each leaf, the share of its cells that belong to the group."""
+    tree = stored.tree
     if groupby is None:
-        nodes = np.concatenate([stored.nodes_of(name) for name in names])
-        return (tree.under[:, nodes].any(1) & (tree.children[:, 0] < 0)).astype(float)
+        return tree.under[:, _nodes(adata, stored, group, None)].any(1).astype(float)
+    return tree.sizes(stored.leaf[_labelled(adata, group, groupby)]) / tree.sizes(stored.leaf).clip(min=1)
+
+
+def _labelled(adata: AnnData, labels: Any, groupby: str) -> np.ndarray:
     if not adata.n_obs:
         raise ValueError("`groupby` needs the cells, and adata has none. Name clusters or nodes instead.")
-    members = np.bincount(stored.leaf[select_cells(adata, names, groupby)], minlength=len(tree))
-    return members / np.bincount(stored.leaf, minlength=len(tree)).clip(min=1)
+    return select_cells(adata, labels, groupby)
 
 
-def _routed_to(wanted: np.ndarray, stored: StoredTree) -> Accept | None:
+def _routed_to(wanted: np.ndarray, stored: StoredTree, *, counts: bool) -> Accept | None:
     """The test of whether the tree sends cells to the `wanted` leaves, if it can place cells by these genes."""
-    transform, model = tree_input(stored), load_model(stored.entry)
+    transform, model = tree_input(stored, counts=counts), load_model(stored.entry)
     if transform is None:
         return None
     return lambda values, batch: wanted[model.route(model.encode(transform(values, batch)))]
-
-
-def _main_leaves(shares: np.ndarray) -> np.ndarray:
-    """The leaves in which the group has the majority, or else its largest share."""
-    return np.flatnonzero(shares >= min(0.5, shares.max()))
 
 
 def _lineage_path(adata: AnnData, stored: StoredTree, key: str, name: str) -> np.ndarray:
