@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+_NEARLY_SURE = 0.9
+
 
 @dataclass(frozen=True)
 class Segment:
@@ -60,11 +62,11 @@ def assign_segments(
 def commitment(segments: list[Segment], time: np.ndarray, fates: np.ndarray) -> np.ndarray:
     """For each segment, the chance of it that shows commitment: halfway from the usual one before its fork to 1.
 
-    A side that most cells take anyway has none. `time` and `fates` are those of the reference's states.
+    A side that nearly all cells take anyway has none. `time` and `fates` are those of the reference's states.
     """
     place, needed = assign_segments(segments, time, fates), np.full(len(segments), np.inf)
     for number, segment in enumerate(segments):
         before = fates[np.ix_(place == segment.parent, segment.lineages)].sum(1)
-        if segment.parent >= 0 and len(before) and np.median(before) < 0.5:
+        if segment.parent >= 0 and len(before) and np.median(before) < _NEARLY_SURE:
             needed[number] = (1 + np.median(before)) / 2
     return needed

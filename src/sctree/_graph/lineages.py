@@ -18,6 +18,7 @@ _EARLIEST_END = 0.25  # of the time from the root to its furthest state
 _FEWEST_CELLS = 5
 _AT_THE_START = 1e-3
 _THROUGH_AN_END = 100
+_STILL_OPEN = 0.7  # of a fate's highest probability on the way so far
 _FORWARD_BIAS = 4.0
 _BACKWARD = 0.02
 
@@ -84,16 +85,28 @@ def find_ends(graph: StateGraph, time: np.ndarray, start: int, sizes: np.ndarray
             # Of states that are about equally new, the latest is the end of their arm.
             ends.append(int(waiting[np.where(new >= max(_NEW, 0.9 * new.max()), time[waiting], -1).argmax()]))
         waiting = waiting[new >= _NEW]
-    return ends
+    fates = state_fates(graph, time, np.eye(len(graph), dtype=bool)[:, ends], graph.component == graph.component[start])
+    committed = sizes @ (fates > 0.5)
+    return [end for end, n in zip(ends, committed, strict=True) if n >= min(2 * _FEWEST_CELLS, committed.max())]
 
 
-def trace(graph: StateGraph, time: np.ndarray, starts: list[int], ends: list[int]) -> list[list[int]]:
-    """A path to each end that never goes back in time. Longer ones are laid first, and the others branch off them."""
+def trace(
+    graph: StateGraph, time: np.ndarray, fates: np.ndarray, starts: list[int], ends: list[int]
+) -> list[list[int]]:
+    """A path to each end that never goes back in time. Longer ones are laid first.
+
+    The others follow a laid path for as long as their own fate stays open on it, and then take the cheapest way.
+    """
     costs = graph.costs * (time > time[:, None])
     costs[ends] *= _THROUGH_AN_END
     before, laid = np.full(len(graph), -1), list(starts)
-    for end in sorted(ends, key=lambda state: -time[state]):
-        way = way_to(end, cheapest_ways(costs, laid)[1])
+    for lineage in np.argsort(-time[ends], kind="stable"):
+        end, fate = ends[lineage], fates[:, lineage]
+        leads_there = np.isfinite(cheapest_ways(costs.T, [end])[0])
+        open_ = [s for s in laid if leads_there[s] and fate[s] >= _STILL_OPEN * fate[way_to(s, before)].max()]
+        last = [state for state in open_ if state not in before[open_]]
+        way = way_to(end, cheapest_ways(costs, last)[1])
+        way = way[max(step for step, state in enumerate(way) if state in laid) :]
         before[way[1:]] = way[:-1]
         laid += way[1:]
     return [way_to(end, before) for end in ends]

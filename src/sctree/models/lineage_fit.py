@@ -87,7 +87,7 @@ def fit_lineages(
     fates = state_fates(graph, time, absorbing, reached)
 
     if paper_codes is None:
-        ways = trace(graph, time, starts, ends)
+        ways = trace(graph, time, fates, starts, ends)
         paths, times = [tree.leaves[way] for way in ways], [time[way] for way in ways]
     else:
         time, paths, times = _as_published(tree, paper_codes, root_of, starts, ends)
