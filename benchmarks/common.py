@@ -23,6 +23,11 @@ def set_names():
     return [path.stem for path in sorted(data_folder().glob("*.h5ad"))]
 
 
+def typed_set_names():
+    """The sets whose labels are cell types; Chu's are collection times."""
+    return [name for name in set_names() if not name.startswith("chu")]
+
+
 def load(name):
     """The set whose file starts with `name`: log values in X, X_pca and, if known, layers["counts"]."""
     (path,) = data_folder().glob(f"{name}*.h5ad")

@@ -1,0 +1,138 @@
+"""Tree, map and pseudotime: beside scanpy, at growing sizes, from a backed file, and on a GPU."""
+
+import argparse
+import multiprocessing
+import resource
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import anndata as ad
+import h5py
+import numpy as np
+import pandas as pd
+import scanpy as sc
+from scipy import sparse
+from scipy.stats import spearmanr
+from sklearn.metrics import normalized_mutual_info_score
+
+import sctree
+
+from .common import report, timed
+
+N_BRANCHES = 15
+WARM_UP_CELLS = 9000  # enough for scanpy to compile its approximate search
+RARE_SHARE = 0.001
+ATLAS_GENES = 2000
+
+
+def branching_cells(n_cells):
+    """Noisy cells on a binary tree of straight branches, as 49 principal components."""
+    rng = np.random.default_rng(0)
+    steps = 2 * rng.normal(size=(N_BRANCHES, 50)).astype(np.float32)
+    starts, depths = np.zeros_like(steps), np.zeros(N_BRANCHES)
+    for child in range(1, N_BRANCHES):
+        parent = (child - 1) // 2
+        starts[child], depths[child] = starts[parent] + steps[parent], depths[parent] + 1
+    branch, along = rng.integers(N_BRANCHES, size=n_cells), rng.random(n_cells, dtype=np.float32)
+    points = rng.standard_normal((n_cells, 50), dtype=np.float32)
+    points += starts[branch] + along[:, None] * steps[branch]
+    points -= points.mean(0)
+    obs = pd.DataFrame({"branch": branch, "time": depths[branch] + along}, index=np.arange(n_cells).astype(str))
+    return ad.AnnData(obs=obs, obsm={"X_pca": points @ np.linalg.eigh(points.T @ points)[1][:, :0:-1]})
+
+
+def with_scanpy(adata, root):
+    adata.uns["iroot"] = root
+    seconds = {
+        "clusters": timed(sc.pp.neighbors, adata, use_rep="X_pca")[0]
+        + timed(sc.tl.leiden, adata, flavor="igraph", n_iterations=2)[0],
+        "map": timed(sc.tl.umap, adata)[0],
+        "pseudotime": timed(sc.tl.diffmap, adata)[0] + timed(sc.tl.dpt, adata)[0],
+    }
+    return seconds, adata.obs["leiden"], adata.obs["dpt_pseudotime"]
+
+
+def with_sctree(adata, root, device="cpu"):
+    sctree.settings.verbosity = "warning"
+    seconds = {
+        "clusters": timed(sctree.tl.hdtree, adata, device=device)[0],
+        "map": timed(sctree.tl.poincare, adata, device=device)[0],
+        "pseudotime": timed(sctree.tl.lineage, adata, adata.obs_names[root])[0],
+    }
+    return seconds, adata.obs["hdtree"], adata.obs["lineage_pseudotime"]
+
+
+def measure(workflow, adata, **arguments):
+    time = adata.obs["time"].to_numpy()
+    seconds, clusters, pseudotime = workflow(adata, int(np.nanargmin(time)), **arguments)
+    timed_cells = ~np.isnan(time)
+    return {
+        "cells": adata.n_obs,
+        **{f"{step}, s": value for step, value in seconds.items()},
+        "total, s": sum(seconds.values()),
+        "peak, GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
+        "NMI": normalized_mutual_info_score(adata.obs["branch"], clusters),
+        "order": spearmanr(time[timed_cells], pseudotime[timed_cells].fillna(np.inf)).statistic,
+    }
+
+
+def in_new_process(function, *args, **kwargs):
+    """So that no run inherits another's imports, compiled code or peak memory."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args, **kwargs).result()
+
+
+def first_then_warm(name, workflow, sizes, **arguments):
+    rows = [measure(workflow, branching_cells(size), **arguments) for size in [WARM_UP_CELLS, *sizes]]
+    return [row | {"tool": name, "call": "warm" if i else "first"} for i, row in enumerate(rows)]
+
+
+def write_atlas(path, n_cells):
+    """Sparse counts on a tree with eight tips, and a rare type that has 30 genes of its own."""
+    rng = np.random.default_rng(0)
+    atlas = sctree.datasets.simulate_tree(n_cells, n_genes=ATLAS_GENES, n_tips=8, mean_counts=0.15)
+    obs, counts = atlas.obs, atlas.X
+    rare = np.isin(
+        np.arange(n_cells),
+        rng.choice(np.flatnonzero(obs["branch"] == "B3"), round(RARE_SHARE * n_cells), replace=False),
+    )
+    obs["branch"], obs["time"] = obs["branch"].astype(str).mask(rare, "rare").astype("category"), obs["time"].mask(rare)
+    own_genes = np.isin(np.arange(ATLAS_GENES), np.flatnonzero(atlas.var["effect"] == 0)[:30])
+    ad.AnnData(counts[:0], var=atlas.var[[]]).write_h5ad(path)
+    with h5py.File(path, "a") as file:
+        ad.io.write_elem(file, "obs", obs)
+        extra = sparse.lil_matrix(counts.shape, dtype=np.float32)
+        extra[np.ix_(rare, own_genes)] = rng.poisson(2, (rare.sum(), 30))
+        ad.io.write_elem(file, "X", counts + extra.tocsr())
+    print(f"{counts.nnz / n_cells:.0f} genes per cell, {path.stat().st_size / 1e9:.1f} GB")
+
+
+def from_backed_file(path):
+    seconds, adata = timed(ad.read_h5ad, path, backed="r")
+    row = measure(with_sctree, adata)
+    nodes, rare = adata.obsm["hdtree_path"], (adata.obs["branch"] == "rare").to_numpy()
+    sizes, hits = (np.bincount(part[part >= 0], minlength=nodes.max() + 1) for part in (nodes, nodes[rare]))
+    return row | {"opening, s": seconds, "rare type's best node, F1": (2 * hits / (sizes + rare.sum())).max()}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["scanpy", "sizes", "atlas", "gpu"])
+    parser.add_argument("--cells", type=int, nargs="+")
+    args = parser.parse_args()
+    if args.part == "atlas":
+        with tempfile.TemporaryDirectory() as folder:
+            in_new_process(write_atlas, Path(folder, "atlas.h5ad"), (args.cells or [1_000_000])[0])
+            return report([in_new_process(from_backed_file, Path(folder, "atlas.h5ad"))], "cells")
+    sizes = args.cells or ([100_000] if args.part == "scanpy" else [10_000, 100_000, 1_000_000])
+    rows = in_new_process(first_then_warm, "sctree", with_sctree, sizes)
+    if args.part == "scanpy":
+        rows += in_new_process(first_then_warm, "scanpy", with_scanpy, sizes)
+    if args.part == "gpu":
+        rows += in_new_process(first_then_warm, "sctree on CUDA", with_sctree, sizes, device="cuda")
+    return report(rows, ["tool", "call", "cells"])
+
+
+if __name__ == "__main__":
+    main()
