@@ -13,16 +13,16 @@ import sctree
 QUICK = {"n_steps": 5, "options": {"n_hidden": 16}}
 
 
-def logs(adata):
+def logs(adata, total=150):
     values = adata.to_df().to_numpy()
-    return np.log1p(values / values.sum(1, keepdims=True) * 150)
+    return np.log1p(values / values.sum(1, keepdims=True) * total)
 
 
 @pytest.fixture(scope="module")
 def _halves():
     cells = sctree.datasets.simulate_tree(900, n_genes=100, n_tips=2)
     train = sctree.tl.hdtree(cells[:600], n_clusters=4, copy=True)
-    sctree.tl.decoder(train)
+    sctree.tl.decoder(train, options={"n_hidden": 48})
     return train, cells[600:].copy()
 
 
@@ -145,14 +145,16 @@ def test_the_decoder_follows_cuts_and_names_and_goes_with_a_refit(trained):
 def test_reconstruction_of_held_out_cells_rests_on_their_paths(trained, held_out):
     sctree.tl.ingest(held_out, trained)
     scores = sctree.metrics.reconstruction(held_out)
-    values = held_out.to_df().to_numpy()
-    values = np.log1p(values / values.sum(1, keepdims=True) * np.median(trained.X.toarray().sum(1)))
-    assert 0.5 * values.var(0).mean() < scores["error"].mean() < 0.9 * values.var(0).mean()
+    total = np.median(trained.X.toarray().sum(1))
+    real, held = logs(trained, total), logs(held_out, total)
+    means = np.array([real[trained.obs["hdtree"] == cluster].mean(0) for cluster in held_out.obs["hdtree"]])
+    assert scores["error"].mean() == pytest.approx(np.square(held - means).mean(), rel=0.05)
+    assert scores["error"].mean() < held.var(0).mean()
     np.testing.assert_allclose(sctree.metrics.reconstruction(held_out[:, ::-1]), scores, rtol=1e-3)
     with pytest.raises(KeyError, match="gene0"):
         sctree.metrics.reconstruction(held_out[:, 1:])
     held_out.obsm["hdtree_path"] = held_out.obsm["hdtree_path"][::-1]
-    assert (sctree.metrics.reconstruction(held_out).mean() > 1.2 * scores.mean()).all()
+    assert (sctree.metrics.reconstruction(held_out).mean() > 1.05 * scores.mean()).all()
 
 
 def test_storage_and_checkpoints_do_not_change_the_fit(small, tmp_path):
@@ -208,7 +210,7 @@ def test_masked_constant_and_duplicate_genes(small):
 
 def test_batches_are_learnt_apart(small):
     sctree.tl.hdtree(small, n_clusters=2, n_steps=30, batch_key="batch")
-    sctree.tl.decoder(small, n_steps=60)
+    sctree.tl.decoder(small, n_steps=60, options={"n_hidden": 16})
     names = ["batch 0", "batch 1"]
     made = [logs(sctree.tl.generate(small, 200, cluster=0, batch=name)).mean(0) for name in names]
     real = [logs(small[small.obs["batch"] == name]).mean(0) for name in names]

@@ -22,7 +22,7 @@ from .decoder_values import ValueRange
 _VALUES_PER_BLOCK = 2**20
 _FLOW_STEPS = 20
 _DRAWS_FOR_BOUND = 64
-_MOST_DRAWS = 6
+_MOST_DRAWS = 20
 
 # From cells' values and batches to whether each is kept.
 Accept = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -92,7 +92,7 @@ class Decoder(nn.Module):
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """A cell for each place, in dense row blocks, with what one molecule is normalised to in each.
 
-        Cells that `accept` turns down are drawn again a few times.
+        Cells that `accept` turns down are drawn again, up to a limit.
         """
         diffusion = Diffusion(self.config.schedule, seeded_generator(seed, self.spread.device))
         for rows in self._blocks(len(places.first)):

@@ -163,7 +163,7 @@ def _training_set(
     from ..models.decoder_fit import TrainingSet, choose_axes
     from ..models.decoder_values import ValueRange
 
-    values = expression.dense(genes.used, rows)
+    values = np.ascontiguousarray(expression.dense(genes.used, rows))  # the same rounding for any storage
     if not np.ptp(values, axis=0).any():
         raise ValueError(f"All cells are identical in the chosen genes of adata.{expression.matrix.source}.")
     unit, whole = None, False
