@@ -1,0 +1,188 @@
+"""Lineages against known times, edges, markers and simulated truth, beside PAGA with DPT.
+
+python -m benchmarks.lineages [order] [paul] [packer] [simulated] [speed] [--seeds 3] [--cells 100000]
+"""
+
+import argparse
+
+import anndata as ad
+import networkx as nx
+import numpy as np
+import pandas as pd
+import scanpy as sc
+
+import sctree
+
+from .common import load, report, timed
+
+WORM_LINEAGES = {
+    "ADL_parent": ["ADL_parent", "ADL"],
+    "Neuroblast_ASG_AWA": ["Neuroblast_ASG_AWA", "ASG_AWA", "ASG", "AWA"],
+    "AWB": ["AWB"],
+    "AWC": ["AWC"],
+}
+GENES_PER_BRANCH = 50
+CELLS_PER_BRANCH = 150
+
+
+def dpt(adata, root):
+    """Pseudotime from the cell named `root`, on the neighbours that `adata` holds."""
+    sc.tl.diffmap(adata)
+    adata.uns["iroot"] = adata.obs_names.get_loc(root)
+    sc.tl.dpt(adata)
+    return adata.obs["dpt_pseudotime"]
+
+
+def paga_edges(adata, root_type):
+    sc.tl.paga(adata, groups="cell_type")
+    names = dict(enumerate(adata.obs["cell_type"].cat.categories))
+    return list(nx.bfs_edges(nx.relabel_nodes(nx.Graph(adata.uns["paga"]["connectivities_tree"]), names), root_type))
+
+
+def order(args):
+    """Every method starts from the one cell nearest the centre of the root type."""
+    rows, shares = [], []
+    for name in ("bastidas", "chu", "treutlein"):
+        adata = load(name)
+        types, known = adata.obs["cell_type"].astype(str), nx.DiGraph(map(tuple, adata.uns["lineage_edges"]))
+        time = adata.obs.get("time", types.map(nx.shortest_path_length(known, adata.uns["root"])))
+        first = adata[types == adata.uns["root"]]
+        root = first.obs_names[np.square(first.obsm["X_pca"] - first.obsm["X_pca"].mean(0)).sum(1).argmin()]
+        sc.pp.neighbors(adata)
+        results = [("PAGA with DPT", dpt(adata, root), paga_edges(adata, adata.uns["root"]))]
+        for seed in range(args.seeds):
+            sctree.tl.hdtree(adata, rng=seed)
+            for graph in ("neighbors", "paper"):
+                sctree.tl.lineage(adata, root, graph=graph)
+                edges = sctree.get.lineage_graph(adata, groupby="cell_type")
+                results.append((f"sctree, {graph}", adata.obs["lineage_pseudotime"], edges))
+            for space in ("X_pca", "X_hdtree") if "time" in adata.obs else ():
+                table = sctree.metrics.same_time_share(time, adata.obsm[space]).reset_index()
+                shares += [*table.assign(space=space).to_dict("records")]
+                shares += [*table.assign(space="chance", share=table["chance"]).to_dict("records")]
+        for method, pseudotime, edges in results:
+            scores = {
+                "order": sctree.metrics.time_order(time, pseudotime),
+                "edges": sctree.metrics.edge_f1(known, edges),
+            }
+            rows.append({"set": name, "method": method, **scores})
+    report(rows, ["set", "method"])
+    report(rows, "method", values=["order", "edges"])
+    report(shares, "space", "time", "share")
+
+
+def paul(args):
+    adata = load("paul")
+    for seed in range(args.seeds):
+        sctree.tl.hdtree(adata, rng=seed)
+        sctree.tl.lineage(adata, "7MEP", groupby="cell_type")
+        sctree.tl.branch_genes(adata)
+        best = sctree.get.branch_genes(adata, n_genes=6).groupby(["fork", "side"])["gene"].agg(" ".join)
+        print(f"Seed {seed}", best.to_string(), sep="\n", end="\n\n")
+
+
+def packer(args):
+    """Order against embryo time within each lineage. Both methods get each lineage's earliest cell, and all cells."""
+    adata, rows = load("packer"), []
+    time, types = adata.obs["time"], adata.obs["cell_type"]
+    cells = {root: types.isin(members) for root, members in WORM_LINEAGES.items()}
+    first = {root: time[types == root].idxmin() for root in cells}
+
+    def score(method, root, pseudotime):
+        value = sctree.metrics.time_order(time[cells[root]], pseudotime[cells[root]])
+        rows.append({"method": method, "lineage": root, "order": value})
+
+    sc.pp.neighbors(adata)
+    for root in cells:
+        score("DPT, one root at a time", root, dpt(adata, first[root]))
+    for seed in range(args.seeds):
+        sctree.tl.hdtree(adata, rng=seed)
+        sctree.tl.lineage(adata, list(cells), groupby="cell_type", time_key="time", key_added="forest")
+        edges = sctree.get.lineage_graph(adata, groupby="cell_type", key="forest").edges
+        print(f"Seed {seed}:", ", ".join(f"{parent} → {child}" for parent, child in edges))
+        for root in cells:
+            sctree.tl.lineage(adata, first[root])
+            score("sctree, one root at a time", root, adata.obs["lineage_pseudotime"])
+            score("sctree, forest from labels", root, adata.obs["forest_pseudotime"])
+    report(rows, "method", "lineage", "order")
+
+
+def simulated(args):
+    rows = []
+    for n_tips in args.tips:
+        for mean_counts in (1, 3):
+            for seed in range(args.seeds):
+                n_branches = 2 * n_tips - 1
+                n_cells, n_genes = max(600, CELLS_PER_BRANCH * n_branches), GENES_PER_BRANCH * n_branches
+                adata = sctree.datasets.simulate_tree(
+                    n_cells, n_genes=n_genes, n_tips=n_tips, mean_counts=mean_counts, rng=seed
+                )
+                sctree.tl.hdtree(adata, rng=seed)
+                sctree.tl.lineage(adata, "B0", groupby="branch")
+                names, tips = set(sctree.get.fates(adata)), {f"B{i}" for i in range(n_tips - 1, n_branches)}
+                graph = sctree.get.lineage_graph(adata, groupby="branch")
+                scores = {
+                    "tips found": len(names & tips),
+                    "false ends": len(names - tips),
+                    "order": sctree.metrics.time_order(adata.obs["time"], adata.obs["lineage_pseudotime"]),
+                    "edges": sctree.metrics.edge_f1(adata.uns["branch_edges"], graph),
+                }
+                rows.append({"tips": n_tips, "counts": mean_counts, **scores, **gene_scores(adata, seed)})
+    report(rows, ["tips", "counts"])
+
+
+def gene_scores(adata, seed):
+    """The planted share of each side's ten best genes, and the share of p-values below 0.05 among null genes."""
+    is_null = adata.var["branch"].isna()
+    sctree.tl.branch_genes(adata)
+    scores = {"planted": 1 - is_null[sctree.get.branch_genes(adata, n_genes=10)["gene"]].mean()}
+    tests = pd.concat([sctree.get.branch_genes(adata, kind) for kind in ("fork", "lineage")])
+    scores["null, as simulated"] = (tests["pval"][is_null[tests["gene"]].to_numpy()].dropna() < 0.05).mean()
+    # Shuffled after normalisation, genes neither built the tree nor follow the cells' totals.
+    shuffled = adata.copy()
+    sc.pp.normalize_total(shuffled)
+    shuffled.X = shuffled.X.log1p()[np.random.default_rng(seed).permutation(adata.n_obs)]
+    sctree.tl.branch_genes(shuffled)
+    tests = pd.concat([sctree.get.branch_genes(shuffled, kind) for kind in ("fork", "lineage")])
+    return scores | {"null, shuffled": (tests["pval"].dropna() < 0.05).mean()}
+
+
+def speed(args):
+    """Neither side's preparation is timed: the neighbours for scanpy, the tree for sctree."""
+    counts = sctree.datasets.simulate_tree(args.cells, n_tips=8, mean_counts=3)
+    sc.pp.normalize_total(counts)
+    sc.pp.log1p(counts)
+    adata = ad.AnnData(obs=counts.obs, obsm={"X_pca": sc.pp.pca(counts.X, n_comps=50)})
+    root, time = adata.obs["time"].idxmin(), adata.obs["time"]
+    sctree.tl.hdtree(adata)
+    seconds = timed(sctree.tl.lineage, adata, root)[0]
+    rows = [
+        {
+            "method": "tl.lineage",
+            "seconds": seconds,
+            "order": sctree.metrics.time_order(time, adata.obs["lineage_pseudotime"]),
+        }
+    ]
+    sc.pp.neighbors(adata, use_rep="X_pca")
+    seconds, pseudotime = timed(dpt, adata, root)
+    rows.append({"method": "diffmap and dpt", "seconds": seconds, "order": sctree.metrics.time_order(time, pseudotime)})
+    report(rows, "method")
+
+
+def main():
+    parts = {part.__name__: part for part in (order, paul, packer, simulated, speed)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default, all")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--tips", type=int, nargs="+", default=[2, 4, 8, 16])
+    parser.add_argument("--cells", type=int, default=100_000)
+    args = parser.parse_args()
+    if unknown := set(args.parts) - set(parts):
+        parser.error(f"unknown parts {sorted(unknown)}")
+    sctree.settings.verbosity, sctree.settings.progress = "warning", False
+    for name in args.parts or parts:
+        parts[name](args)
+
+
+if __name__ == "__main__":
+    main()
