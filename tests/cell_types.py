@@ -6,18 +6,19 @@ import pandas as pd
 
 PARENTS = {"B": "cell", "T": "cell", "myeloid": "cell", "CD4": "T", "CD8": "T", "DC": "myeloid", "mono": "myeloid"}
 QUICK = {"n_steps": 60, "n_hidden": 32, "batch_size": 64}
-_LEAVES = np.array(["B", "CD4", "CD8", "DC", "mono"])
 _MARKERS = 8
 
 
-def simulate_types(n_cells=300, *, type_effect=1.5, subtype_effect=1.2, batch_effect=0, coarse_share=0.5, seed=0):
+def simulate_types(
+    n_cells=300, *, type_effect=1.5, subtype_effect=1.2, batch_effect=0, coarse_share=0.5, parents=PARENTS, seed=0
+):
     """``obs["truth"]`` is the leaf, and ``obs["label"]`` the leaf, its parent or, for every 11th cell, missing."""
     rng = np.random.default_rng(seed)
-    truth = _LEAVES[np.arange(n_cells) % len(_LEAVES)]
-    coarse = np.array([name if PARENTS[name] == "cell" else PARENTS[name] for name in truth])
+    truth = np.resize([name for name in parents if name not in parents.values()], n_cells)
+    coarse = np.array([name if parents[name] == "cell" else parents[name] for name in truth])
     effects = [
         type_effect * (coarse == name) if parent == "cell" else subtype_effect * (truth == name)
-        for name, parent in PARENTS.items()
+        for name, parent in parents.items()
     ]
     log_means = np.repeat(np.column_stack([*effects, np.zeros(n_cells)]), _MARKERS, axis=1)
     counts = rng.poisson(3 * np.exp(log_means + batch_effect * rng.normal(size=log_means.shape[1])))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ _PRIOR_CELLS = 5
 _SHRINKAGE = 0.01
 _ROWS_PER_BLOCK = 8192
 _CELLS_FOR_TOLERANCE = 3000
+_TOLERATED_SHARE = 0.1
 _USUAL_SHARE = 0.97
 _LEAST_LIMIT = 2.5  # robust standard deviations above the median
 _RADIUS_WEIGHT = 0.25
@@ -76,18 +77,31 @@ class Novelty:
         spread = max((upper - lower) / 1.349, 1e-3)
         novelty = cls(prototypes, max(edge, middle + _LEAST_LIMIT * spread), spread, np.zeros(len(ancestors)))
 
-        # A new subtype is about as far from a term's known subtypes as they are from each other.
         rows = np.random.default_rng(seed).permutation(len(terms))[:_CELLS_FOR_TOLERANCE]
         distances = [view.log_distances(points[rows]) for view, points in zip(prototypes, views, strict=True)]
         term_of = np.zeros(groups.max() + 1, dtype=np.int64)
         term_of[groups] = terms
-        for term, below in enumerate(ancestors):
-            cells, centres = below[terms[rows]], below[term_of]
-            if cells.any() and len(np.unique(term_of[centres])) > 1:
-                own = terms[rows][cells, None] == term_of[centres]
+        return replace(novelty, tolerance=novelty._tolerances(distances, terms[rows], term_of, ancestors))
+
+    def _tolerances(
+        self, distances: Sequence[np.ndarray], terms: np.ndarray, term_of: np.ndarray, ancestors: np.ndarray
+    ) -> np.ndarray:
+        """For each term, the novelty that its cells would have if their own branch below it were unknown.
+
+        A low quantile: the views lack the markers of a type that is really new, so it looks nearer than these do.
+        """
+        below = (ancestors & ~np.eye(len(ancestors), dtype=bool)).astype(np.float32)
+        is_child = (below > 0) & (below @ below == 0)
+        tolerance = np.zeros(len(ancestors))
+        for term in np.flatnonzero(is_child.any(1)):
+            cells, centres = ancestors[term, terms], ancestors[term, term_of]
+            branches = np.vstack([ancestors[is_child[term]], np.arange(len(ancestors)) == term]).astype(np.float32)
+            own = branches[:, terms[cells]].T @ branches[:, term_of[centres]] > 0
+            if not own.all():
                 others = [np.where(own, np.inf, distance[np.ix_(cells, centres)]) for distance in distances]
-                novelty.tolerance[term] = novelty._scaled(np.quantile(novelty._nearest(others, centres), 0.95))
-        return novelty
+                nearest = self._nearest(others, centres)[~own.all(1)]
+                tolerance[term] = self._scaled(np.quantile(nearest, _TOLERATED_SHARE))
+        return tolerance
 
     def score(self, views: Sequence[np.ndarray]) -> np.ndarray:
         """Each cell's novelty, from 0 to 1."""

@@ -173,12 +173,12 @@ class _Table:
             for part, whole, inner in zip(own, totals, has_subtypes, strict=True)
         ]
         self.lengths = np.r_[own[0], totals[1:]]  # the root holds everything, and would dwarf the rest
-        # Bold letters are up to a sixth wider.
-        self.name_ends = [
-            line.indent * _INDENT + text_width(name, _FONT) * (1.17 if line.term == bars.answer else 1.03)
+        # Small letters are drawn a little wider than they measure, and bold ones up to a sixth.
+        ends = [
+            line.indent * _INDENT + text_width(name, _FONT) * (1.17 if line.term == bars.answer else 1.08)
             for line, name in zip(lines, self.names, strict=True)
         ]
-        self.left = 0.12 + max(end + text_width(n, _FONT) for end, n in zip(self.name_ends, self.notes, strict=True))
+        self.left = 0.12 + max(end + 1.08 * text_width(n, _FONT) for end, n in zip(ends, self.notes, strict=True))
         self.right = 0.08 + max(text_width(number, _FONT) for number in self.numbers)
         self.width = self.left + _BARS + self.right
 
@@ -215,8 +215,8 @@ class _Table:
             weight = "bold" if line.term == self.bars.answer else "normal"
             ax.text(x, row, literal(name), va="center", fontsize=size, fontweight=weight, in_layout=False)
             if note:
-                end = (self.name_ends[row] - self.left) * per_inch
-                ax.text(end, row, literal(note), va="center", fontsize=size, color=_GREY, in_layout=False)
+                end = -0.06 * per_inch
+                ax.text(end, row, literal(note), ha="right", va="center", fontsize=size, color=_GREY, in_layout=False)
             if line.parent >= 0:
                 stem = x - 0.75 * _INDENT * per_inch
                 elbows.append([(stem, line.parent + 0.45), (stem, row), (x - 0.2 * _INDENT * per_inch, row)])
@@ -239,4 +239,4 @@ def _note(other_parents: list[str]) -> str:
     if not other_parents:
         return ""
     more = f" and {len(other_parents) - 1} more" if len(other_parents) > 1 else ""
-    return f"  also under {one_line(other_parents[0], 30)}{more}"
+    return f"also under {one_line(other_parents[0], 30)}{more}"
