@@ -11,7 +11,7 @@ from sklearn.neighbors import kneighbors_graph
 
 import sctree
 from sctree import _disk
-from sctree._nn.hyperbolic import MobiusBlock
+from sctree._nn.hyperbolic import MobiusBlock, distance, pairwise_distances
 from sctree._train import checkpoint
 from sctree.models import poincare_losses
 from sctree.models.poincare_config import PRESETS
@@ -109,9 +109,9 @@ def test_corruption_replaces_a_fixed_share_with_the_same_feature_of_other_cells(
 
 
 def test_the_published_loss_of_a_worked_example():
-    points = torch.tensor([[0.0, 0], [0.5, 0]])  # log 3 apart
-    expected = -np.log(np.e / (np.e + np.exp(1 / (1 + np.log(3)))))
-    assert float(poincare_losses.view_loss(points, points, PRESETS["paper"])) == pytest.approx(expected, abs=1e-5)
+    to_views = torch.tensor([[0.0, 1], [3, 0]])  # similarities of 1 to the own views, and 1/2 and 1/4 to the other
+    expected = -np.mean(np.log(np.e / (np.e + np.exp([1 / 2, 1 / 4]))))
+    assert float(poincare_losses.view_loss(to_views, PRESETS["paper"])) == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -120,8 +120,9 @@ def test_losses_and_gradients_stay_finite(preset, length):
     vectors = (length * torch.tensor([[1.0, 0], [1, 0], [-1, 0], [-1, 1]])).requires_grad_()
     config = PRESETS[preset]
     points = MobiusBlock([2] * (config.n_mobius_layers + 1), torch.Generator().manual_seed(0))(vectors)
-    loss = poincare_losses.view_loss(points, points, config)
-    loss += poincare_losses.neighbor_loss(points, points[:, None], torch.ones(1), config)
+    all_pairs = pairwise_distances(points, points)
+    loss = poincare_losses.view_loss(all_pairs, config) + poincare_losses.correlation(all_pairs.ravel(), torch.ones(16))
+    loss += poincare_losses.neighbor_loss(distance(points, points)[:, None], torch.ones(1), all_pairs, config)
     loss.backward()
     assert loss.isfinite()
     assert vectors.grad.isfinite().all()

@@ -42,6 +42,8 @@ class MobiusBlock(nn.Module):
         self.register_buffer("curvature", torch.tensor(-1.0, device=generator.device), persistent=False)
         self.layers = nn.ModuleList(Linear(n_in, n_out, generator) for n_in, n_out in pairwise(sizes))
 
+    # TorchScript rewrites geoopt's functions after a few calls, so a first fit would round unlike a second.
+    @torch.jit.optimized_execution(False)
     def forward(self, vectors: torch.Tensor) -> torch.Tensor:
         """Points in the ball."""
         points, k = exp_origin(vectors), self.curvature
@@ -69,8 +71,8 @@ def _count_steps_in_integers(optimizer: torch.optim.Optimizer) -> None:
 
 def distance(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     """Distances between matching points, with broadcasting."""
-    room = (1 - a.square().sum(-1)) * (1 - b.square().sum(-1))
-    return 2 * torch.asinh(((a - b).square().sum(-1) / room + _TINY).sqrt())
+    gap, room = a - b, (1 - (a * a).sum(-1)) * (1 - (b * b).sum(-1))
+    return 2 * torch.asinh(((gap * gap).sum(-1) / room + _TINY).sqrt())
 
 
 def pairwise_distances(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:

@@ -18,6 +18,10 @@ from .._train.distributed import shared_forward
 from .poincare_config import PoincareConfig
 
 
+def _relu() -> nn.Module:
+    return nn.ReLU(inplace=True)
+
+
 class Encoder(nn.Module):
     """A Euclidean projection block followed by a hyperbolic block."""
 
@@ -29,9 +33,9 @@ class Encoder(nn.Module):
         self.register_buffer("shift", torch.zeros(n_features, device=generator.device))
         self.register_buffer("scale", torch.ones(1, device=generator.device))
         sizes = [n_features, *[config.width] * config.n_layers]
-        self.projection = mlp(sizes, generator)
+        self.projection = mlp(sizes, generator, _relu)
         if config.n_layers:
-            self.projection.append(nn.ReLU())
+            self.projection.append(_relu())
         if config.n_mobius_layers:
             inner = [config.width] * (config.n_mobius_layers - 1)
             self.hyperbolic = nn.Sequential(MobiusBlock([sizes[-1], *inner, config.n_components], generator))

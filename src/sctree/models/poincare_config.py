@@ -32,9 +32,9 @@ class PoincareConfig:
     spread: float = 2.5
     # Training
     optimizer: str = "muon"
-    learning_rate: float = 0.02
+    learning_rate: float = 0.03
     hyperbolic_learning_rate: float = 0.01
-    batch_size: int = 512
+    batch_size: int = 1024
     n_steps: int | None = None
     n_epochs: int | None = None
     patience: int | None = None

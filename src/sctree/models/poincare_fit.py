@@ -80,7 +80,7 @@ def _train_encoder(
 
 
 def _default_steps(n_cells: int) -> int:
-    return int(np.clip(0.5 * n_cells, 250, 700))
+    return int(np.interp(n_cells, [0, 500, 12_000, 20_000], [200, 350, 350, 500]))
 
 
 def _optimizer(encoder: Encoder, config: PoincareConfig) -> torch.optim.Optimizer:

@@ -12,8 +12,8 @@ from .._train.distributed import from_first_rank
 from .poincare import Encoder
 from .poincare_config import GRAPH_NEIGHBORS, PoincareConfig
 
-_NEGATIVES = 128
-_LANDMARKS_PER_STEP = 64
+_NEGATIVES = 64
+_LANDMARKS_PER_STEP = 32
 
 
 def log_similarity(distances: torch.Tensor, config: PoincareConfig) -> torch.Tensor:
@@ -32,25 +32,24 @@ def corrupt(batch: torch.Tensor, cells: torch.Tensor, share: float, generator: t
     return batch.scatter(1, features, cells[donors, features])
 
 
-def view_loss(points: torch.Tensor, views: torch.Tensor, config: PoincareConfig) -> torch.Tensor:
-    """InfoNCE: each point must pick out its own view among those of the batch."""
-    return -log_similarity(pairwise_distances(points, views), config).log_softmax(1).diagonal().mean()
+def view_loss(to_views: torch.Tensor, config: PoincareConfig) -> torch.Tensor:
+    """InfoNCE: each cell must pick out its own view, on the diagonal of the distances to all views of the batch."""
+    return -log_similarity(to_views, config).log_softmax(1).diagonal().mean()
 
 
 def neighbor_loss(
-    points: torch.Tensor, neighbors: torch.Tensor, weights: torch.Tensor, config: PoincareConfig
+    to_neighbors: torch.Tensor, weights: torch.Tensor, to_batch: torch.Tensor, config: PoincareConfig
 ) -> torch.Tensor:
-    """InfoNCE with each point's weighted `neighbors` as positives and the batch's other points as negatives."""
-    attraction = log_similarity(distance(points[:, None], neighbors), config) @ weights
-    negatives = log_similarity(pairwise_distances(points, points[:_NEGATIVES]), config)
+    """InfoNCE with each cell's weighted neighbours as positives, and the batch's first cells as negatives."""
+    negatives = log_similarity(to_batch, config)
     negatives.diagonal().fill_(-torch.inf)
-    return (negatives.logsumexp(1) - attraction).mean()
+    return (negatives.logsumexp(1) - log_similarity(to_neighbors, config) @ weights).mean()
 
 
 def correlation(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    """Pearson's correlation of all entries; zero if either side is constant."""
+    """Pearson's correlation of two vectors; zero if either is constant."""
     a, b = a - a.mean(), b - b.mean()
-    return (a * b).mean() / (a.square().mean() * b.square().mean() + 1e-12).sqrt()
+    return a.dot(b) * (a.dot(a) * b.dot(b) + 1e-12).rsqrt()
 
 
 class Objective:
@@ -81,20 +80,24 @@ class Objective:
         if config.positives == "corruption":
             batch = self.cells[rows]
             corrupted = corrupt(batch, self.cells, config.corruption, self.generator)
-            encoded = encoder.in_training(torch.cat([batch, corrupted, self.cells[landmarks]]))
-            points, views, marks = encoded.split([len(rows), len(rows), len(landmarks)])
-            losses = {"contrastive": view_loss(points, views, config)}
+            encoded = encoder.in_training(torch.cat([self.cells[landmarks], corrupted, batch]))
+            distances = pairwise_distances(encoded[-len(rows) :], encoded[: -len(rows)])
+            to_landmarks, to_views = distances.split([len(landmarks), len(rows)], 1)
+            losses = {"contrastive": view_loss(to_views, config)}
         else:
             neighbors, weights = self._positives(rows)
-            encoded = self._encode(encoder, torch.cat([rows, neighbors.ravel(), landmarks]))
-            points, near, marks = encoded.split([len(rows), neighbors.numel(), len(landmarks)])
-            losses = {"contrastive": neighbor_loss(points, near.view(*neighbors.shape, -1), weights, config)}
+            encoded = self._encode(encoder, torch.cat([landmarks, rows, neighbors.ravel()]))
+            _, points, near = encoded.split([len(landmarks), len(rows), neighbors.numel()])
+            n_negatives = min(_NEGATIVES, len(rows))
+            distances = pairwise_distances(points, encoded[: len(landmarks) + n_negatives])
+            to_landmarks, to_batch = distances.split([len(landmarks), n_negatives], 1)
+            to_neighbors = distance(points[:, None], near.view(*neighbors.shape, -1))
+            losses = {"contrastive": neighbor_loss(to_neighbors, weights, to_batch, config)}
         if config.global_weight:
-            on_map = pairwise_distances(points, marks)
-            paths = self.paths.index_select(0, rows).index_select(1, chosen)
+            on_map, paths = to_landmarks.ravel(), self.paths.index_select(0, rows).index_select(1, chosen).ravel()
             losses["global"] = config.global_weight * (1 - correlation(on_map, paths))
             # A correlation leaves the size free. Squares count far groups more, which keeps them off the rim.
-            losses["spread"] = (on_map.square().mean().sqrt() - config.spread).square()
+            losses["spread"] = (on_map.norm() * len(on_map) ** -0.5 - config.spread).square()
         return losses
 
     def _draw(self, size: int, n_rows: int) -> torch.Tensor:
