@@ -61,7 +61,7 @@ class Counts:
     @classmethod
     def aligned(cls, matrix: GeneMatrix, genes: GeneSpace) -> Counts:
         """Match the matrix's genes to the model's."""
-        return cls(matrix, genes, genes._align(matrix)[genes.used])
+        return cls(matrix, genes, genes.align(matrix)[genes.used])
 
     def blocks(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Row numbers and dense counts. A missing gene gets its usual share of the cell's counts."""

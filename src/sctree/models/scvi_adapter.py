@@ -25,7 +25,6 @@ from .._train.loop import Curves, Losses, train
 from .scvi_config import ScviConfig
 
 _CPU = torch.device("cpu")
-_WARM_UP = 0.5  # the share of a fit over which the weight of the KL term rises to 1
 
 
 @dataclass(frozen=True)
@@ -54,8 +53,12 @@ class Scvi:
 
     def fit(self, counts: sparse.csr_array, batch: np.ndarray, seed: int, device: torch.device) -> Curves:
         """Train all weights on `counts` of the numbered batches."""
+        # Starting from the genes' mean levels spares the latent from learning them.
+        start, totals = self.model.module.state_dict(), counts.sum(0, dtype=np.float64) + 1
+        start["decoder.px_scale_decoder.0.bias"][:] = torch.tensor(np.log(totals / totals.mean()))
+        start["px_r"][:] = 0
         n_steps = self.config.steps_for(len(batch))
-        return self._train(counts, batch, n_steps, self.config.learning_rate, _WARM_UP * n_steps, seed, device)
+        return self._train(counts, batch, n_steps, self.config.learning_rate, n_steps, seed, device)
 
     def adapted(self, names: Sequence[str], counts: sparse.csr_array, batch: np.ndarray, seed: int) -> Scvi:
         """A model that also knows the new batches `names`, numbered from 0 in `batch`. Only their weights learn."""
@@ -107,10 +110,11 @@ class Scvi:
         batch: np.ndarray,
         n_steps: int,
         rate: float,
-        warm_up: float,
+        warm_up: int,
         seed: int,
         device: torch.device,
     ) -> Curves:
+        """Minimise the negative ELBO, while the weight of its KL term rises to 1 over `warm_up` steps."""
         module = self.model.module.to(device).train()
         cells, labels = _ResidentCounts(counts, device), torch.tensor(batch, device=device).long()[:, None]
         batches = Batches(len(batch), self.config.batch_size, seeded_generator(seed, device))

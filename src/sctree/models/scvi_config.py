@@ -18,7 +18,7 @@ class ScviConfig:
     n_latent: int = 10
     n_hidden: int = 128
     n_layers: int = 2
-    dropout_rate: float = 0.2
+    dropout_rate: float = 0.1
     gene_likelihood: str = "nb"
     n_steps: int | None = None
     n_epochs: int = 100

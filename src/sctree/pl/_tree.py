@@ -10,7 +10,7 @@ import numpy as np
 from .._adata.columns import as_list, default_colors
 from .._adata.markers import marker_table
 from .._adata.trees import StoredTree, read_tree
-from .._arguments import NotFoundError, check_integer, check_number, public
+from .._arguments import NotFoundError, check_integer, check_number, hint, public
 from ._canvas import Coloring, finish, legend_width, new_panels, read_basis, read_coloring
 from ._dendrogram import Dendrogram
 from ._dendrogram_layout import Layout
@@ -96,10 +96,14 @@ def tree(
     >>> sctree.pl.tree(adata, color="cell_type", markers=2)
     >>> sctree.pl.tree(adata, color=["cell_type", "CD3E"], basis="umap")
     """
+    from matplotlib import colormaps
+
     check_integer("markers", markers, 0, _MOST_MARKERS)
     check_integer("ncols", ncols)
     if size is not None:
         check_number("size", size, strict=True)
+    if isinstance(cmap, str) and cmap not in colormaps:
+        raise ValueError(f"{cmap!r} is not a colour map of matplotlib. {hint(cmap, colormaps)}")
     stored = read_tree(adata, key)
     if support and stored.support is None:
         raise NotFoundError("`support=True` needs the support of each split. Call `sctree.tl.support` first.")

@@ -1,0 +1,203 @@
+import itertools
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+import scanpy as sc
+from comparing import assert_same, refuses
+from matplotlib.colors import to_hex
+
+import sctree
+
+
+@pytest.fixture(scope="module")
+def _tree(_counts):
+    adata = sctree.tl.hdtree(_counts, n_clusters=60, n_steps=60, copy=True)
+    sctree.tl.markers(adata)
+    splits = adata.uns["hdtree"]["splits"]
+    splits["support"] = np.resize([0.95, 0.25], len(splits["sharpness"]))
+    adata.obsm["X_umap"] = adata.obsm["X_hdtree"][:, :2]
+    sctree.tl.cut(adata, n_clusters=5)
+    return adata
+
+
+@pytest.fixture
+def adata(_tree):
+    return _tree.copy()
+
+
+def draw(adata, **options):
+    return sctree.pl.tree(adata, show=False, **options)
+
+
+def part(ax, name):
+    return next(collection for collection in ax.collections if collection.get_gid() == name)
+
+
+def texts(ax):
+    return [text.get_text() for text in ax.texts]
+
+
+def bars(ax):
+    """For each row from the top, the width of each colour."""
+    rows = {}
+    for path, color in zip(part(ax, "bars").get_paths(), part(ax, "bars").get_facecolors(), strict=True):
+        if color[3]:
+            rows.setdefault(path.vertices[0, 1], {})[to_hex(color)] = np.ptp(path.vertices[:, 0])
+    return [rows[top] for top in sorted(rows)]
+
+
+def assert_legible(ax, *, discs=True):
+    """No text touches other text or a disc, and nothing leaves the figure."""
+    figure = ax.figure
+    figure.draw_without_rendering()
+    labels = [text for text in [*ax.texts, *(ax.get_legend().texts if ax.get_legend() else [])] if text.get_text()]
+    boxes = np.array([text.get_window_extent().padded(-1).extents for text in labels])
+    assert (boxes[:, :2] >= 0).all()
+    assert (boxes[:, 2:] <= figure.bbox.size).all()
+    touch = ((boxes[:, None, :2] < boxes[:, 2:]) & (boxes[:, :2] < boxes[:, None, 2:])).all(2)
+    assert [(labels[a].get_text(), labels[b].get_text()) for a, b in np.argwhere(np.triu(touch, 1))] == []
+    if discs:
+        nodes = part(ax, "nodes")
+        circles = np.unique(np.c_[ax.transData.transform(nodes.get_offsets()), nodes.get_sizes()], axis=0)
+        centres, radii = circles[:, :2], np.sqrt(circles[:, 2]) * figure.dpi / 72
+        nearest = centres[:, None].clip(boxes[:, :2], boxes[:, 2:])
+        assert (np.linalg.norm(nearest - centres[:, None], axis=2) > radii[:, None]).all()
+        for a, b in itertools.combinations(range(len(radii)), 2):
+            assert np.linalg.norm(centres[a] - centres[b]) > radii[a] + radii[b]
+
+
+@pytest.mark.parametrize(("n_clusters", "markers"), [(1, 0), (5, 3), (60, 0), (60, 2)])
+def test_the_dendrogram_is_legible(adata, n_clusters, markers):
+    sctree.tl.cut(adata, n_clusters=n_clusters)
+    ax = draw(adata, color="branch", markers=markers)
+    assert_legible(ax)
+    assert min(text.get_fontsize() for text in ax.texts) > 6.4
+    assert len(bars(ax)) == n_clusters
+
+
+@pytest.mark.parametrize("n_clusters", [1, 5, 60])
+def test_the_overlay_names_every_cluster_at_one_of_its_cells(adata, n_clusters):
+    sctree.tl.cut(adata, n_clusters=n_clusters)
+    ax = draw(adata, basis="umap")
+    assert_legible(ax, discs=False)
+    assert len(part(ax, "branches").get_segments()) == 2 * n_clusters - 2
+    anchors = {text.get_text(): text.xy for text in ax.texts}
+    for name, rows in adata.obs.groupby("hdtree", observed=True).indices.items():
+        assert (adata.obsm["X_umap"][rows] == anchors[name]).all(1).any()
+
+
+@pytest.mark.parametrize("palette", [None, "Set2"])
+def test_make_up_is_drawn_in_scanpys_colours(adata, palette):
+    painted = adata if palette else adata.copy()
+    sc.pl.umap(painted, color="branch", palette=palette, show=False)
+    colors = dict(zip(painted.obs["branch"].cat.categories, map(to_hex, painted.uns["branch_colors"]), strict=True))
+    shares = pd.crosstab(adata.obs["hdtree"], adata.obs["branch"], normalize="index")
+    for drawn, (_, row) in zip(bars(draw(adata, color="branch")), shares.iterrows(), strict=True):
+        assert drawn == pytest.approx({colors[name]: share for name, share in row.items() if share})
+
+
+def test_areas_and_counts_are_those_of_the_cells_at_hand(adata):
+    subset = adata[adata.obs["hdtree"] != adata.obs["hdtree"].cat.categories[1]][::2]
+    ax = draw(subset, color="time")
+    sizes = np.array([n_cells for _, n_cells in sctree.get.tree(subset).nodes(data="n_cells")])
+    areas = part(ax, "nodes").get_sizes()
+    np.testing.assert_allclose(areas / areas[0], sizes / subset.n_obs)
+    assert {str(count) for count in subset.obs["hdtree"].value_counts()} <= set(texts(ax))
+    assert len(bars(ax)) == 4
+
+
+def test_a_gene_shows_as_its_mean_in_raw(adata):
+    adata.raw = adata.copy()
+    adata.X = adata.X * 0
+    means = sc.get.obs_df(adata, ["gene3", "hdtree"], use_raw=True).groupby("hdtree", observed=True)["gene3"].mean()
+    widths = [sum(row.values()) for row in bars(draw(adata, color="gene3"))]
+    np.testing.assert_allclose(widths, means / means.max(), atol=1e-6)
+
+
+def test_missing_values(adata):
+    first = adata.obs["hdtree"] == adata.obs["hdtree"].cat.categories[0]
+    adata.obs["label"], adata.obs["score"] = adata.obs["branch"].mask(first), (adata.obs["time"] - 2).mask(first)
+    labels, scores = draw(adata, color=["label", "score"])
+    assert bars(labels)[0] == pytest.approx({"#d3d3d3": 1})
+    assert "NA" in texts(scores)
+    assert len(bars(scores)) == 4
+
+
+@pytest.mark.parametrize("basis", [None, "umap"])
+def test_support_is_printed_and_weak_forks_are_dashed(adata, basis):
+    def dashed(ax):
+        return sum(pattern is not None for _, pattern in part(ax, "branches").get_linestyles())
+
+    shown, hidden = draw(adata, basis=basis), draw(adata, basis=basis, support=False)
+    assert (dashed(shown), dashed(hidden)) == (4, 0)
+    assert any(text.endswith("0.95") for text in texts(shown))
+    assert not any(text.endswith("0.95") for text in texts(hidden))
+
+
+def test_markers_stand_on_their_own_branches(adata):
+    ax = draw(adata, markers=1, node_numbers=True)
+    children = [child for _, child in sctree.get.tree(adata).edges]
+    heights = dict(zip(children, part(ax, "branches").get_segments(), strict=True))
+    for node, gene in sctree.get.markers(adata, n_genes=1)[["node", "gene"]].to_numpy():
+        assert any(t.get_text() == gene and abs(t.get_position()[1] - heights[node][-1, 1]) < 0.1 for t in ax.texts)
+    assert "#0: 0.95" in texts(ax)
+
+
+@pytest.mark.parametrize("basis", [None, "umap"])
+def test_users_text_stays_text(adata, tmp_path, basis):
+    sctree.tl.rename_clusters(adata, {adata.obs["hdtree"].iloc[0]: r"$\nope$ é"})
+    adata.obs["$x^$"] = np.resize(["_hidden", r"$\bad$"], adata.n_obs)
+    with plt.rc_context({"svg.fonttype": "none"}):
+        sctree.pl.tree(adata, color="$x^$", basis=basis, return_fig=True).savefig(tmp_path / "tree.svg")
+    picture = (tmp_path / "tree.svg").read_text(encoding="utf-8")
+    assert all(f">{text}</text>" in picture for text in (r"$\nope$ é", "$x^$", "_hidden", r"$\bad$"))
+
+
+def test_a_reference_without_cells_looks_the_same(adata):
+    empty = adata[:0].copy()
+    ours, theirs = draw(adata, markers=2), draw(empty, markers=2)
+    assert texts(theirs) == texts(ours)
+    assert bars(theirs) == bars(ours)
+
+
+def test_another_cut_and_a_deleted_column(adata):
+    sctree.tl.cut(adata, n_clusters=3, key_added="coarse")
+    expected = bars(draw(adata, key="coarse"))
+    del adata.obs["coarse"]
+    assert len(expected) == 3
+    assert bars(draw(adata, key="coarse")) == expected
+
+
+def test_given_axes_are_filled_and_nothing_else_changes(adata):
+    before, settings = adata.copy(), dict(plt.rcParams)
+    figure, ax = plt.subplots(figsize=(5, 2.5), layout="constrained")
+    assert draw(adata, color="branch", ax=ax) is ax
+    assert_legible(ax)
+    assert list(figure.get_size_inches()) == [5, 2.5]
+    assert dict(plt.rcParams) == settings
+    assert_same(before, adata)
+    with pytest.warns(UserWarning, match="Pass larger axes"):
+        draw(adata, ax=plt.subplots(figsize=(1, 1))[1])
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "match"),
+    [
+        ({"color": "brnch"}, KeyError, "Did you mean 'branch'"),
+        ({"color": []}, ValueError, "empty"),
+        ({"basis": "tsne"}, KeyError, "compute that embedding first"),
+        ({"basis": "umap", "markers": 2}, ValueError, "no room"),
+        ({"markers": 11}, ValueError, "at most 10"),
+        ({"markers": 2}, KeyError, "Call `sctree.tl.markers` first"),
+        ({"support": True}, KeyError, "Call `sctree.tl.support` first"),
+        ({"key": "other"}, KeyError, "Call `sctree.tl.hdtree` first"),
+        ({"colour": "branch"}, TypeError, "Did you mean 'color'"),
+        ({"color": "time", "cmap": "viridsi"}, ValueError, "Did you mean 'viridis'"),
+    ],
+)
+def test_refusals_leave_no_figure(fitted, options, error, match):
+    with refuses(fitted, error, match):
+        draw(fitted, **options)
+    assert not plt.get_fignums()
