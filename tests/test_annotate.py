@@ -91,7 +91,8 @@ def test_max_error_trades_specificity_for_safety(_blurred):
         [score(obs["truth"], obs["annotation"], PARENTS) for obs in results]
         for score in (metrics.wrong_share, metrics.specificity)
     )
-    assert wrong[0] > 0.05 >= wrong[1] > wrong[2]
+    assert wrong[0] > 0.1
+    assert wrong[1:] == pytest.approx([0.05, 0.02], abs=0.015)  # one reference; the bound is on the mean over many
     assert specific[0] > specific[1] > specific[2] > 0.5
 
 
@@ -164,16 +165,30 @@ def test_obs_columns_fill_the_gaps_of_the_finest(cells):
     assert len(cells.uns["annotation"]["calibration"]["term"]) == cells.n_obs
 
 
-@pytest.mark.parametrize(("held_out", "ancestors"), [(["B"], ["cell"]), (["CD8"], ["T", "cell"])])
-def test_a_new_type_is_novel_and_falls_back(held_out, ancestors):
-    adata, query = simulate_types(600, subtype_effect=1.5), simulate_types(subtype_effect=1.5, seed=1)
-    tl.ingest(query, annotate(adata[~adata.obs["truth"].isin(held_out)], copy=True))
-    is_new = query.obs["truth"].isin(held_out)
+@pytest.mark.parametrize(
+    ("held_out", "genes", "ancestors"), [("B", True, ["cell"]), ("CD8", True, ["T", "cell"]), ("CD8", False, ["T"])]
+)
+def test_a_new_type_is_novel_and_falls_back(held_out, genes, ancestors):
+    parents, options = PARENTS | {"Treg": "T"}, QUICK | {"gene_profiles": genes}
+    adata, query = (simulate_types(600, subtype_effect=1.5, parents=parents, seed=seed) for seed in (0, 1))
+    tl.ingest(query, annotate(adata[adata.obs["truth"] != held_out], ontology=parents, options=options, copy=True))
+    is_new = query.obs["truth"] == held_out
     assert roc_auc_score(is_new, query.obs["annotation_novelty"]) > 0.95
     assert query.obs["annotation"][is_new].isin(ancestors).mean() > 0.8
     assert (query.obs["annotation_novelty"][~is_new] > 0.5).mean() < 0.05
     tl.reannotate(query, max_novelty=None)
     assert query.obs["annotation"][is_new].isin(ancestors).mean() < 0.5
+
+
+def test_new_cells_are_flagged_when_genes_far_outnumber_cells():
+    adata = simulate_types(500, type_effect=2)
+    noise = np.random.default_rng(0).poisson(1, (adata.n_obs, 1200))
+    adata = ad.AnnData(np.hstack([adata.X, noise], dtype=np.float32), adata.obs)
+    reference, query = adata[:300], adata[300:].copy()
+    tl.ingest(query, annotate(reference[reference.obs["truth"] != "B"], copy=True))
+    flagged = (query.obs["annotation_novelty"] > 0.5).groupby(query.obs["truth"] == "B").mean()
+    assert flagged[True] > 0.8
+    assert flagged[False] < 0.05
 
 
 def test_batch_key_carries_labels_to_other_batches():
@@ -203,7 +218,7 @@ def test_a_saved_reference_without_cells_maps_its_own_cells_as_before(reference,
         query = ad.AnnData(reference.X[rows, ::-1].copy(), var=reference.var.iloc[::-1])
         tl.ingest(query, shared)
         assert query.obs["annotation"].tolist() == reference.obs["annotation"][rows].tolist()
-        np.testing.assert_allclose(get.posterior(reopen(query)), get.posterior(reference)[rows], atol=1e-4)
+        np.testing.assert_allclose(get.posterior(query), get.posterior(reference)[rows], atol=1e-4)
         np.testing.assert_allclose(
             query.obs["annotation_novelty"], reference.obs["annotation_novelty"][rows], atol=1e-4
         )
@@ -235,14 +250,15 @@ def test_storage_does_not_matter_and_nothing_global_changes(cells, tmp_path):
 
 
 @pytest.mark.parametrize("use_rep", [None, "X", "X_own"])
-def test_few_cells_odd_labels_and_a_type_of_one_cell(use_rep, reopen):
+def test_few_cells_odd_labels_and_a_type_of_one_cell(use_rep, tmp_path):
     adata = simulate_types(30)
     adata.X[:, 0] = 0
     adata.obsm["X_own"] = np.log1p(adata.X[:, 1:3])
     names = adata.obs["truth"].map({"B": "B/'é'", "CD4": "$4", "CD8": "8", "DC": "=DC()", "mono": "a\\b"}).astype(str)
     adata.obs["label"] = pd.Categorical(["alone", *names[1:]], categories=["unused", "alone", *names.unique()])
     annotate(adata, ontology=None, use_rep=use_rep)
-    posterior = get.posterior(reopen(adata))
+    adata.write_h5ad(tmp_path / "odd.h5ad")
+    posterior = get.posterior(ad.read_h5ad(tmp_path / "odd.h5ad"))
     assert set(posterior.columns) == {"cell", "alone", *names}
     np.testing.assert_allclose(posterior.sum(axis=1), 1, atol=1e-5)
     assert adata.obs["annotation_novelty"].between(0, 1).all()

@@ -19,19 +19,28 @@ if TYPE_CHECKING:
     from .expression import Scale
 
 _MOST_VALUES = 2 * 10**7
+_GENES_IN_PEAK = 5
 _SPREAD_FLOOR = 0.3  # of the mean deviation; keeps genes that are almost never seen from becoming noise
 
 
 @dataclass(frozen=True, kw_only=True)
 class WithProfiles(Projection):
-    """A projection, followed by principal components of each cell's weighted genes at unit length."""
+    """A projection, then principal components of each cell's weighted genes at unit length, then its peak.
 
+    The peak says how far a cell's most raised genes stand above the labelled cells' mean. It sees the markers of
+    a new type, which no component of the reference does.
+    """
+
+    gene_means: np.ndarray
     gene_weights: np.ndarray
     profile_loadings: np.ndarray
 
     def _project(self, values: np.ndarray) -> np.ndarray:
         profiles = _unit_rows(values.astype(np.float64) * self.gene_weights)
-        return np.hstack([super()._project(values), profiles @ self.profile_loadings.astype(np.float64)])
+        raised = (values - self.gene_means) * self.gene_weights
+        n_top = min(_GENES_IN_PEAK, raised.shape[1])
+        peak = np.log(np.partition(raised, -n_top)[:, -n_top:].mean(1).clip(0.1))
+        return np.column_stack([super()._project(values), profiles @ self.profile_loadings.astype(np.float64), peak])
 
 
 def cells_for_profiles(space: InputSpace) -> int:
@@ -42,7 +51,7 @@ def cells_for_profiles(space: InputSpace) -> int:
 def add_profiles(
     adata: AnnData, points: np.ndarray, space: InputSpace, rows: np.ndarray, layer: str | None, scale: Scale | None
 ) -> tuple[np.ndarray, InputSpace]:
-    """The input with the second view, whose axes come from the cells `rows`; unchanged if it has no genes."""
+    """The input with the second view and the peak, both fitted on the cells `rows`; unchanged if it has no genes."""
     from sklearn.utils.extmath import randomized_svd
 
     expression = _source_of(adata, space, layer, scale)
@@ -59,7 +68,12 @@ def add_profiles(
         return points, space
     # Equal total variance, so that neither view dominates the search for each batch's offsets.
     loadings = axes.T * np.sqrt(points[rows].var(0).sum() * len(rows) / np.square(singular).sum())
-    both = WithProfiles(**vars(space.projection), gene_weights=weights, profile_loadings=loadings.astype(np.float32))
+    both = WithProfiles(
+        **vars(space.projection),
+        gene_means=values.mean(0, dtype=np.float64),
+        gene_weights=weights,
+        profile_loadings=loadings.astype(np.float32),
+    )
     points = both.transform(expression)
     return points, replace(space, n_features=points.shape[1], projection=both)
 

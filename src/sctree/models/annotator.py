@@ -69,7 +69,10 @@ PRESETS = {
 
 @dataclass(frozen=True)
 class Annotator:
-    """A fitted annotator. Its input is cells × features, the features of one or more views side by side."""
+    """A fitted annotator.
+
+    Its input is cells × features: one or more views side by side, then any columns that serve only the novelty.
+    """
 
     committee: Committee
     stops: np.ndarray  # the terms that can hold mass, one for each of the committee's outcomes
@@ -84,12 +87,15 @@ class Annotator:
         posterior = np.zeros((len(points), self.n_terms), dtype=np.float32)
         for start in range(0, len(points), 8 * _ROWS_PER_BLOCK):
             rows = slice(start, start + 8 * _ROWS_PER_BLOCK)
-            posterior[rows, self.stops] = apply_in_blocks(self.committee, (points[rows] - self.centre) / self.scale)
+            posterior[rows, self.stops] = apply_in_blocks(self.committee, self._standard(points[rows]))
         return posterior
 
     def novelty(self, points: np.ndarray) -> np.ndarray:
         """Each cell's novelty from 0 to 1. Above one half, it is outside the range of the labelled cells."""
-        return self.novelty_model.score(_views((points - self.centre) / self.scale, self.widths))
+        return self.novelty_model.score(_views(self._standard(points), self.widths), points[:, len(self.centre) :])
+
+    def _standard(self, points: np.ndarray) -> np.ndarray:
+        return (points[:, : len(self.centre)] - self.centre) / self.scale
 
     def to_state(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
@@ -121,7 +127,8 @@ def fit_annotator(
     rng = np.random.default_rng(seed)
     labelled, reserved = _reserve(labels, config.calibration_share, rng)
     sample, weight = sample_every_group(labels.take(labelled).groups(), config.max_cells, rng)
-    given, x = labels.take(labelled[sample]), points[labelled[sample]]
+    given = labels.take(labelled[sample])
+    x, peaks = np.hsplit(points[labelled[sample]], [sum(widths)])
     centre = x.mean(0)
     scale = np.repeat([np.sqrt(view.var(0).mean()) or 1 for view in _views(x, widths)], widths).astype(np.float32)
     x = (x - centre) / scale
@@ -138,7 +145,7 @@ def fit_annotator(
     held_out = _pool(committee, x, widths if config.discriminants else [], allowed, weight, folds)
 
     types = stops[np.where(allowed, held_out, -1).argmax(1)]
-    novelty = Novelty.fit(_views(x, widths), types, ancestors, seed)
+    novelty = Novelty.fit(_views(x, widths), peaks, types, ancestors, seed)
     model = Annotator(committee, stops, len(ancestors), np.array(widths), centre, scale, novelty)
     if len(reserved):
         rows = reserved[:_CELLS_FOR_CALIBRATION]

@@ -22,6 +22,8 @@ _CELLS_FOR_TOLERANCE = 3000
 _TOLERATED_SHARE = 0.1
 _USUAL_SHARE = 0.97
 _LEAST_LIMIT = 2.5  # robust standard deviations above the median
+_USUAL_PEAK = 1.5  # likewise
+_LEAST_SPREAD = 0.01
 _RADIUS_WEIGHT = 0.25
 _AXES_WITH_NOISE_FLOOR = 20
 
@@ -65,17 +67,26 @@ class Novelty:
     views: Sequence[Prototypes]
     limit: float
     spread: float
+    usual_peak: np.ndarray  # a peak above this adds to the distance
+    peak_weight: np.ndarray
     tolerance: np.ndarray  # for each term, the novelty up to which a cell may be an unknown subtype of it
 
     @classmethod
-    def fit(cls, views: Sequence[np.ndarray], terms: np.ndarray, ancestors: np.ndarray, seed: int) -> Novelty:
-        """Describe cells of the given `terms`, as each view shows them."""
+    def fit(
+        cls, views: Sequence[np.ndarray], peaks: np.ndarray, terms: np.ndarray, ancestors: np.ndarray, seed: int
+    ) -> Novelty:
+        """Describe cells of the given `terms`, as each view shows them. `peaks` has one column, or none."""
         groups = _split_types(np.hstack(views), terms, seed)
         prototypes = [Prototypes.fit(points, groups) for points in views]
-        raw = cls(prototypes, 0, 1, np.zeros(0))._distance(views)
-        lower, middle, upper, edge = np.quantile(raw, [0.25, 0.5, 0.75, _USUAL_SHARE])
-        spread = max((upper - lower) / 1.349, 1e-3)
-        novelty = cls(prototypes, max(edge, middle + _LEAST_LIMIT * spread), spread, np.zeros(len(ancestors)))
+        peak_spread = _spread(peaks)
+        usual_peak = np.median(peaks, axis=0) + _USUAL_PEAK * peak_spread
+        novelty = cls(prototypes, 0, 1, usual_peak, np.zeros_like(peak_spread), np.zeros(0))
+        distance = novelty._distance(views)
+        novelty = replace(novelty, peak_weight=_spread(distance) / peak_spread)
+        raw = distance + novelty._excess(peaks)
+        spread = float(_spread(raw))
+        limit = max(np.quantile(raw, _USUAL_SHARE), np.median(raw) + _LEAST_LIMIT * spread)
+        novelty = replace(novelty, limit=limit, spread=spread)
 
         rows = np.random.default_rng(seed).permutation(len(terms))[:_CELLS_FOR_TOLERANCE]
         distances = [view.log_distances(points[rows]) for view, points in zip(prototypes, views, strict=True)]
@@ -103,9 +114,12 @@ class Novelty:
                 tolerance[term] = self._scaled(np.quantile(nearest, _TOLERATED_SHARE))
         return tolerance
 
-    def score(self, views: Sequence[np.ndarray]) -> np.ndarray:
+    def score(self, views: Sequence[np.ndarray], peaks: np.ndarray) -> np.ndarray:
         """Each cell's novelty, from 0 to 1."""
-        return self._scaled(self._distance(views)).astype(np.float32)
+        return self._scaled(self._distance(views) + self._excess(peaks)).astype(np.float32)
+
+    def _excess(self, peaks: np.ndarray) -> np.ndarray:
+        return (peaks - self.usual_peak).clip(0) @ self.peak_weight
 
     def _scaled(self, distance: np.ndarray) -> np.ndarray:
         return expit((distance - self.limit) / (2 * self.spread))
@@ -132,7 +146,12 @@ class Novelty:
     def from_state(cls, state: Mapping[str, Any]) -> Novelty:
         """The inverse of `to_state`."""
         views = [Prototypes(**state["views"][str(number)]) for number in range(len(state["views"]))]
-        return cls(views, float(state["limit"]), float(state["spread"]), state["tolerance"])
+        return cls(**{**state, "views": views})
+
+
+def _spread(values: np.ndarray) -> np.ndarray:
+    """Each column's standard deviation, judged from its quartiles."""
+    return (np.subtract(*np.quantile(values, [0.75, 0.25], axis=0)) / 1.349).clip(_LEAST_SPREAD)
 
 
 def _noise_penalty(points: np.ndarray) -> np.ndarray:

@@ -145,7 +145,7 @@ def annotate(
     if batch_key is not None:
         points, space = correct_batches(points, space, batches, batch_key, seed)
     logger.info(f"Learning {len(terms)} terms from {n_labelled} labels, {n_labelled - is_exact.sum()} of them coarse.")
-    widths = [part for part in (width, points.shape[1] - width) if part]
+    widths = [width] if points.shape[1] == width else [width, points.shape[1] - width - 1]  # the last is the peak
     ancestors = terms.ancestor_matrix().to_numpy()
     model, calibration, losses = fit_annotator(points, widths, labels, ancestors, config, seed=seed, device=where)
 
