@@ -51,7 +51,7 @@ def assign_segments(
     for parent in range(-1, len(segments)):
         if children := children_of(segments, parent):
             rows = np.flatnonzero((place == parent) & np.isfinite(time))
-            chances = np.array([fates[np.ix_(rows, segments[child].lineages)].sum(1) for child in children])
+            chances = np.array([fates[rows[:, None], segments[child].lineages].sum(1) for child in children])
             is_past = time[rows] > (segments[parent].stop if parent >= 0 else -np.inf)
             if committed is not None:
                 is_past |= (chances > committed[children, None]).any(0)

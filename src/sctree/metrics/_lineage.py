@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import networkx as nx
     from numpy.typing import ArrayLike
 
-    Edges = nx.DiGraph | Iterable[tuple[Hashable, Hashable]]
+    Edges: TypeAlias = nx.DiGraph | Iterable[tuple[Hashable, Hashable]]
 
 
 @public

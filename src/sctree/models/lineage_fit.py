@@ -39,7 +39,8 @@ def find_roots(
     graph: StateGraph, state: np.ndarray, groups: Sequence[np.ndarray], clock: np.ndarray | None, *, are_labels: bool
 ) -> list[Root]:
     """The roots in these groups of cells. A label gives one for each component; other cells, one for each place."""
-    sizes, roots = np.bincount(state, minlength=len(graph)), {}
+    sizes = np.bincount(state, minlength=len(graph))
+    roots: dict[int, Root] = {}
     for cells in groups:
         all_counts = np.bincount(state[cells], minlength=len(graph))
         for counts in separate_places(graph, all_counts, within_components=not are_labels):

@@ -96,8 +96,8 @@ def lineage(
         style_embedding(panel, basis)
         for curve in curves.values():
             _draw_arrow(panel, _rounded(curve), float(np.linalg.norm(np.nanmax(points, 0) - np.nanmin(points, 0))))
-        roots = np.array([curve[0] for curve in curves.values()]).reshape(-1, 2)
-        panel.scatter(*np.unique(roots, axis=0).T, s=60, facecolor="white", edgecolor="black", linewidth=1.5, zorder=4)
+        x, y = np.unique(np.reshape([curve[0] for curve in curves.values()], (-1, 2)), axis=0).T
+        panel.scatter(x, y, s=60, facecolor="white", edgecolor="black", linewidth=1.5, zorder=4)
     if labels and curves:
         for panel in panels:
             ends = np.array([curve[-1] for curve in curves.values()])

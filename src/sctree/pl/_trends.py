@@ -166,7 +166,8 @@ def _heatmap(table: pd.DataFrame, stored: StoredLineages, cmap: str | None, ax: 
 
     is_named = len(genes) <= _MOST_NAMED_ROWS
     ax = new_axes(ax, (min(3.2 + 1.3 * len(names), 14), 1.3 + (0.15 * len(genes) if is_named else 6)))
-    left, middles, ticks = 0.0, [], {}
+    left, middles = 0.0, []
+    ticks: dict[float, str] = {}
     for number, (time, route) in enumerate(zip(times, routes, strict=True)):
         width, is_reversed = max(np.ptp(time), _GAP), is_mirrored and number == 0
         first, sign = (left + width, -1) if is_reversed else (left, 1)
