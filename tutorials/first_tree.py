@@ -64,9 +64,9 @@ sctree.pl.tree(adata, color="bulk_labels", markers=2)
 
 # %% [markdown]
 # The number at a fork is its support, and the genes on a branch are higher there than on the other branch of that
-# fork. Large differences come first: *CD79A* marks B cells, *CD3D* T cells, and *LYZ* and *CST3* myeloid cells. A
-# dashed fork has markers too, since any two halves differ in something, but its border is arbitrary. We keep only the
-# supported forks.
+# fork. Large differences come first: *CD79A* marks B cells, *CD3D* T cells, and *LYZ* and *AIF1* myeloid cells. A
+# dashed fork has markers too, since any two halves differ in something, but the data do not fix its border. That need not
+# mean that its halves are alike: cytotoxic T cells shade into NK cells. We keep only the supported forks.
 
 # %%
 sctree.tl.cut(adata, n_clusters=12, min_support=0.6)
@@ -97,9 +97,10 @@ sctree.pl.tree(adata, color=["CD79A", "CST3"])
 
 # %%
 known = {
-    "CD3D": "T",
-    "GNLY": "NK",
-    "CD79A": "B",
+    "CD3D": "T/NK",
+    "GNLY": "T/NK",
+    "MS4A1": "B",
+    "MZB1": "Plasma",
     "FCGR3A": "Monocyte",
     "FCER1A": "Dendritic",
     "IRF8": "Plasmacytoid dendritic",

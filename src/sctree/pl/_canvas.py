@@ -162,13 +162,13 @@ def draw_cells(
 
         palette = to_rgba_array([*(coloring.colors or []), MISSING_COLOR])
         order = np.random.default_rng(0).permutation(len(points))  # so that no group hides another
-        ax.scatter(*points[order].T, c=palette[coloring.values[order]], **style)
+        ax.scatter(points[order, 0], points[order, 1], c=palette[coloring.values[order]], **style)
         add_category_legend(ax, coloring)
         return
     known = np.flatnonzero(np.isfinite(coloring.values))
     order = known[np.argsort(coloring.values[known], kind="stable")]
     ax.scatter(*np.delete(points, known, axis=0).T, color=MISSING_COLOR, **style)
-    add_colorbar(ax, ax.scatter(*points[order].T, c=coloring.values[order], cmap=cmap, **style))
+    add_colorbar(ax, ax.scatter(points[order, 0], points[order, 1], c=coloring.values[order], cmap=cmap, **style))
 
 
 def style_embedding(ax: Axes, basis: str) -> None:

@@ -80,7 +80,7 @@ class Dendrogram:
 
     def _text(self, x: float, y: float, text: str, size: float = FONT, color: str = "black", **style: Any) -> None:
         if text:
-            style = {"va": "center_baseline", "fontsize": max(size * self.scale, 1), "color": color} | style
+            style |= {"va": "center_baseline", "fontsize": max(size * self.scale, 1), "color": color}
             self.ax.text(x, y, literal(text), in_layout=False, **style)
 
     def _branches(self) -> None:

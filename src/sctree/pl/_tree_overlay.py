@@ -56,7 +56,8 @@ def draw_overlay(
     }
     lines = [[at[node], at[child]] for node, child in edges]
     ax.add_collection(LineCollection(lines, colors=BRANCH_COLOR, zorder=2, gid="branches", **look), autolim=False)
-    ax.scatter(*np.array(list(at.values())).T, s=9, color=BRANCH_COLOR, linewidths=0, zorder=3)
+    x, y = np.array(list(at.values())).T
+    ax.scatter(x, y, s=9, color=BRANCH_COLOR, linewidths=0, zorder=3)
 
 
 def label_overlay(ax: Axes, view: TreeView, points: np.ndarray) -> None:

@@ -125,14 +125,7 @@ def scvi(
         "rng": seed,
     }
     state = model.to_state() | {"input": {"description": description, "genes": genes.to_state()}, "losses": losses}
-    result = store.Result(TOOL, params, state, {_latent(key_added): latent})
-    written = store.duplicate(adata) if copy else adata
-    with store.all_or_nothing(written):
-        while stale := _fitted_on(written, key_added):
-            logger.info(f"Removed {stale[0]!r}, which was fitted on the earlier {_latent(key_added)[1]!r}.")
-            store.remove(written, stale[0])
-        store.write(written, key_added, result)
-    return written if copy else None
+    return store.write(adata, key_added, store.Result(TOOL, params, state, {_latent(key_added): latent}), copy=copy)
 
 
 def load_model(entry: Mapping[str, Any]) -> Any:
@@ -144,7 +137,7 @@ def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[store.F
     """The query's latent: known batches through the model as it is, new ones after surgery on a copy of it."""
     entry = store.read(reference, key, TOOL)
     params, n_cells = entry["params"], query.adata.n_obs
-    where = {"layer": query.layer, "use_raw": query.use_raw, "gene_symbols": query.gene_symbols}
+    where: dict[str, Any] = {"layer": query.layer, "use_raw": query.use_raw, "gene_symbols": query.gene_symbols}
     # Values that the reference's owner declared to be counts are taken as such in the same place of a query.
     scale = query.input_scale or (params.get("input_scale") if params.get("layer") == query.layer else None)
     expression = find_counts(query.adata, input_scale=scale, usual_layer=params.get("layer"), **where)
@@ -199,9 +192,3 @@ def _training_rows(batch: np.ndarray, size: int, seed: int) -> np.ndarray:
     order = np.random.default_rng(seed).permutation(len(batch))
     within_batch = pd.Series(order).groupby(batch[order]).cumcount().to_numpy()
     return np.union1d(order[:size], order[within_batch < _CELLS_OF_EVERY_BATCH])
-
-
-def _fitted_on(adata: AnnData, key: str) -> list[str]:
-    """The results whose input is the latent that is about to be replaced."""
-    inputs = {other: adata.uns[other].get("input", {}) for other in store.results(adata)}
-    return [other for other, space in inputs.items() if space.get("use_rep") == _latent(key)[1]]
