@@ -164,15 +164,16 @@ def _draw_disk(ax: Axes, radius: float) -> None:
             ax.add_patch(Circle((0, 0), ring, fill=False, color="0.9", linewidth=0.5, zorder=0))
     limits = (-_MARGIN * radius, _MARGIN * radius)
     ax.set(xlim=limits, ylim=limits, aspect="equal")
+    if ax.get_legend() is not None:
+        ax.set_anchor("E")  # with slack on the right, the layout would leave too little room for the legend
     ax.set_axis_off()
 
 
 def _label(ax: Axes, points: np.ndarray, radius: float, coloring: Coloring | None, overlays: list[Overlay]) -> None:
-    """Name the ends of the overlays and, if there is a `coloring`, its categories. Each name stands once."""
-    labels: dict[str, np.ndarray] = {}
+    """Name the ends of the overlays and, if there is a `coloring`, its categories."""
+    named = []
     if coloring is not None and coloring.categories is not None:
-        labels = {coloring.categories[code]: place for code, place in group_centres(points, coloring.values).items()}
-    named = [*labels.items()]
+        named = [(coloring.categories[code], place) for code, place in group_centres(points, coloring.values).items()]
     for overlay in overlays:
         if coloring is None or coloring.name != overlay.column:
             named += overlay.labels

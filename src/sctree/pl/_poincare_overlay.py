@@ -40,6 +40,8 @@ class Overlay:
         for color, extra, gid in (("white", 1.2, None), (_INK, 0, "lineages" if self.directed else "branches")):
             arcs = LineCollection(lines, colors=color, linewidths=widths + extra, capstyle="round", zorder=2, gid=gid)
             ax.add_collection(arcs, autolim=False)
+        joints = np.array([line[-1] for line in lines]).reshape(-1, 2)  # they tell a fork from a crossing
+        ax.scatter(*joints.T, s=12, color=_INK, linewidths=0, zorder=3)
         marker = "o" if self.directed else "D"
         ax.scatter(*self.root[:2], s=40, marker=marker, color="white", edgecolors=_INK, linewidths=1.2, zorder=3)
 
