@@ -1,0 +1,141 @@
+import itertools
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+import scanpy as sc
+from comparing import assert_same, refuses
+from planted import QUICK, blobs
+
+import sctree
+from sctree import _disk
+
+
+@pytest.fixture(scope="module")
+def _mapped(_fitted):
+    adata = sctree.tl.poincare(_fitted, n_steps=30, copy=True)
+    sctree.tl.lineage(adata, root="B0", groupby="branch")
+    return adata
+
+
+@pytest.fixture
+def mapped(_mapped):
+    return _mapped.copy()
+
+
+def draw(adata, **arguments):
+    return sctree.pl.poincare(adata, show=False, **arguments)
+
+
+def dots(ax):
+    return np.asarray(ax.collections[0].get_offsets())
+
+
+def lines(ax, name):
+    (collection,) = (collection for collection in ax.collections if collection.get_gid() == name)
+    return collection.get_segments()
+
+
+def labels(ax):
+    return [text for text in ax.texts if text.get_text()]
+
+
+def assert_geodesic(line):
+    assert _disk.distance(line[:-1], line[1:]).sum() == pytest.approx(_disk.distance(line[0], line[-1]), abs=1e-8)
+
+
+def test_panels_show_a_label_a_number_and_a_gene_and_write_nothing(mapped):
+    before = mapped.copy()
+    label, number, gene = draw(mapped, color=["branch", "time", "gene3"], center="cell0", tree=True, lineages=True)
+    assert [text.get_text() for text in label.get_legend().get_texts()] == list(mapped.obs["branch"].cat.categories)
+    for ax, values in ((number, mapped.obs["time"]), (gene, mapped[:, "gene3"].X.toarray().ravel())):
+        (cells,) = (collection for collection in ax.collections if collection.get_array() is not None)
+        np.testing.assert_allclose(cells.get_array(), np.sort(values))
+    assert_same(mapped, before)
+
+
+def test_a_centre_for_one_plot_is_that_of_recenter(mapped):
+    sctree.tl.recenter(mapped, "cell5")
+    expected = sctree.tl.recenter(mapped, "B2", groupby="branch", copy=True).obsm["X_poincare"]
+    np.testing.assert_allclose(dots(draw(mapped, center="B2", groupby="branch")), expected)
+
+
+def test_zoom_fills_the_disk(mapped):
+    mapped.obsm["X_poincare"] *= 0.2
+    farthest = np.linalg.norm(mapped.obsm["X_poincare"], axis=1).max()
+    assert farthest < draw(mapped, zoom=True).get_xlim()[1] < 1.1 * farthest
+    assert draw(mapped, zoom=4).get_xlim()[1] == pytest.approx(draw(mapped).get_xlim()[1] / 4)
+
+
+def test_the_tree_is_drawn_as_geodesics_to_the_medoids_of_its_clusters(mapped):
+    sctree.tl.cut(mapped, n_clusters=4, key_added="four")
+    ax = draw(mapped, tree="four")
+    assert len(lines(ax, "branches")) == 6
+    for line in lines(ax, "branches"):
+        assert_geodesic(line)
+    assert {text.get_text() for text in labels(ax)} == set(mapped.obs["four"])
+    for text in labels(ax):
+        cells = mapped.obsm["X_poincare"][mapped.obs["four"] == text.get_text()]
+        np.testing.assert_allclose(text.xy, cells[_disk.pairwise_distances(cells, cells).sum(1).argmin()])
+        assert any(np.allclose(line[-1], text.xy) for line in lines(ax, "branches"))
+
+
+def test_lineages_run_as_geodesics_from_one_root_to_their_names(mapped):
+    ax = draw(mapped, lineages=True)
+    assert [text.get_text() for text in labels(ax)] == list(sctree.get.fates(mapped).columns)
+    for line, text in zip(lines(ax, "lineages"), labels(ax), strict=True):
+        np.testing.assert_allclose(line[[0, -1]], [lines(ax, "lineages")[0][0], text.xy], atol=1e-9)
+        for arc in line.reshape(-1, 24, 2):
+            assert_geodesic(arc)
+
+
+def test_a_subset_of_one_cluster_is_drawn_with_both_overlays(mapped):
+    cluster = mapped.obs["hdtree"].iloc[0]
+    part = mapped[mapped.obs["hdtree"] == cluster]
+    ax = draw(part, tree=True, lineages=True)
+    assert len(dots(ax)) == part.n_obs
+    assert labels(ax)[0].get_text() == cluster
+
+
+@pytest.mark.parametrize("legend_loc", ["right margin", "on data"])
+def test_names_stay_text_apart_and_inside_the_figure(mapped, legend_loc):
+    mapped.obs["name"] = mapped.obs["branch"].cat.rename_categories(lambda name: rf"$\cost$ OF A LONG NAME, {name}")
+    figure = sctree.pl.poincare(mapped, color="name", legend_loc=legend_loc, return_fig=True)
+    figure.canvas.draw()
+    ax = figure.axes[0]
+    boxes = [text.get_window_extent() for text in labels(ax) or ax.get_legend().get_texts()]
+    assert len(boxes) == 5
+    assert all(box.x0 >= 0 and box.x1 <= figure.bbox.x1 for box in boxes)
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+
+
+def test_many_cells_are_rasterised_and_more_dimensions_projected(mapped):
+    large = sctree.tl.poincare(blobs([2500]), n_components=3, options={"max_cells": 100}, copy=True, **QUICK)
+    ax = plt.subplots()[1]
+    assert draw(large, ax=ax) is ax
+    np.testing.assert_array_equal(dots(ax), large.obsm["X_poincare"][:, :2])
+    assert ax.collections[0].get_rasterized()
+    assert not draw(mapped).collections[0].get_rasterized()
+
+
+def test_scanpy_draws_the_map(mapped):
+    np.testing.assert_array_equal(dots(sc.pl.embedding(mapped, "poincare", show=False)), mapped.obsm["X_poincare"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "match"),
+    [
+        ({"color": "brnch"}, KeyError, "'branch'"),
+        ({"color": []}, ValueError, "empty"),
+        ({"groupby": "branch"}, ValueError, "pass `color`"),
+        ({"zoom": 0.5}, ValueError, "at least 1"),
+        ({"tree": "other"}, KeyError, "tl.hdtree"),
+        ({"lineages": "other"}, KeyError, "tl.lineage"),
+        ({"legend_loc": "ondata"}, ValueError, "on data"),
+        ({"key": "other"}, KeyError, "tl.poincare"),
+    ],
+)
+def test_refusals_leave_no_figure(mapped, arguments, error, match):
+    with refuses(mapped, error, match):
+        draw(mapped, **arguments)
+    assert not plt.get_fignums()
