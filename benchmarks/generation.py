@@ -44,13 +44,14 @@ def correlations(values):
 
 
 def scores(cells, test, train, axes):
-    """How well `cells` stand in for the held-out ones. The real cells' own row has no distance to `train`."""
+    """How well `cells` stand in for the held-out ones, errors in thousandths. Training cells have no novelty."""
     top = np.argsort(-train.var(0))[:N_CORRELATED_GENES]
+    difference = correlations(cells[:, top]) - correlations(test[:, top])
     nearest = [np.median(euclidean_distances(x, train).min(1)) for x in (cells, test)]
     return {
-        "energy": energy_distance(cells, test),
-        "energy, PCs": energy_distance(cells @ axes, test @ axes),
-        "correlation error": np.sqrt(np.mean((correlations(cells[:, top]) - correlations(test[:, top])) ** 2)),
+        "energy": 1000 * energy_distance(cells, test),
+        "energy, PCs": 1000 * energy_distance(cells @ axes, test @ axes),
+        "correlation error": 1000 * np.sqrt(np.mean(difference**2)),
         "zeros": np.mean(cells == 0),
         "novelty": nearest[0] / nearest[1] if nearest[0] > 0.1 * nearest[1] else np.nan,
     }

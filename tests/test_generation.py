@@ -229,12 +229,13 @@ def test_a_cluster_that_the_decoder_never_saw_is_refused(small):
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
-def test_the_joint_loss_trains_the_tree_too(small, preset, reopen):
+def test_the_joint_loss_trains_the_tree_too(small, preset, tmp_path):
     def fit(weight):
         options = {"n_hidden": 16, "diffusion_weight": weight, "learning_rate": 1e-3}
         return sctree.tl.decoder(small, joint=True, preset=preset, n_steps=8, options=options, copy=True)
 
-    joint = reopen(fit(1))
+    fit(1).write_h5ad(tmp_path / "joint.h5ad")
+    joint = ad.read_h5ad(tmp_path / "joint.h5ad")
     assert set(joint.uns["hdtree"]["decoder"]["losses"]["joint"]) == {
         "step",
         "contrastive",

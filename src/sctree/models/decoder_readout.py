@@ -13,6 +13,7 @@ _N_HIDDEN = 64
 _N_FOR_SPREAD = 16  # hidden units that the spreads depend on
 _LEAST_SPREAD = 0.1
 _MATCHING_ROUNDS = 5
+_AXES_PER_GENE_TO_MATCH = 0.02
 _DAMPING = 0.6
 _CALIBRATION_ROUNDS = 4
 
@@ -106,6 +107,7 @@ class Readout(nn.Module):
 
         The scores already hold a cell's measurement noise, and a plain draw would add it a second time. So the random
         numbers stay fixed while the distribution is tilted by ``exp(tilt · heights)`` until the projection matches.
+        Where the axes are few beside the genes, that second noise is negligible and the plain draw is kept.
         """
         logit, level, spread = self(features)
         level, spread = one + level * self.scale, spread * self.scale
@@ -123,6 +125,8 @@ class Readout(nn.Module):
 
         pull, damping = torch.zeros_like(scores), torch.full_like(one, _DAMPING)
         heights = draw(pull)
+        if axes.shape[1] < _AXES_PER_GENE_TO_MATCH * len(axes):
+            return heights
         gap = scores - heights @ axes
         for _ in range(_MATCHING_ROUNDS):
             new_pull = pull + damping * gap / response
