@@ -20,7 +20,8 @@ import sctree
 # ## Cells and their ontology
 #
 # scanpy ships 700 peripheral blood mononuclear cells from Zheng et al. (2017), normalised and logged. Their labels
-# come from correlating each cell with purified populations, so they are noisy among the T cells.
+# come from correlating each cell with purified populations, so they are noisy: among the T cells, and between
+# monocytes and dendritic cells.
 
 # %%
 pbmc = sc.datasets.pbmc68k_reduced()
@@ -102,7 +103,7 @@ sctree.pl.ontology(query, color="truth")
 # Why does a cell stop early? Its posterior shows it.
 
 # %%
-undecided = query.obs_names[query.obs["annotation"] == "T cell"][0]
+undecided = query.obs["annotation_confidence"][query.obs["annotation"] == "T cell"].idxmax()
 sctree.pl.ontology(query, cell=undecided)
 
 # %% [markdown]
