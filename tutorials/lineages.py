@@ -45,7 +45,7 @@ print(f"Order: {sctree.metrics.time_order(adata.obs['time'], adata.obs['lineage_
 # ## Fates
 #
 # Each cell has a probability of ending in each lineage. Here are the means by branch: all fates are open in `B0`,
-# `B1` has mostly given up `B2`, and each tip is mostly its own. A tip's earliest cells still look like their
+# `B1` is losing `B2`, and each tip is mostly its own. A tip's earliest cells still look like their
 # sisters, so its mean stays below 1.
 
 # %%

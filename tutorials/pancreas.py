@@ -80,8 +80,8 @@ sctree.tl.lineage(adata, root="Ductal", groupby="cell_type", terminals=["Alpha",
 sctree.pl.lineage(adata, "poincare", color=["cell_type", "lineage_pseudotime"])
 
 # %% [markdown]
-# All lineages share a long trunk through the endocrine progenitors (EP) and part late. Between the labels, that gives
-# these edges:
+# The lineages share a long trunk through the endocrine progenitors (EP). The epsilon lineage leaves it first, and
+# alpha and beta cells part late. Between the labels, that gives these edges:
 
 # %%
 graph = sctree.get.lineage_graph(adata, groupby="cell_type")
@@ -94,18 +94,18 @@ for parent, child in sorted(graph.edges, key=lambda edge: graph.nodes[edge[1]]["
 # ## Does the order fit known biology?
 #
 # Pseudotime was computed without any knowledge of genes' roles, so known regulators are a fair check. The duct gene
-# *Sox9* should fade, *Neurog3* should rise and fall again, *Fev* should follow it, and the hormones should come last,
-# each in its own lineage.
+# *Sox9* should fade. *Pax4*, a target of Ngn3, should rise in the progenitors and fall again, and *Isl1* should follow
+# and stay on. The hormones should come last, each in its own lineage. (*Neurog3* itself is not among this set's genes.)
 
 # %%
-sctree.pl.trends(adata, ["Sox9", "Neurog3", "Fev", "Gcg", "Ins2", "Ghrl"])
+sctree.pl.trends(adata, ["Sox9", "Pax4", "Isl1", "Gcg", "Ins2", "Ghrl"])
 
 # %% [markdown]
 # ## When is a fate decided?
 #
 # The table has the mean fate probabilities of each type. They hardly change from the duct to the Ngn3-high
-# progenitors: in these data, those cells show no bias yet. Their values reflect how much of the flow reaches each
-# end, and are not measured rates. Only lineage tracing could give those.
+# progenitors, because all fates pass through the same states there. A bias that leaves no mark on a cell's overall
+# expression would go unseen. The values say how much of the flow reaches each end; true rates need lineage tracing.
 
 # %%
 by_time = sorted(graph, key=lambda label: graph.nodes[label]["pseudotime"])

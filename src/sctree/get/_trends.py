@@ -50,7 +50,7 @@ def trends(
         The points of each curve, evenly spaced over the pseudotimes of the lineage's middle 98% of cells.
     bandwidth
         The standard deviation, in pseudotime, of the window in which a line is fitted around each point. A smaller
-        one follows quicker changes, and more noise. It widens where it would hold fewer than 10 cells.
+        one follows quicker changes, and more noise. It widens where cells are scarce.
     level
         The interval's confidence level.
     key

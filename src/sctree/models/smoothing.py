@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .trends import FEWEST_CELLS, TAIL
+from .trends import TAIL
 
 BANDWIDTH = 0.05
 _N_BINS = 400
+_NEAREST = 30
 
 
 class Smoother:
@@ -44,10 +45,11 @@ class Smoother:
     def _weights(self, at: np.ndarray, bandwidth: float) -> np.ndarray:
         """Points × bins: what each cell of a bin adds to the fit at a point."""
         offset = self.time - at[:, None]
-        # Where cells are scarce, the kernel widens until it holds enough of them.
+        # Where cells are scarce, the kernel widens to the root mean square distance of the nearest ones.
         nearest = np.abs(offset).argsort(1)
-        enough = nearest[np.arange(len(at)), (self.sizes[nearest].cumsum(1) >= FEWEST_CELLS).argmax(1)]
-        offset /= np.maximum(bandwidth, np.abs(offset[np.arange(len(at)), enough]))[:, None]
+        taken = np.diff(self.sizes[nearest].cumsum(1).clip(max=_NEAREST), axis=1, prepend=0)
+        spread = np.sqrt(np.average(np.take_along_axis(offset, nearest, 1) ** 2, axis=1, weights=taken))
+        offset /= np.maximum(bandwidth, spread)[:, None]
         kernel = np.exp(-(offset**2) / 2)
         kernel /= (kernel @ self.sizes)[:, None]
         mean = ((kernel * offset) @ self.sizes)[:, None]

@@ -12,7 +12,7 @@ from .._adata.lineages import lineage_curves, lineage_keys, read_lineages
 from .._adata.trees import read_latent, read_tree
 from .._arguments import public
 from ._canvas import draw_cells, finish, legend_width, new_panels, read_basis, read_coloring, style_embedding
-from ._text import one_line, place_labels
+from ._text import axes_inches, one_line, place_labels
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -94,6 +94,7 @@ def lineage(
     for panel, coloring in zip(panels, colorings, strict=True):
         draw_cells(panel, points, coloring, size=size, cmap=cmap)
         style_embedding(panel, basis)
+        panel.margins(0.08)
         for curve in curves.values():
             _draw_arrow(panel, _rounded(curve), float(np.linalg.norm(np.nanmax(points, 0) - np.nanmin(points, 0))))
         x, y = np.unique(np.reshape([curve[0] for curve in curves.values()], (-1, 2)), axis=0).T
@@ -101,7 +102,12 @@ def lineage(
     if labels and curves:
         for panel in panels:
             ends = np.array([curve[-1] for curve in curves.values()])
-            place_labels(panel, ends, [one_line(name) for name in curves], beside=[True] * len(ends))
+            # Small boxes along the curves keep the names off the arrows.
+            course = np.vstack([_rounded(curve) for curve in curves.values()])
+            panel.autoscale_view()
+            course = axes_inches(panel) * 72 * (panel.transData - panel.transAxes).transform(course)
+            texts, taken = [one_line(name) for name in curves], np.c_[course, np.full_like(course, 2)]
+            place_labels(panel, ends, texts, taken=taken, beside=[True] * len(ends))
     return finish(panels, show=show, return_fig=return_fig)
 
 
