@@ -1,4 +1,4 @@
-"""Flat classifiers to compare `tl.annotate` with. Each learns from `reference.obs["label"]` and names the query's cells.
+"""Flat classifiers to compare `tl.annotate` with. Each learns from `reference.obs["label"]` and names the query.
 
 CellTypist needs scikit-learn<1.8, so this file is also a script that another interpreter runs.
 """

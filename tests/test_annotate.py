@@ -32,7 +32,7 @@ def reference(_reference):
 
 
 @pytest.fixture(scope="module")
-def _blurred():
+def blurred():
     """A reference whose subtypes overlap, and a query."""
     reference = annotate(simulate_types(900, subtype_effect=0.3), copy=True)
     return reference, tl.ingest(simulate_types(3000, subtype_effect=0.3, seed=1), reference, copy=True)
@@ -63,8 +63,8 @@ def test_coarse_labels_inform_the_subtypes():
     assert distances[0] < 0.8 * distances[1]
 
 
-def test_confidence_levels_and_posterior_agree(_blurred):
-    query = tl.reannotate(_blurred[1], max_error=0.05, copy=True)
+def test_confidence_levels_and_posterior_agree(blurred):
+    query = tl.reannotate(blurred[1], max_error=0.05, copy=True)
     stop, subtree, levels = get.posterior(query), get.posterior(query, kind="subtree"), get.annotation_levels(query)
     np.testing.assert_allclose(stop.sum(axis=1), 1, atol=1e-5)
     np.testing.assert_allclose(subtree["T"], stop[["T", "CD4", "CD8"]].sum(axis=1), atol=1e-5)
@@ -78,15 +78,15 @@ def test_confidence_levels_and_posterior_agree(_blurred):
     ]
 
 
-def test_probabilities_are_calibrated(_blurred):
-    obs = _blurred[1].obs
+def test_probabilities_are_calibrated(blurred):
+    obs = blurred[1].obs
     assert metrics.wrong_share(obs["truth"], obs["annotation"], PARENTS) > 0.1
     confidence = obs["annotation_confidence"]
     assert metrics.calibration_error(obs["truth"], obs["annotation"], PARENTS, confidence=confidence) < 0.05
 
 
-def test_max_error_trades_specificity_for_safety(_blurred):
-    results = [tl.reannotate(_blurred[1], max_error=dial, copy=True).obs for dial in (None, 0.05, 0.02)]
+def test_max_error_trades_specificity_for_safety(blurred):
+    results = [tl.reannotate(blurred[1], max_error=dial, copy=True).obs for dial in (None, 0.05, 0.02)]
     wrong, specific = (
         [score(obs["truth"], obs["annotation"], PARENTS) for obs in results]
         for score in (metrics.wrong_share, metrics.specificity)
@@ -96,8 +96,8 @@ def test_max_error_trades_specificity_for_safety(_blurred):
     assert specific[0] > specific[1] > specific[2] > 0.5
 
 
-def test_reannotate_equals_annotate_and_rules_later_queries(_blurred):
-    reference, query = _blurred
+def test_reannotate_equals_annotate_and_rules_later_queries(blurred):
+    reference, query = blurred
     changed = tl.reannotate(reference, max_error=0.05, copy=True)
     assert_same(changed, annotate(simulate_types(900, subtype_effect=0.3), max_error=0.05, copy=True))
     assert_same(tl.ingest(query, changed, copy=True).obs, tl.reannotate(query, max_error=0.05, copy=True).obs)

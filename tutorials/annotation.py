@@ -55,7 +55,7 @@ ontology = sctree.Ontology(
         "myeloid cell": ["monocyte", "dendritic cell"],
     }
 )
-ontology
+print(ontology)
 
 # %% [markdown]
 # ## A reference with uneven labels

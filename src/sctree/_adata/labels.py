@@ -48,7 +48,8 @@ def read_labels(
     ontology = whole.restrict(given)
     if len(ontology) > MAX_TERMS_IN_USE:
         raise ValueError(
-            f"adata.obs[{labels_key!r}] and its ancestors make {len(ontology):,} terms; the limit is {MAX_TERMS_IN_USE:,}."
+            f"adata.obs[{labels_key!r}] and its ancestors make {len(ontology):,} terms; "
+            f"the limit is {MAX_TERMS_IN_USE:,}."
         )
     position = {term: number for number, term in enumerate(ontology.ids)}
     terms = np.array([position[all_ids[names[text]]] if text in names else -1 for text in texts])[codes]

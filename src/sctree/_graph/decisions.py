@@ -98,7 +98,7 @@ class Decider:
             errors = self.count_errors(self._climb(risk, mass > threshold), calibration)
             return errors + new_cell <= max_error * (calibration.weight.sum() + new_cell)
 
-        candidates = np.unique(np.append(mass, np.float32([0, 1])))
+        candidates = np.unique(np.append(mass, np.array([0, 1], np.float32)))
         return float(candidates[min(bisect.bisect_left(candidates, True, key=holds), len(candidates) - 1)])
 
     def count_errors(self, answers: np.ndarray, calibration: Calibration) -> float:
@@ -110,7 +110,7 @@ class Decider:
         _, term, is_exact, weight = calibration
         errors = np.where(self.ancestors[answers, term], 0.0, 1.0)
         for coarse in np.unique(term[~is_exact])[::-1]:
-            compatible = self.ancestors[:, self.ancestors[coarse]].any(1)[answers]
+            compatible = (self.ancestors @ self.ancestors[coarse])[answers]
             at, finer = self._at_and_below(coarse, calibration)
             hidden = at & compatible
             if (finer & compatible).any():

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import networkx as nx
 import numpy as np
@@ -68,9 +68,9 @@ class Ontology:
             check_present(name, table.columns, "adata.obs")
         table = table[list(columns)]
         paths = (table.to_memory() if hasattr(table, "to_memory") else table).drop_duplicates()
-        if len(columns) > 1 and paths.notna().all(axis=None) and paths.iloc[:, 0].nunique() == len(paths):
-            if paths.iloc[:, -1].nunique() < len(paths):
-                raise ValueError(f"The columns {listing(columns)} run from fine to coarse. Reverse them.")
+        is_complete = len(columns) > 1 and paths.notna().all(axis=None)
+        if is_complete and paths.iloc[:, -1].nunique() < paths.iloc[:, 0].nunique() == len(paths):
+            raise ValueError(f"The columns {listing(columns)} run from fine to coarse. Reverse them.")
         return cls(read_levels([clean(value) for value in path] for path in paths.itertuples(index=False)))
 
     @property
@@ -225,7 +225,7 @@ class Ontology:
         return steps
 
 
-OntologySource = Ontology | Terms | str | os.PathLike | Mapping | pd.DataFrame | nx.DiGraph
+OntologySource: TypeAlias = Ontology | Terms | str | os.PathLike | Mapping | pd.DataFrame | nx.DiGraph
 
 
 def term_numbers(ontology: Ontology, labels: Iterable[object], what: str = "The labels") -> np.ndarray:

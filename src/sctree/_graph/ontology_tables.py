@@ -177,9 +177,9 @@ def _body(header: Row, rows: list[Row]) -> list[Row]:
     body = [row for row in _without_comments(rows) if row.cells != header.cells]
     if body and re.fullmatch(r"(grand )?(total|sum):?[\d\s.,%]*", " ".join(body[-1].cells).strip().casefold()):
         body.pop()
-    if body and all(len(row.cells) == len(header.cells) + 1 for row in body):
-        if all(row.cells[-1] for row in body) or all(row.cells[0].isdigit() for row in body):
-            return [Row(row.number, row.cells[1:]) for row in body]  # R gives its row names no header
+    is_wider = all(len(row.cells) == len(header.cells) + 1 for row in body)
+    if is_wider and (all(row.cells[-1] for row in body) or all(row.cells[0].isdigit() for row in body)):
+        return [Row(row.number, row.cells[1:]) for row in body]  # R gives its row names no header
     for row in body:
         if any(row.cells[len(header.cells) :]):
             raise ValueError(

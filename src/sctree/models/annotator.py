@@ -204,7 +204,7 @@ def _train_networks(
     curves = train(step, optimizer, n_steps=n_steps, label="annotate")
     true_sizes, seen_sizes = (w @ share_out(allowed, w) / w.sum() + 1e-12 for w in (weight, chance))
     committee.requires_grad_(False)
-    committee.out_bias += torch.from_numpy(np.log(true_sizes / seen_sizes)).to(committee.out_bias)
+    committee.out_bias.add_(torch.from_numpy(np.log(true_sizes / seen_sizes)).to(committee.out_bias))
     return committee, curves
 
 
@@ -238,8 +238,8 @@ def _pool(
         logits[1:, rows] = x[rows] @ weights[:, member] + biases[:, member]
     some = np.arange(0, len(x), len(x) // _CELLS_FOR_CALIBRATION + 1)
     factors = fit_pooling(logits[:, some], allowed[some], weight[some]).astype(np.float32)
-    committee.out_weight *= float(factors[0])
-    committee.out_bias *= float(factors[0])
-    committee.out_bias += torch.from_numpy(np.tensordot(factors[1:], biases, 1)).to(committee.out_bias)
-    committee.linear_weight += torch.from_numpy(np.tensordot(factors[1:], weights, 1)).to(committee.out_bias)
+    committee.out_weight.mul_(float(factors[0]))
+    committee.out_bias.mul_(float(factors[0]))
+    committee.out_bias.add_(torch.from_numpy(np.tensordot(factors[1:], biases, 1)).to(committee.out_bias))
+    committee.linear_weight.add_(torch.from_numpy(np.tensordot(factors[1:], weights, 1)).to(committee.out_bias))
     return softmax(np.tensordot(factors, logits, 1), axis=1)

@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from .._adata import annotations, store
+from .._adata import store
+from .._adata.annotations import (
+    TOOL,
+    align_risk,
+    annotation_keys,
+    answer_fields,
+    check_dials,
+    make_decision,
+    read_ontology,
+    read_posterior,
+)
 from .._arguments import public
 
 if TYPE_CHECKING:
@@ -49,15 +59,15 @@ def reannotate(
     Replaces ``obs["annotation"]``, ``obs["annotation_confidence"]`` and the rule in ``uns["annotation"]``, in `adata`
     or in the copy that it returns.
     """
-    entry = store.read(adata, key, annotations.TOOL)
-    annotations.check_dials(max_error, max_novelty)
-    store.claim(adata, key, annotations.TOOL, [], copy=copy)
-    posterior = annotations.read_posterior(adata, key)
-    novelty = store.read_field(adata, *annotations.annotation_keys(key).novelty, annotations.TOOL).to_numpy()
-    costs = annotations.align_risk(risk, annotations.read_ontology(adata, key))
+    entry = store.read(adata, key, TOOL)
+    check_dials(max_error, max_novelty)
+    store.claim(adata, key, TOOL, [], copy=copy)
+    posterior = read_posterior(adata, key)
+    novelty = store.read_field(adata, *annotation_keys(key).novelty, TOOL).to_numpy()
+    costs = align_risk(risk, read_ontology(adata, key))
     changes = {
-        "decision": annotations.make_decision(entry, costs, max_error, max_novelty),
+        "decision": make_decision(entry, costs, max_error, max_novelty),
         "params": {**entry["params"], "max_error": max_error, "max_novelty": max_novelty},
     }
-    fields = annotations.answer_fields(key, {**entry, **changes}, posterior, novelty)
+    fields = answer_fields(key, {**entry, **changes}, posterior, novelty)
     return store.amend(adata, key, changes, fields, copy=copy)
