@@ -64,9 +64,9 @@ sctree.pl.tree(adata, color="bulk_labels", markers=2)
 
 # %% [markdown]
 # The number at a fork is its support, and the genes on a branch are higher there than on the other branch of that
-# fork. Large differences come first: *CD79A* marks B cells, *CD3D* T cells, and *LYZ* and *AIF1* myeloid cells. A
-# dashed fork has markers too, since any two halves differ in something, but the data do not fix its border. That need not
-# mean that its halves are alike: cytotoxic T cells shade into NK cells. We keep only the supported forks.
+# fork. Here *CD79A* marks B cells, *CD3D* T cells, and *LYZ* and *AIF1* myeloid cells. A
+# dashed fork has markers too, since any two halves differ in something, but the data do not fix its border. That need
+# not mean that its halves are alike: cytotoxic T cells shade into NK cells. We keep only the supported forks.
 
 # %%
 sctree.tl.cut(adata, n_clusters=12, min_support=0.6)
