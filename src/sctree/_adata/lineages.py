@@ -26,6 +26,7 @@ Centre = Callable[[np.ndarray], np.ndarray]
 Graph = Literal["neighbors", "paper"]
 _POINTS_PER_CURVE = 10
 _CELLS_PER_POINT = 15
+_FEW_CELLS = 80  # below this, each cell has so few neighbours that a single link counts
 
 
 class LineageKeys(NamedTuple):
@@ -137,8 +138,10 @@ def lineage_curves(
     }
 
 
-def state_graph(stored: StoredTree, *, min_links: int = MIN_LINKS, join: bool = False) -> StateGraph:
+def state_graph(stored: StoredTree, *, min_links: int | None = None, join: bool = False) -> StateGraph:
     """The graph of a stored tree's leaves, in the order of their numbers."""
+    if min_links is None:
+        min_links = MIN_LINKS if stored.entry["nodes"]["size"][0] >= _FEW_CELLS else 1
     leaves = stored.tree.leaves
     positions, links = np.asarray(stored.entry["nodes"]["centroid"])[leaves], read_links(stored)[np.ix_(leaves, leaves)]
     return StateGraph.credible(positions, links, min_links=min_links, join=join)

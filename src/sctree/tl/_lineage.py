@@ -15,7 +15,6 @@ from .._adata.keys import tree_keys
 from .._adata.lineages import TOOL, Graph, lineage_keys, state_graph
 from .._adata.trees import StoredTree, read_latent, read_tree
 from .._arguments import check_choice, check_integer, listing, public
-from .._graph.states import MIN_LINKS
 from .._graph.tree import Tree
 from .._settings import logger, warn
 from ..models.lineage import Placement
@@ -38,7 +37,7 @@ def lineage(
     groupby: str | None = None,
     terminals: str | Sequence[str] | None = None,
     time_key: str | None = None,
-    min_links: int = MIN_LINKS,
+    min_links: int | None = None,
     join: bool = False,
     graph: Graph = "neighbors",
     key: str = "hdtree",
@@ -68,6 +67,7 @@ def lineage(
         root. With it, each root starts at its earliest end. Time has no other influence on the result.
     min_links
         The fewest links between neighbouring cells that make a connection between two groups of cells credible.
+        By default 3, or 1 if the tree was fitted on fewer than 80 cells.
     join
         Tie groups without such a connection together where they are closest, so that every cell gets a pseudotime.
     graph
@@ -101,7 +101,8 @@ def lineage(
     """
     check_choice("graph", graph, get_args(Graph))
     check_choice("join", join, (True, False))
-    check_integer("min_links", min_links)
+    if min_links is not None:
+        check_integer("min_links", min_links)
     stored = read_tree(adata, key)
     store.check_key(key_added)
     store.claim(adata, key_added, TOOL, lineage_keys(key_added), copy=copy)
