@@ -27,7 +27,7 @@ class PoincareConfig:
     similarity: str = "cauchy"
     kernel_width: float = 0.08
     temperature: float = 1.0
-    global_weight: float = 10.0
+    global_weight: float = 6.0
     n_landmarks: int = 128
     spread: float = 2.5
     # Training

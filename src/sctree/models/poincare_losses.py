@@ -13,6 +13,7 @@ from .poincare import Encoder
 from .poincare_config import GRAPH_NEIGHBORS, PoincareConfig
 
 _NEGATIVES = 64
+_LEAST_MISFIT = 1e-3  # keeps the slope of the root finite
 _LANDMARKS_PER_STEP = 32
 
 
@@ -95,7 +96,8 @@ class Objective:
             losses = {"contrastive": neighbor_loss(to_neighbors, weights, to_batch, config)}
         if config.global_weight:
             on_map, paths = to_landmarks.ravel(), self.paths.index_select(0, rows).index_select(1, chosen).ravel()
-            losses["global"] = config.global_weight * (1 - correlation(on_map, paths))
+            # The root keeps pulling as the fit gets good; without it, a clean trajectory folds into meanders.
+            losses["global"] = config.global_weight * (1 + _LEAST_MISFIT - correlation(on_map, paths)).sqrt()
             # A correlation leaves the size free. Squares count far groups more, which keeps them off the rim.
             losses["spread"] = (on_map.norm() * len(on_map) ** -0.5 - config.spread).square()
         return losses

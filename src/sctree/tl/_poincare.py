@@ -58,7 +58,7 @@ def poincare(
     preset
         ``"paper"`` gives Contrastive Poincaré Maps as published.
     options
-        Changes to the preset, such as ``{"global_weight": 20}``. :doc:`/poincare` lists them.
+        Changes to the preset, such as ``{"global_weight": 12}``. :doc:`/poincare` lists them.
     use_rep
         The key in ``obsm`` to learn from, or ``"X"`` for the variable genes. By default ``"X_pca"`` if present,
         else principal components that are computed privately.
