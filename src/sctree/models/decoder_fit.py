@@ -22,7 +22,6 @@ from .decoder_values import ValueRange
 _PRIOR_CELLS = 2  # a node's mean leans on its parent's with this weight, so that a leaf of one cell is no copy of it
 _READOUT_BATCH = 128
 _READOUT_RATE = 1e-2
-_READOUT_DECAY = 0.5
 _MOST_DRAWS_FOR_CALIBRATION = 8000
 _VALUES_FOR_CALIBRATION = 12 * 10**6
 _FEWEST_COMPONENTS, _MOST_COMPONENTS = 15, 50
@@ -189,7 +188,8 @@ def _train_readout(model: Decoder, readout: Readout, cells: Cells, generator: to
 
     weights = [weight for weight in readout.parameters() if weight.ndim > 1]
     biases = [bias for bias in readout.parameters() if bias.ndim == 1]
-    groups = [{"params": weights, "weight_decay": _READOUT_DECAY}, {"params": biases, "weight_decay": 0}]
+    decay = float(np.clip(800 / len(features), 0.5, 2))  # few cells show many chance correlations
+    groups = [{"params": weights, "weight_decay": decay}, {"params": biases, "weight_decay": 0}]
     optimizer = torch.optim.AdamW(groups, lr=_READOUT_RATE, eps=1e-10, fused=True)
     n_steps = model.config.n_steps or int(np.clip(8 * len(features) ** 0.5, 100, 1200))
     return train(step, optimizer, n_steps=n_steps, label="Readout", batches=batches)

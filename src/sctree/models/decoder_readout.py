@@ -79,14 +79,14 @@ class Readout(nn.Module):
             chance = logit.sigmoid()
             shift = ((n_detected - chance.sum(0)) / ((chance * (1 - chance)).sum(0) + 1e-3)).clamp(-1, 1)
             logit += shift
-            self.logit.bias += shift
+            self.logit.bias.add_(shift)
         chance, everywhere = logit.sigmoid(), torch.ones_like(logit, dtype=torch.bool)
         noise = spread * torch.randn(logit.shape, generator=generator, device=logit.device)
         for _ in range(_CALIBRATION_ROUNDS):
             drawn = snap(one + (level + noise) * self.scale, everywhere)
             shift = ((total - (chance * drawn).sum(0)) / (n_detected * self.scale)).clamp(-1, 1)
             level += shift
-            self.level.bias += shift
+            self.level.bias.add_(shift)
 
     def mean(self, features: torch.Tensor, one: torch.Tensor) -> torch.Tensor:
         """The expected heights."""
