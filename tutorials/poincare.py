@@ -45,9 +45,10 @@ sctree.tl.recenter(adata, root)
 adata.obs[["poincare_distance", "time"]].corr("spearman").round(2)
 
 # %% [markdown]
-# `center` moves the view for one plot only, here to the fork below `B1`.
+# `None` restores the map as it was fitted. `center` moves the view for one plot only, here to the fork below `B1`.
 
 # %%
+sctree.tl.recenter(adata, None)
 sctree.pl.poincare(adata, color="branch", center=["B3", "B4"], groupby="branch")
 
 # %% [markdown]
@@ -89,7 +90,7 @@ sctree.pl.poincare(new, color="branch")
 # %%
 blood = sc.datasets.pbmc68k_reduced()
 sctree.tl.poincare(blood)
-sctree.pl.poincare(blood, color=["bulk_labels", "LYZ", "CD79A"], ncols=2)
+sctree.pl.poincare(blood, color=["bulk_labels", "LYZ", "CD79A"])
 
 # %% [markdown]
 # Any embedding can be scored against distances along the data. `local` says how well neighbourhoods are kept, and

@@ -43,7 +43,7 @@ class MobiusBlock(nn.Module):
         self.layers = nn.ModuleList(Linear(n_in, n_out, generator) for n_in, n_out in pairwise(sizes))
 
     # TorchScript rewrites geoopt's functions after a few calls, so a first fit would round unlike a second.
-    @torch.jit.optimized_execution(False)
+    @torch.jit.optimized_execution(False)  # type: ignore[attr-defined]
     def forward(self, vectors: torch.Tensor) -> torch.Tensor:
         """Points in the ball."""
         points, k = exp_origin(vectors), self.curvature
