@@ -8,7 +8,8 @@ from scipy.spatial.distance import cdist
 from .tree import Tree
 
 _UNLINKED = 0.1  # stands in for the links between groups that have none, so that distance still orders them
-_RESOLUTION = 0.8
+# Modularity's resolution by the number of cells: more cells support finer clusters.
+_CELLS, _RESOLUTIONS = (10_000, 100_000), (0.8, 1.3)
 
 
 def count_links(group: np.ndarray, neighbors: np.ndarray, n_groups: int) -> np.ndarray:
@@ -55,10 +56,11 @@ def merge_groups(centres: np.ndarray, links: np.ndarray, *, n_top: int, depth: i
     return tree, np.argsort(old)[:n]
 
 
-def choose_n_clusters(tree: Tree, links: np.ndarray) -> int:
+def choose_n_clusters(tree: Tree, links: np.ndarray, n_cells: int) -> int:
     """The cut with the highest modularity, given the links between the tree's leaves (nodes × nodes)."""
     between = tree.totals(tree.totals(links).T)
     volume = between[0]
     first, second = np.arange(1, len(tree), 2), np.arange(2, len(tree), 2)
-    gain = _RESOLUTION * volume[first] * volume[second] / volume[0] - between[first, second]
+    resolution = np.interp(np.log(n_cells), np.log(_CELLS), _RESOLUTIONS)
+    gain = resolution * volume[first] * volume[second] / volume[0] - between[first, second]
     return int(np.cumsum(gain).argmax()) + 2 if len(gain) else 1

@@ -26,14 +26,14 @@ def nearest_neighbors(
     queries = points if queries is None else queries - centre
     k = min(k, len(points) - own)
     norms = points.square().sum(1)
-    step = max(1, _DISTANCES_PER_BLOCK // len(points))
-    distances, indices = [], []
+    step = max(1, min(_DISTANCES_PER_BLOCK // len(points), len(queries)))
+    # Allocated once: fresh blocks would spend half the time in page faults and fragment the heap.
+    buffer = points.new_empty(step, len(points))
+    nearest, indices = points.new_empty(len(queries), k), points.new_empty(len(queries), k, dtype=torch.long)
     for start in range(0, len(queries), step):
-        block = queries[start : start + step]
-        scores = torch.addmm(norms, block, points.T, alpha=-2)
+        rows = slice(start, start + step)
+        scores = torch.addmm(norms, queries[rows], points.T, alpha=-2, out=buffer[: len(queries[rows])])
         if own:
             scores.diagonal(start).fill_(torch.inf)
-        nearest, index = scores.topk(k, largest=False)
-        distances.append((nearest + block.square().sum(1, keepdim=True)).clamp_min(0).sqrt())
-        indices.append(index)
-    return torch.cat(distances), torch.cat(indices)
+        nearest[rows], indices[rows] = scores.topk(k, largest=False)
+    return (nearest + queries.square().sum(1, keepdim=True)).clamp_min(0).sqrt(), indices

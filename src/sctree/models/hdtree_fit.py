@@ -95,7 +95,7 @@ def _train_merged(
     links = count_links(group, neighbors, len(centres))
     if n_clusters is None:
         tree, leaf = merge_groups(centres, links, n_top=1, depth=MAX_DEPTH)
-        n_clusters = choose_n_clusters(tree, count_links(leaf[group], neighbors, len(tree)))
+        n_clusters = choose_n_clusters(tree, count_links(leaf[group], neighbors, len(tree)), len(latent))
     tree, leaf = merge_groups(centres, links, n_top=min(n_clusters, 2**config.depth), depth=config.depth)
     codes = tree.means(leaf[group], latent.cpu().numpy())
     if len(tree) > 1:

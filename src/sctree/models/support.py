@@ -48,7 +48,9 @@ def stability(
         other = fit.model.tree
         shared = np.zeros((len(tree), len(other)))
         np.add.at(shared, (leaf, fit.model.route(fit.model.encode(points))), 1)
-        agreement += _kept_apart(other.totals(tree.totals(shared).T).T, other, choose_n_clusters(other, fit.links))
+        agreement += _kept_apart(
+            other.totals(tree.totals(shared).T).T, other, choose_n_clusters(other, fit.links, len(rows))
+        )
     return agreement / n_resamples
 
 

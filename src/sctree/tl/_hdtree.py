@@ -133,7 +133,7 @@ def hdtree(
     with training_run(target, checkpoint, points, config, n_clusters, seed, neighbors):
         fit = fit_hdtree(points, config, n_clusters=n_clusters, seed=seed, device=target, given_neighbors=neighbors)
     tree = fit.model.tree
-    cut = Cut.at(tree.cut(n_clusters or choose_n_clusters(tree, fit.links)))
+    cut = Cut.at(tree.cut(n_clusters or choose_n_clusters(tree, fit.links, adata.n_obs)))
     params = {
         "n_clusters": len(cut.nodes),
         "depth": depth,

@@ -15,6 +15,9 @@ from ._hdtree import load_model
 if TYPE_CHECKING:
     from anndata import AnnData
 
+# Cuts through a continuum still differ in how well they repeat, so stability goes on ranking them.
+_WITHOUT_VALLEY = 0.35
+
 
 @public
 def support(
@@ -29,9 +32,9 @@ def support(
     """Score how far each split of the tree can be trusted, from 0 to 1.
 
     Support is the product of a split's *stability*, whether trees fitted anew on 80% of the cells keep its halves
-    apart, and its *separation*, the evidence for a valley in the density between them. A cut through one elongated
-    cloud is stable but not separated, and so is a cut through a continuous trajectory: low support says that the
-    border is arbitrary, not that the cells on its two sides are alike.
+    apart, and its *separation*, the evidence for a valley in the density between them, counted as at least 0.35.
+    A cut through one elongated cloud or a continuous trajectory is stable but not separated, and scores about 0.35:
+    low support says that the border is arbitrary, not that the cells on its two sides are alike.
 
     Parameters
     ----------
@@ -76,5 +79,5 @@ def support(
         )
     stable = stability(stored.tree, leaf, points, model.config, n_resamples=n_resamples, seed=seed, device=target)
     separate = separation(stored.tree, leaf, points, seed)
-    scores = {"support": (stable * separate).clip(0, 1), "stability": stable, "separation": separate}
+    scores = {"support": (stable * np.maximum(separate, _WITHOUT_VALLEY)).clip(0, 1), "stability": stable, "separation": separate}
     return store.amend(adata, stored.key, {"splits": {**stored.entry["splits"], **scores}}, copy=copy)
