@@ -44,7 +44,8 @@ def test_imports_run_down_the_layers(layer):
         for module in imports(path):
             if module[0] == "sctree":
                 assert RANK[module[1]] >= RANK[layer], f"{path.name} imports {'.'.join(module)}"
-            assert layer not in WITHOUT.get(module[0], ()), f"{path.name} imports {module[0]}"
+            is_adapter = (path.stem, module[0]) == ("scvi_adapter", "anndata")  # scvi-tools takes nothing else
+            assert is_adapter or layer not in WITHOUT.get(module[0], ()), f"{path.name} imports {module[0]}"
 
 
 def test_importing_and_reading_results_load_no_deep_learning_library(fitted, tmp_path):

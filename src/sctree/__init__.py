@@ -3,15 +3,8 @@
 from importlib.metadata import version as _version
 
 from . import datasets, get, metrics, pl, pp, tl
+from ._graph.ontology import Ontology
 from ._settings import settings
 
-__all__ = ["datasets", "get", "metrics", "pl", "pp", "settings", "tl"]
+__all__ = ["Ontology", "datasets", "get", "metrics", "pl", "pp", "settings", "tl"]
 __version__ = _version("sctree")
-
-
-def __getattr__(name: str) -> type:
-    if name == "Ontology":
-        from ._graph.ontology import Ontology
-
-        return Ontology
-    raise AttributeError(name)

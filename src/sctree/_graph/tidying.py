@@ -1,4 +1,4 @@
-"""Mends a trained tree of codes: no empty nodes, splits in a useful order, and enough leaves."""
+"""Mends a trained tree of codes: no tiny nodes, splits in a useful order, and enough leaves."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ import numpy as np
 from .routing import margins, route
 from .tree import Tree
 
+_FEWEST_CELLS = 3  # smaller clusters are outliers, and scanpy's tests refuse them
 
-def without_empty_nodes(tree: Tree, codes: np.ndarray, latent: np.ndarray) -> tuple[Tree, np.ndarray]:
-    """The tree and codes without the nodes that no cell reaches. The cells' groups do not change."""
-    tree, kept = tree.pruned(tree.sizes(route(tree, codes, latent)) > 0)
+
+def without_tiny_nodes(tree: Tree, codes: np.ndarray, latent: np.ndarray) -> tuple[Tree, np.ndarray]:
+    """The tree and codes without the nodes that hardly a cell reaches; those cells go to the node's sibling."""
+    tree, kept = tree.pruned(tree.sizes(route(tree, codes, latent)) >= _FEWEST_CELLS)
     return tree, codes[kept]
 
 

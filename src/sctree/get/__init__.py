@@ -1,12 +1,28 @@
 """Getters: results as named tables, graphs and text."""
 
-from importlib import import_module
-from pathlib import Path
-from typing import Any
+from ._branch_genes import branch_genes
+from ._composition import composition
+from ._geodesic import geodesic
+from ._lineage import fates, lineage_graph, path
+from ._markers import markers
+from ._model import model
+from ._posterior import annotation_levels, ontology, posterior
+from ._tree import newick, tree
+from ._trends import trends
 
-
-def __getattr__(name: str) -> Any:
-    for path in sorted(Path(__file__).parent.glob("_[a-z]*.py")):
-        if f"\ndef {name}(" in path.read_text():
-            return getattr(import_module(f".{path.stem}", __name__), name)
-    raise AttributeError(name)
+__all__ = [
+    "annotation_levels",
+    "branch_genes",
+    "composition",
+    "fates",
+    "geodesic",
+    "lineage_graph",
+    "markers",
+    "model",
+    "newick",
+    "ontology",
+    "path",
+    "posterior",
+    "tree",
+    "trends",
+]

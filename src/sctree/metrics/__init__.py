@@ -1,12 +1,8 @@
 """Scores for trees, maps, lineages and annotations."""
 
-from importlib import import_module
-from pathlib import Path
-from typing import Any
+from ._embedding import embedding_scores
+from ._lineage import edge_f1, same_time_share, time_order
+from ._reconstruction import reconstruction
+from ._tree import tree_scores
 
-
-def __getattr__(name: str) -> Any:
-    for path in sorted(Path(__file__).parent.glob("_[a-z]*.py")):
-        if f"\ndef {name}(" in path.read_text():
-            return getattr(import_module(f".{path.stem}", __name__), name)
-    raise AttributeError(name)
+__all__ = ["edge_f1", "embedding_scores", "reconstruction", "same_time_share", "time_order", "tree_scores"]

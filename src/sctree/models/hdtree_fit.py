@@ -9,7 +9,7 @@ import torch
 
 from .._graph.merging import choose_n_clusters, count_links, merge_groups
 from .._graph.routing import fit_sharpness, route
-from .._graph.tidying import grow, in_order_of_gain, without_empty_nodes
+from .._graph.tidying import grow, in_order_of_gain, without_tiny_nodes
 from .._graph.tree import MAX_DEPTH, Tree
 from .._nn.kmeans import kmeans
 from .._nn.mlp import apply_in_blocks
@@ -67,7 +67,7 @@ def fit_hdtree(
         tree, codes, losses = _train_balanced(trainer, n_steps, seed)
 
     latent = apply_in_blocks(encoder, points)
-    tree, codes = without_empty_nodes(tree, codes, latent)
+    tree, codes = without_tiny_nodes(tree, codes, latent)
     if config.codebook == "balanced":
         tree, codes = in_order_of_gain(tree, codes, latent)
     tree, codes = grow(tree, codes, latent, n_leaves=n_clusters or 2, depth=config.depth)

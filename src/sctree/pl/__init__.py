@@ -1,12 +1,10 @@
 """Plots of stored results."""
 
-from importlib import import_module
-from pathlib import Path
-from typing import Any
+from ._generated import generated, generated_path
+from ._lineage import lineage
+from ._ontology import ontology
+from ._poincare import poincare
+from ._tree import tree
+from ._trends import trends
 
-
-def __getattr__(name: str) -> Any:
-    for path in sorted(Path(__file__).parent.glob("_[a-z]*.py")):
-        if f"\ndef {name}(" in path.read_text():
-            return getattr(import_module(f".{path.stem}", __name__), name)
-    raise AttributeError(name)
+__all__ = ["generated", "generated_path", "lineage", "ontology", "poincare", "tree", "trends"]

@@ -1,12 +1,36 @@
 """Tools: each fits something and writes it into an AnnData."""
 
-from importlib import import_module
-from pathlib import Path
-from typing import Any
+from ._annotate import annotate
+from ._branch_genes import branch_genes
+from ._cut import cut, rename_clusters
+from ._decoder import decoder
+from ._dendrogram import dendrogram
+from ._generate import generate
+from ._hdtree import hdtree
+from ._ingest import ingest
+from ._lineage import lineage
+from ._markers import markers
+from ._poincare import poincare
+from ._poincare_neighbors import poincare_neighbors
+from ._reannotate import reannotate
+from ._recenter import recenter
+from ._support import support
 
-
-def __getattr__(name: str) -> Any:
-    for path in sorted(Path(__file__).parent.glob("_[a-z]*.py")):
-        if f"\ndef {name}(" in path.read_text():
-            return getattr(import_module(f".{path.stem}", __name__), name)
-    raise AttributeError(name)
+__all__ = [
+    "annotate",
+    "branch_genes",
+    "cut",
+    "decoder",
+    "dendrogram",
+    "generate",
+    "hdtree",
+    "ingest",
+    "lineage",
+    "markers",
+    "poincare",
+    "poincare_neighbors",
+    "reannotate",
+    "recenter",
+    "rename_clusters",
+    "support",
+]
