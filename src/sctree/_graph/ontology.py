@@ -7,9 +7,8 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 
@@ -20,6 +19,9 @@ from .ontology_labels import LabelIndex
 from .ontology_order import rooted_graph
 from .ontology_tables import read_frame, read_levels
 from .ontology_terms import MAX_TERMS_IN_MATRIX, Terms, clean
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 
 class Ontology:
@@ -112,10 +114,14 @@ class Ontology:
 
     def ancestors(self, label: str) -> list[str]:
         """The names of all terms above one, from the root down."""
+        import networkx as nx
+
         return self._in_order(nx.ancestors(self._graph, *self._ids_of([label])))
 
     def descendants(self, label: str) -> list[str]:
         """The names of all terms below one."""
+        import networkx as nx
+
         return self._in_order(nx.descendants(self._graph, *self._ids_of([label])))
 
     def attach(
@@ -146,6 +152,8 @@ class Ontology:
 
     def restrict(self, labels: Iterable[object]) -> Ontology:
         """A copy with only these labels' terms and all their ancestors."""
+        import networkx as nx
+
         given = set(self._ids_of(labels))
         kept = {term for layer in nx.bfs_layers(self._graph.reverse(copy=False), list(given)) for term in layer}
         # The Cell Ontology has other top terms beside "cell". Without them, the root that joined them has no use.
@@ -173,6 +181,8 @@ class Ontology:
 
     def to_networkx(self) -> nx.DiGraph:
         """A graph of the names from parent to child. Each node has its ``id`` and ``depth``."""
+        import networkx as nx
+
         graph = nx.DiGraph()
         for term, attributes in self._graph.nodes(data=True):
             graph.add_node(attributes["name"], id=term, depth=attributes["depth"])
@@ -225,7 +235,7 @@ class Ontology:
         return steps
 
 
-OntologySource: TypeAlias = Ontology | Terms | str | os.PathLike | Mapping | pd.DataFrame | nx.DiGraph
+OntologySource: TypeAlias = "Ontology | Terms | str | os.PathLike | Mapping | pd.DataFrame | nx.DiGraph"
 
 
 def term_numbers(ontology: Ontology, labels: Iterable[object], what: str = "The labels") -> np.ndarray:
@@ -257,6 +267,8 @@ def ontology_from_state(state: Mapping[str, Any]) -> Ontology:
 
 
 def _read(source: object, columns: Sequence[str] | None) -> Terms:
+    import networkx as nx
+
     if isinstance(columns, str):
         raise TypeError(f"`columns` must be a list of column names, not {columns!r}.")
     if isinstance(source, pd.DataFrame):

@@ -6,12 +6,13 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any
-
-import networkx as nx
+from typing import TYPE_CHECKING, Any
 
 from .._arguments import listing
 from .ontology_terms import Terms, check_depth, clean, is_blank
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 _SYNONYM = re.compile(r'"((?:[^"\\]|\\.)*)"\s*(\w*)')
 # Newick libraries reject or join up the unquoted spaces that hierarchies of cell types are written with.
@@ -20,6 +21,7 @@ _NEWICK_TOKEN = re.compile(r"""\s*(?:('(?:[^']|'')*'|"[^"]*")|(\[[^\]]*\])|([(),
 
 def read_obo(text: str) -> Terms:
     """The terms and ``is_a`` links of an OBO file, without the terms that it imports from other ontologies."""
+    import networkx as nx
     from obonet.read import get_sections
 
     lines = [line for line in map(str.strip, text.split("\n")) if line and not line.startswith("!")]

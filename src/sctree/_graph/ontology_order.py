@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
+from typing import TYPE_CHECKING
 
-import networkx as nx
 from natsort import natsorted
 
 from .._settings import warn
 from .ontology_terms import Terms, check_depth
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 _ROOT_NAMES = ("cell", "root", "all cells")
 
@@ -18,6 +21,8 @@ def rooted_graph(terms: Terms) -> nx.DiGraph:
 
     Several top terms get a common root, which is added to `terms`.
     """
+    import networkx as nx
+
     if not terms.names:
         raise ValueError("The ontology has no terms.")
     graph = nx.DiGraph(sorted(terms.edges))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._arguments import check_integer
+from .._arguments import check_integer, public
 from .._graph.ontology import Ontology, term_numbers
 from .._graph.ontology_terms import clean, is_blank
 
@@ -28,6 +28,7 @@ class _Pairs(NamedTuple):
         return ancestors[self.predicted, self.truth] | (coarse & ancestors[self.truth, self.predicted])
 
 
+@public
 def tree_distance(truth: ArrayLike, predicted: ArrayLike, ontology: OntologySource) -> float:
     """The mean number of links between the predicted and the true term; 0 is best.
 
@@ -44,6 +45,7 @@ def tree_distance(truth: ArrayLike, predicted: ArrayLike, ontology: OntologySour
     return float(pairs.ontology.distance_matrix().to_numpy()[pairs.predicted, pairs.truth].mean())
 
 
+@public
 def wrong_share(truth: ArrayLike, predicted: ArrayLike, ontology: OntologySource, *, coarse: bool = False) -> float:
     """The share of predictions that are neither the true term nor one of its ancestors.
 
@@ -63,6 +65,7 @@ def wrong_share(truth: ArrayLike, predicted: ArrayLike, ontology: OntologySource
     return float((~_pairs(truth, predicted, ontology).on_path(coarse)).mean())
 
 
+@public
 def specificity(truth: ArrayLike, predicted: ArrayLike, ontology: OntologySource) -> float:
     """The mean depth of the predictions as a share of the true terms' depth, right or wrong.
 
@@ -82,6 +85,7 @@ def specificity(truth: ArrayLike, predicted: ArrayLike, ontology: OntologySource
     return float(np.where(reached >= needed, 1, reached / np.maximum(needed, 1)).mean())
 
 
+@public
 def calibration_error(
     truth: ArrayLike,
     predicted: ArrayLike,
