@@ -18,6 +18,8 @@ ABLATIONS = {
     "no SCL": {"contrast": "plain"},
     "no HQL": {"quantization": "leaves"},
     "no whitening": {"whiten": False},
+    "mixing": {"augmentation": "mix"},
+    "hyperbolic": {"distance": "hyperbolic", "degrees_of_freedom": 0.1},
     "balanced codebook": {"codebook": "balanced", "depth": 8},
 }
 
