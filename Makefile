@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint docs tutorials
 
 install: $(READY)
 
@@ -23,3 +23,11 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# From scratch, since Sphinx does not repeat the warnings of pages that it has cached.
+docs: $(READY)
+	rm -rf docs/_build docs/generated
+	$(BIN)/python -m sphinx --fail-on-warning --quiet --builder html docs docs/_build/html
+
+tutorials: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/python tutorials/execute.py
