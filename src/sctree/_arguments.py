@@ -27,6 +27,8 @@ _OTHER_NAMES = {
     "use_highly_variable": ("mask_var",),
     "accelerator": ("device",),
     "inplace": ("copy",),
+    "use": ("use_rep", "layer"),
+    "out": ("key_added",),
     "key": ("key_added",),
     "key_added": ("key",),
 }

@@ -19,6 +19,7 @@ N_VARIABLE_GENES = 2000
 MIN_OVERLAP = 0.5
 _CELLS_FOR_VARIANCE = 20_000
 _CELLS_FOR_MEANS = 2000
+_LARGEST_TOTAL = 1e7  # ten times counts per million
 ID_COLUMNS = ("gene_ids", "gene_id", "ensembl_id", "feature_id")
 
 
@@ -171,6 +172,12 @@ class GeneSpace:
             return base
         rows = spread_rows(len(query.matrix.cells), _CELLS_FOR_MEANS)
         total = np.median(np.concatenate([row_sums(_unlog(b[:, shared], base)) for _, b in query.blocks(rows)]))
+        if total > max(_LARGEST_TOTAL, 10 * target[2]):
+            raise ValueError(
+                f"The query's values were taken for logs, but undoing them gives totals of about {total:.0e}. If they "
+                "are counts that are not whole numbers, pass `input_scale='counts'`. If they are logs, record their "
+                "base, such as `query.uns['log1p'] = {'base': 2}`."
+            )
         # With genes missing, a total is only an estimate of the depth that the query was normalised to.
         slack = 1.05 if len(shared) == len(self.names) == len(query.matrix.genes) else 1.5
         if target[0] / slack <= total <= target[2] * slack:

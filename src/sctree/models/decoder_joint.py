@@ -7,7 +7,7 @@ import torch
 
 from .._graph.merging import count_links
 from .._graph.routing import fit_sharpness, route
-from .._graph.tidying import grow, without_empty_nodes
+from .._graph.tidying import grow, without_tiny_nodes
 from .._nn.codebook import Codebook
 from .._nn.diffusion import Diffusion
 from .._nn.mlp import apply_in_blocks
@@ -53,7 +53,7 @@ def fit_jointly(
     joint = _train(model, cells, trainer, codebook, code_scaling(start.codes, leaf))
 
     latent, linked = apply_in_blocks(encoder, points), neighbors.cpu().numpy()
-    tree, codes = without_empty_nodes(start.tree, codebook.codes.detach().cpu().numpy(), latent)
+    tree, codes = without_tiny_nodes(start.tree, codebook.codes.detach().cpu().numpy(), latent)
     tree, codes = grow(tree, codes, latent, n_leaves=max(n_clusters, 2), depth=start.config.depth)
     leaf = route(tree, codes, latent)
     moved = HDTree(start.config, encoder, tree, codes, fit_sharpness(tree, codes, latent[rows], leaf[rows], linked))

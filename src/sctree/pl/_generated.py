@@ -139,7 +139,7 @@ def generated_path(
     layer: str | None = None,
     use_raw: bool | None = None,
     gene_symbols: str | None = None,
-    n_columns: int = 3,
+    ncols: int = 3,
     ax: Axes | None = None,
     show: bool | None = None,
     return_fig: bool = False,
@@ -156,7 +156,7 @@ def generated_path(
         Where the genes are, if not in ``X``.
     gene_symbols
         The column of ``var`` in which to look for `genes`.
-    n_columns
+    ncols
         The number of panels in a row.
     ax
         The axes to draw into, for a single gene.
@@ -170,7 +170,7 @@ def generated_path(
     The figure if `return_fig`, else the axes if they are not shown.
     """
     _check_generated(adata)
-    check_integer("n_columns", n_columns)
+    check_integer("ncols", ncols)
     position, names = obs_column(adata, "position").to_numpy(dtype=float), as_list(genes)
     on_path = np.flatnonzero(np.isfinite(position))
     if not len(on_path):
@@ -182,18 +182,18 @@ def generated_path(
     clusters = _in_order_of(replace(clusters, values=clusters.values[on_path]), position)
     colors = np.array([*(clusters.colors or []), MISSING_COLOR], dtype=object)[clusters.values]
     grid, means = _running_mean(position, values)
-    n_columns = min(n_columns, len(names))
-    panels = new_panels(ax, len(names), (2.8 + legend_width(clusters) / n_columns, 2.4), n_columns)
+    ncols = min(ncols, len(names))
+    panels = new_panels(ax, len(names), (2.8 + legend_width(clusters) / ncols, 2.4), ncols)
     style = {"s": np.clip(6000 / len(position), 1, 12), "linewidths": 0, "rasterized": len(position) >= 2000}
     for number, panel in enumerate(panels):
         panel.scatter(position, values[:, number], c=list(colors), alpha=0.6, **style)
         panel.plot(grid, means[:, number], color="black", linewidth=1.8)
         panel.set_title(literal(names[number]))
-        panel.set_xlabel("Position on the path" if number + n_columns >= len(panels) else "")
-        panel.set_ylabel("" if number % n_columns else "Expression")
+        panel.set_xlabel("Position on the path" if number + ncols >= len(panels) else "")
+        panel.set_ylabel("" if number % ncols else "Expression")
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(False)
-    add_category_legend(panels[n_columns - 1], clusters, "Cluster")
+    add_category_legend(panels[ncols - 1], clusters, "Cluster")
     return finish(panels, show=show, return_fig=return_fig)
 
 

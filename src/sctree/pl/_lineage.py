@@ -10,7 +10,7 @@ import numpy as np
 from .._adata.columns import as_list
 from .._adata.lineages import lineage_curves, lineage_keys, read_lineages
 from .._adata.trees import read_latent, read_tree
-from .._arguments import public
+from .._arguments import check_integer, public
 from ._canvas import draw_cells, finish, legend_width, new_panels, read_basis, read_coloring, style_embedding
 from ._text import axes_inches, one_line, place_labels
 
@@ -37,6 +37,7 @@ def lineage(
     layer: str | None = None,
     use_raw: bool | None = None,
     gene_symbols: str | None = None,
+    ncols: int = 3,
     ax: Axes | None = None,
     show: bool | None = None,
     return_fig: bool = False,
@@ -68,6 +69,8 @@ def lineage(
         Whether to read genes from ``.raw``. By default, if there is one and no `layer` is given.
     gene_symbols
         The column of ``var`` that holds the genes' names.
+    ncols
+        The number of panels side by side.
     ax
         The axes to draw one panel on.
     show
@@ -79,6 +82,7 @@ def lineage(
     -------
     The figure if `return_fig`; else the axes if it is not shown.
     """
+    check_integer("ncols", ncols)
     stored = read_lineages(adata, key)
     wanted = [stored.names[number] for number in stored.numbers(lineage)]
     if not adata.n_obs:
@@ -90,7 +94,7 @@ def lineage(
     colorings = [read_coloring(adata, n, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols) for n in names]
     curves = {name: curve for name, curve in lineage_curves(adata, key, points).items() if name in wanted}
 
-    panels = new_panels(ax, len(colorings), (4.4 + max(map(legend_width, colorings)), 4.2))
+    panels = new_panels(ax, len(colorings), (4.4 + max(map(legend_width, colorings)), 4.2), ncols)
     for panel, coloring in zip(panels, colorings, strict=True):
         draw_cells(panel, points, coloring, size=size, cmap=cmap)
         style_embedding(panel, basis)

@@ -42,6 +42,7 @@ def annotate(
     mask_var: str | np.ndarray | None = None,
     batch_key: str | None = None,
     input_scale: Scale | None = None,
+    n_steps: int | None = None,
     preset: Literal["default", "paper"] = "default",
     options: Mapping[str, Any] | None = None,
     key_added: str = "annotation",
@@ -86,10 +87,12 @@ def annotate(
         The column of ``obs`` with each cell's batch, to correct for.
     input_scale
         ``"counts"``, ``"log"`` or ``"scaled"``, if the scale is misjudged.
+    n_steps
+        Training steps. By default they grow with the number of labelled cells.
     preset
         ``"paper"`` trains only the networks, with a free logit for every term.
     options
-        Changes to the preset, such as ``{"n_steps": 1000}``. The page on annotation lists them.
+        Changes to the preset, such as ``{"n_folds": 10}``. The page on annotation lists them.
     key_added
         The name of the result.
     rng
@@ -118,7 +121,7 @@ def annotate(
     from ..models.annotator import PRESETS, fit_annotator
     from ..models.annotator_labels import Labels, sample_every_group
 
-    config = configure(PRESETS, preset, options)
+    config = configure(PRESETS, preset, options, n_steps=n_steps)
     check_dials(max_error, max_novelty)
     seed, where = seed_from(rng), resolve_device(device)
     store.check_key(key_added)
@@ -164,7 +167,7 @@ def annotate(
         "max_novelty": max_novelty,
         "use_rep": use_rep,
         "layer": layer,
-        "mask_var": mask_var if isinstance(mask_var, str) else None,
+        "mask_var": mask_var if isinstance(mask_var, str | None) else "an array",
         "batch_key": batch_key,
         "input_scale": input_scale,
         "preset": preset,
