@@ -79,5 +79,9 @@ def support(
         )
     stable = stability(stored.tree, leaf, points, model.config, n_resamples=n_resamples, seed=seed, device=target)
     separate = separation(stored.tree, leaf, points, seed)
-    scores = {"support": (stable * np.maximum(separate, _WITHOUT_VALLEY)).clip(0, 1), "stability": stable, "separation": separate}
+    scores = {
+        "support": (stable * np.maximum(separate, _WITHOUT_VALLEY)).clip(0, 1),
+        "stability": stable,
+        "separation": separate,
+    }
     return store.amend(adata, stored.key, {"splits": {**stored.entry["splits"], **scores}}, copy=copy)
