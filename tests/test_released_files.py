@@ -1,0 +1,78 @@
+"""Files written by earlier releases. If a test here fails, mend the code: users' files cannot be written again."""
+
+import shutil
+from pathlib import Path
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+from comparing import assert_same
+
+import sctree
+
+FOLDERS = sorted((Path(__file__).parent / "data").glob("format_*"))
+RESULTS = ["scVI", "hdtree", "poincare", "lineage", "annotation"]
+
+
+@pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
+def folder(request):
+    return request.param
+
+
+@pytest.fixture
+def reference(folder):
+    return ad.read_h5ad(folder / "reference.h5ad")
+
+
+def test_the_current_format_has_a_folder(fitted):
+    assert FOLDERS[-1].name == f"format_{fitted.uns['hdtree']['format_version']}"
+
+
+def test_its_results_can_be_read_and_drawn(reference):
+    assert 0 <= sctree.get.tree(reference).nodes[0]["support"] <= 1
+    assert sctree.get.newick(reference).count(",") == 3
+    assert sctree.get.newick(reference, key="coarse").count(",") == 1
+    assert set(sctree.get.markers(reference)["node"]) >= {1, 2}
+    assert list(sctree.get.fates(reference)) == ["B1", "B2"]
+    assert set(sctree.get.branch_genes(reference)["side"]) == {"B1", "B2"}
+    assert set(sctree.get.ontology(reference).children("mature")) == {"B1", "B2"}
+    np.testing.assert_allclose(sctree.get.posterior(reference).sum(axis=1), 1, atol=1e-4)
+    for plot in (sctree.pl.tree, sctree.pl.poincare, sctree.pl.lineage, sctree.pl.trends, sctree.pl.ontology):
+        assert plot(reference, return_fig=True).axes[0].has_data()
+
+
+def test_every_model_maps_a_query_as_it_did(reference):
+    query = ad.AnnData(reference.X[:, ::-1], obs=reference.obs[["batch"]], var=reference.var[[]].iloc[::-1])
+    sctree.tl.ingest(query, reference[:0].copy())
+    assert set(query.uns) >= set(RESULTS)
+    assert set(query.obsm) == set(reference.obsm)
+    assert set(query.obs) == set(reference.obs) - {"branch", "time"}
+    for name in query.obsm:
+        np.testing.assert_allclose(query.obsm[name], reference.obsm[name], atol=2e-3, err_msg=name)
+    pd.testing.assert_frame_equal(query.obs, reference.obs[query.obs.columns], atol=2e-3, check_categorical=False)
+
+
+def test_it_generates_cells_like_its_own(reference):
+    def profile(adata):
+        return np.log1p(adata.to_df()).mean()
+
+    clusters = reference.obs["hdtree"]
+    real = pd.DataFrame({name: profile(reference[clusters == name]) for name in clusters.cat.categories})
+    for name in real:
+        cells = sctree.tl.generate(reference[:0].copy(), 100, cluster=name)
+        assert real.corrwith(profile(cells)).idxmax() == name
+
+
+def test_it_can_be_saved_again(reference, tmp_path):
+    reference.write_h5ad(tmp_path / "again.h5ad")
+    assert_same(reference, ad.read_h5ad(tmp_path / "again.h5ad"))
+
+
+def test_its_checkpoint_resumes(folder, reference, tmp_path, caplog):
+    adata = ad.AnnData(obs=reference.obs[[]], obsm={"X_pca": reference.obsm["X_scVI"]})
+    path = shutil.copy(folder / "checkpoint.npz", tmp_path)
+    sctree.tl.hdtree(adata, n_steps=80, options={"n_hidden": 16}, checkpoint=path, device="cpu")
+    assert "after 60 steps" in caplog.text
+    with np.load(folder / "checkpoint.npz") as saved:
+        np.testing.assert_allclose(adata.uns["hdtree"]["losses"]["encoder"]["contrastive"], saved["0.losses"][:, 0])
