@@ -1,11 +1,10 @@
 """Lineages against known times, edges, markers and simulated truth, beside PAGA with DPT.
 
-python -m benchmarks.lineages [order] [paul] [packer] [simulated] [speed] [--seeds 3] [--cells 100000]
+python -m benchmarks.lineages [order] [paul] [packer] [simulated] [--seeds 3]
 """
 
 import argparse
 
-import anndata as ad
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ import scanpy as sc
 
 import sctree
 
-from .common import load, report, timed
+from .common import load, report
 
 WORM_LINEAGES = {
     "ADL_parent": ["ADL_parent", "ADL"],
@@ -147,35 +146,12 @@ def gene_scores(adata, seed):
     return scores | {"null, shuffled": (tests["pval"].dropna() < 0.05).mean()}
 
 
-def speed(args):
-    """Neither side's preparation is timed: the neighbours for scanpy, the tree for sctree."""
-    counts = sctree.datasets.simulate_tree(args.cells, n_tips=8, mean_counts=3)
-    sc.pp.normalize_total(counts)
-    sc.pp.log1p(counts)
-    adata = ad.AnnData(obs=counts.obs, obsm={"X_pca": sc.pp.pca(counts.X, n_comps=50)})
-    root, time = adata.obs["time"].idxmin(), adata.obs["time"]
-    sctree.tl.hdtree(adata)
-    seconds = timed(sctree.tl.lineage, adata, root)[0]
-    rows = [
-        {
-            "method": "tl.lineage",
-            "seconds": seconds,
-            "order": sctree.metrics.time_order(time, adata.obs["lineage_pseudotime"]),
-        }
-    ]
-    sc.pp.neighbors(adata, use_rep="X_pca")
-    seconds, pseudotime = timed(dpt, adata, root)
-    rows.append({"method": "diffmap and dpt", "seconds": seconds, "order": sctree.metrics.time_order(time, pseudotime)})
-    report(rows, "method")
-
-
 def main():
-    parts = {part.__name__: part for part in (order, paul, packer, simulated, speed)}
+    parts = {part.__name__: part for part in (order, paul, packer, simulated)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default, all")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--tips", type=int, nargs="+", default=[2, 4, 8, 16])
-    parser.add_argument("--cells", type=int, default=100_000)
     args = parser.parse_args()
     if unknown := set(args.parts) - set(parts):
         parser.error(f"unknown parts {sorted(unknown)}")

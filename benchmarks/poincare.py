@@ -1,14 +1,11 @@
-"""The Poincaré map against other embeddings, under the paper's protocols, and against UMAP's speed.
+"""The Poincaré map against other embeddings, and under the paper's protocols.
 
 python -m benchmarks.poincare quality [--sets paul zeisel] [--methods default paper pca umap tsne] [--seeds 3]
 python -m benchmarks.poincare depth [--depths 5 10 15 20 25 30] [--methods default paper]
 python -m benchmarks.poincare unseen [--sets lohoff] [--methods default paper]
-python -m benchmarks.poincare speed [--cells 10000 30000 100000] [--methods default umap]
 """
 
 import argparse
-import resource
-import sys
 
 import anndata as ad
 import numpy as np
@@ -18,13 +15,12 @@ from sklearn.neighbors import NearestNeighbors
 import sctree
 from sctree import _disk
 
-from .common import load, report, set_names, timed
+from .common import load, report, set_names
 
 PRESETS = ("default", "paper")
 PAPER_SCORES = ["Q_local", "Q_global", "Q_global_chance", "K_max", "MAP", "D_wc", "D_median", "local", "global"]
 SCORED_CELLS = 2000
 MAP_NEIGHBORS = 150
-WARM_UP_CELLS = 9000  # enough for scanpy to compile its approximate neighbour search
 
 
 def embed(adata, method, seed=0, **arguments):
@@ -122,29 +118,14 @@ def unseen(args):
     report(rows, ["method", "cells"], values=PAPER_SCORES)
 
 
-def speed(args):
-    """Seconds from the same principal components, after a first call that compiles and imports."""
-
-    def cells(n_cells):
-        return ad.AnnData(obsm={"X_pca": random_walk_tree(7, per_level=n_cells // 8, n_features=50, noise=20)})
-
-    for method in args.methods or ["default", "umap"]:
-        embed(cells(WARM_UP_CELLS), method)
-        for n_cells in args.cells:
-            seconds = timed(embed, cells(n_cells), method)[0]
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
-            print(f"{method}, {n_cells} cells: {seconds:.1f} s; peak of the process so far {peak:.2f} GB", flush=True)
-
-
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (quality, depth, unseen, speed)}
+    jobs = {job.__name__: job for job in (quality, depth, unseen)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("--sets", nargs="+")
     parser.add_argument("--methods", nargs="+", choices=[*PRESETS, "pca", "umap", "tsne"])
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--depths", nargs="+", type=int, default=[5, 10, 15, 20, 25, 30])
-    parser.add_argument("--cells", nargs="+", type=int, default=[10_000, 30_000, 100_000])
     arguments = parser.parse_args()
     sctree.settings.verbosity = "warning"
     jobs[arguments.job](arguments)

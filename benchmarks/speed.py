@@ -45,8 +45,8 @@ def branching_cells(n_cells):
 def with_scanpy(adata, root):
     adata.uns["iroot"] = root
     seconds = {
-        "clusters": timed(sc.pp.neighbors, adata, use_rep="X_pca")[0]
-        + timed(sc.tl.leiden, adata, flavor="igraph", n_iterations=2)[0],
+        "neighbours": timed(sc.pp.neighbors, adata, use_rep="X_pca")[0],
+        "clusters": timed(sc.tl.leiden, adata, flavor="igraph", n_iterations=2)[0],
         "map": timed(sc.tl.umap, adata)[0],
         "pseudotime": timed(sc.tl.diffmap, adata)[0] + timed(sc.tl.dpt, adata)[0],
     }
@@ -125,7 +125,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             in_new_process(write_atlas, Path(folder, "atlas.h5ad"), (args.cells or [1_000_000])[0])
             return report([in_new_process(from_backed_file, Path(folder, "atlas.h5ad"))], "cells")
-    sizes = args.cells or ([100_000] if args.part == "scanpy" else [10_000, 100_000, 1_000_000])
+    sizes = args.cells or ([10_000, 100_000] if args.part == "scanpy" else [10_000, 100_000, 1_000_000])
     rows = in_new_process(first_then_warm, "sctree", with_sctree, sizes)
     if args.part == "scanpy":
         rows += in_new_process(first_then_warm, "scanpy", with_scanpy, sizes)
