@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
+# Numba would reset the OpenMP pool that it shares with torch.
+ONE_THREAD := OMP_NUM_THREADS=1 NUMBA_NUM_THREADS=1
 
 .PHONY: install demo test lint docs tutorials
 
@@ -17,7 +19,7 @@ demo: $(READY)
 
 # One thread for each worker: small models gain more from parallel tests than from parallel products.
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(ONE_THREAD) $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -30,4 +32,4 @@ docs: $(READY)
 	$(BIN)/python -m sphinx --fail-on-warning --quiet --builder html docs docs/_build/html
 
 tutorials: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/python tutorials/execute.py
+	$(ONE_THREAD) $(BIN)/python tutorials/execute.py

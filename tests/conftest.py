@@ -23,7 +23,7 @@ def _close_figures():
 
 @pytest.fixture(scope="session")
 def _counts():
-    return sctree.datasets.simulate_tree(600, n_genes=150, n_tips=3)
+    return sctree.datasets.simulate_tree(600, n_genes=150, n_tips=3, mean_counts=6)
 
 
 @pytest.fixture

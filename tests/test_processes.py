@@ -9,6 +9,7 @@ import sys
 import anndata as ad
 import numpy as np
 import pytest
+import torch
 from comparing import assert_same, refuses
 from planted import QUICK, blobs
 from sklearn.metrics import adjusted_rand_score
@@ -18,8 +19,10 @@ from sctree._train import checkpoint
 
 KILLED = """
 import os, signal, sys
-import anndata as ad, sctree
+import anndata as ad, sctree, torch
 from sctree._train import checkpoint
+
+torch.set_num_threads(int(sys.argv[3]))
 
 def write_then_die(self, write=checkpoint.Checkpoint.write):
     write(self)
@@ -49,7 +52,9 @@ adata.write_h5ad(f"{sys.argv[1]}/rank{os.environ['RANK']}.h5ad")
 def test_a_killed_fit_resumes_to_the_same_result(tmp_path, caplog):
     adata, path = blobs([80, 60]), tmp_path / "fit.npz"
     adata.write_h5ad(tmp_path / "in.h5ad")
-    assert subprocess.run([sys.executable, "-c", KILLED, tmp_path / "in.h5ad", path]).returncode == -signal.SIGKILL
+    # The number of threads changes the rounding.
+    command = [sys.executable, "-c", KILLED, tmp_path / "in.h5ad", path, str(torch.get_num_threads())]
+    assert subprocess.run(command).returncode == -signal.SIGKILL
     with refuses(adata, ValueError, "other cells, options or `rng`"):
         sctree.tl.hdtree(adata, n_steps=200, checkpoint=path, rng=1)
 
