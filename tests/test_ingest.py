@@ -68,6 +68,12 @@ def test_a_query_is_brought_onto_the_references_scale(counts, reference_scale):
             assert_lands_on(query, reference)
 
 
+def test_a_total_near_the_references_is_converted_too(counts):
+    reference = logged(counts)
+    sctree.tl.hdtree(reference, **QUICK)
+    assert_lands_on(logged(counts, 1020), reference)
+
+
 def test_missing_genes_are_reported_and_blur_little(fitted):
     query = genes_only(fitted[:, :112])
     with pytest.warns(UserWarning, match=r"112 of the model's 150 genes \(75%\)"):

@@ -20,6 +20,7 @@ MIN_OVERLAP = 0.5
 _CELLS_FOR_VARIANCE = 20_000
 _CELLS_FOR_MEANS = 2000
 _LARGEST_TOTAL = 1e7  # ten times counts per million
+_ROUNDING = 1e-3  # totals this close are the same total
 ID_COLUMNS = ("gene_ids", "gene_id", "ensembl_id", "feature_id")
 
 
@@ -179,7 +180,9 @@ class GeneSpace:
                 "base, such as `query.uns['log1p'] = {'base': 2}`."
             )
         # With genes missing, a total is only an estimate of the depth that the query was normalised to.
-        slack = 1.05 if len(shared) == len(self.names) == len(query.matrix.genes) else 1.5
+        slack = 1.5
+        if len(shared) == len(self.names) == len(query.matrix.genes):
+            slack = 1 + _ROUNDING if target[2] < target[0] * (1 + _ROUNDING) else 1.05
         if target[0] / slack <= total <= target[2] * slack:
             return None
         logger.info("The query was normalised to another total; converting it to the reference's.")

@@ -127,6 +127,15 @@ def _is_small(error: np.ndarray, points: np.ndarray) -> bool:
     return bool(np.linalg.norm(error) <= _TOLERANCE * np.linalg.norm(points - points.mean(0)))
 
 
+def _clip_range(scaled: np.ndarray) -> np.ndarray:
+    """The range that `sc.pp.scale` clipped to, which shows as a round extreme. Before scanpy 1.10 it had no bottom."""
+    low, high = scaled.min(), scaled.max()
+    limit = next(
+        (extreme for extreme in (high, -low) if extreme >= max(high, 2) and extreme == extreme.round(1)), np.inf
+    )
+    return np.array([-limit if low >= -limit else -np.inf, limit])
+
+
 def _from_unscaled(adata: AnnData, scaled: Expression, projection: Projection, points: np.ndarray) -> Projection | None:
     """The same map starting from log values, since a query's own scaling would not be the reference's."""
     var, used = scaled.matrix.var, projection.genes.used
@@ -136,10 +145,7 @@ def _from_unscaled(adata: AnnData, scaled: Expression, projection: Projection, p
     spread = np.where(spread > 0, spread, 1)
     rows = spread_rows(adata.n_obs, _CELLS_FOR_CHECK)
     values = scaled.dense(used, rows)
-    # Clipping shows as several values at the very extreme.
-    low, high = values.min(), values.max()
-    high = high if (values == high).any(0).sum() > 1 and high == np.round(high, 1) else np.inf
-    rescaled = replace(projection, shift=shift, spread=spread, clip=np.array([low if low == -high else -np.inf, high]))
+    rescaled = replace(projection, shift=shift, spread=spread, clip=_clip_range(values))
     if adata.raw is not None and adata.raw.var_names.is_unique:
         raw = gene_matrix(adata, use_raw=True)
         columns = raw.genes.get_indexer(scaled.matrix.genes[used])
