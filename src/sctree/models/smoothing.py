@@ -12,6 +12,7 @@ from .trends import TAIL
 BANDWIDTH = 0.05
 _N_BINS = 400
 _NEAREST = 30
+_RIDGE = 1e-3
 
 
 class Smoother:
@@ -36,22 +37,29 @@ class Smoother:
 
     def curves(self, grid: np.ndarray, bandwidth: float) -> tuple[np.ndarray, np.ndarray]:
         """Grid × genes: the fitted values, and standard errors that let the noise change with time."""
-        at_bins = self._weights(self.time, bandwidth)
+        at_bins = self._weights(self.time, self._widths(self.time, bandwidth), degree=1)
         fitted, leverage = at_bins @ self.sums, at_bins.diagonal().clip(max=0.9)[:, None]
         residuals = (self.squares - 2 * fitted * self.sums + self.sizes[:, None] * fitted**2).clip(0)
-        weights = self._weights(grid, bandwidth)
-        return weights @ self.sums, np.sqrt(weights**2 @ (residuals / (1 - leverage) ** 2))
+        widths = self._widths(grid, bandwidth)
+        line, parabola = (self._weights(grid, widths, degree) for degree in (1, 2))
+        # Across a gap, a line cuts the curve's corner. The error holds the part of that bias which widening added.
+        bias = (1 - (bandwidth / widths) ** 2) * ((line - parabola) @ self.sums)
+        return line @ self.sums, np.sqrt(line**2 @ (residuals / (1 - leverage) ** 2) + bias**2)
 
-    def _weights(self, at: np.ndarray, bandwidth: float) -> np.ndarray:
-        """Points × bins: what each cell of a bin adds to the fit at a point."""
-        offset = self.time - at[:, None]
-        # Where cells are scarce, the kernel widens to the root mean square distance of the nearest ones.
-        nearest = np.abs(offset).argsort(1)
+    def _widths(self, at: np.ndarray, bandwidth: float) -> np.ndarray:
+        """Points × 1: the bandwidth or, where cells are scarce, the root mean square distance of the nearest ones."""
+        distance = np.abs(self.time - at[:, None])
+        nearest = distance.argsort(1)
         taken = np.diff(self.sizes[nearest].cumsum(1).clip(max=_NEAREST), axis=1, prepend=0)
-        spread = np.sqrt(np.average(np.take_along_axis(offset, nearest, 1) ** 2, axis=1, weights=taken))
-        offset /= np.maximum(bandwidth, spread)[:, None]
+        spread = np.sqrt(np.average(np.take_along_axis(distance, nearest, 1) ** 2, axis=1, weights=taken))
+        return np.maximum(bandwidth, spread)[:, None]
+
+    def _weights(self, at: np.ndarray, widths: np.ndarray, degree: int) -> np.ndarray:
+        """Points × bins: what each cell of a bin adds to the local polynomial's value at a point."""
+        offset = (self.time - at[:, None]) / widths
         kernel = np.exp(-(offset**2) / 2)
         kernel /= (kernel @ self.sizes)[:, None]
-        mean = ((kernel * offset) @ self.sizes)[:, None]
-        variance = ((kernel * (offset - mean) ** 2) @ self.sizes)[:, None]
-        return kernel * (1 - mean * (offset - mean) / (variance + 1e-3))
+        exponents = np.arange(degree + 1)
+        powers = offset[:, None] ** exponents[:, None]
+        moments = (powers * (kernel * self.sizes)[:, None]) @ powers.transpose(0, 2, 1)
+        return kernel * (np.linalg.inv(moments + np.diag(_RIDGE * (exponents > 0)))[:, :1] @ powers)[:, 0]
