@@ -8,6 +8,7 @@ from scipy.spatial.distance import cdist
 from .tree import Tree
 
 _UNLINKED = 0.1  # stands in for the links between groups that have none, so that distance still orders them
+_TOUCHING = 0.1  # links between two groups, as a share of their Ward weight
 # Modularity's resolution by the number of cells: more cells support finer clusters.
 _CELLS, _RESOLUTIONS = (10_000, 100_000), (0.8, 1.3)
 
@@ -19,14 +20,17 @@ def count_links(group: np.ndarray, neighbors: np.ndarray, n_groups: int) -> np.n
     return (links + links.T).astype(np.float64)
 
 
-def merge_groups(centres: np.ndarray, links: np.ndarray, *, n_top: int, depth: int) -> tuple[Tree, np.ndarray]:
+def merge_groups(
+    centres: np.ndarray, links: np.ndarray, profiles: np.ndarray, *, n_top: int, depth: int
+) -> tuple[Tree, np.ndarray]:
     """Join the cheapest pair until one group is left. Returns the tree and each group's leaf in it.
 
     Joining costs ``v_a v_b / (v_a + v_b) × distance / links``, with ``v`` a group's total links. The last `n_top`
-    groups are joined within `depth` levels.
+    groups are joined within `depth` levels and, once no two of them touch, by the angle between their `profiles`:
+    the sums of their cells' centred input.
     """
     n = len(centres)
-    centres, links = centres.astype(np.float64), links.copy()
+    centres, links, profiles = centres.astype(np.float64), links.copy(), profiles.astype(np.float64)
     volume, node, height = links.sum(1), np.arange(n), np.zeros(n)
     children = np.full((2 * n - 1, 2), -1)
     alive = np.ones(n, dtype=bool)
@@ -36,18 +40,26 @@ def merge_groups(centres: np.ndarray, links: np.ndarray, *, n_top: int, depth: i
         cost = size * cdist(centres[rows], centres) / (links[rows] + _UNLINKED)
         return np.where(alive & (rows[:, None] != np.arange(n)), cost, np.inf)
 
+    def top_costs() -> np.ndarray:
+        # Kraft's inequality: subtrees fit under `depth` while the sum of their 2**height does.
+        room = 2.0**depth - (2**height)[alive].sum()
+        allowed = np.isfinite(cost) & (np.abs(2 ** height[:, None] - 2**height) <= room)
+        touching = allowed & (links * (volume[:, None] + volume) >= _TOUCHING * np.outer(volume, volume))
+        if touching.any():
+            return np.where(touching, cost, np.inf)
+        # Stray cells make the few links that are left, and the latent space does not keep long distances.
+        directions = profiles / np.linalg.norm(profiles, axis=1, keepdims=True).clip(1e-12)
+        return np.where(allowed, -directions @ directions.T, np.inf)
+
     cost = costs(np.arange(n))
     for new in range(n, 2 * n - 1):
-        allowed = cost
-        if alive.sum() <= n_top:  # Kraft's inequality: subtrees fit under `depth` while their 2**height sum fits
-            room = 2.0**depth - (2**height)[alive].sum()
-            allowed = np.where(np.abs(2 ** height[:, None] - 2**height) <= room, cost, np.inf)
-        a, b = np.unravel_index(allowed.argmin(), cost.shape)
+        a, b = np.unravel_index((top_costs() if alive.sum() <= n_top else cost).argmin(), cost.shape)
         a, b = (a, b) if volume[a] >= volume[b] else (b, a)
         height[a] = max(height[a], height[b]) + 1 if alive.sum() <= n_top else 0
         children[new], node[a], alive[b] = node[[a, b]], new, False
         centres[a] += (centres[b] - centres[a]) * volume[b] / (volume[a] + volume[b])
         volume[a] += volume[b]
+        profiles[a] += profiles[b]
         links[a] += links[b]
         links[:, a] += links[:, b]
         cost[b] = cost[:, b] = np.inf

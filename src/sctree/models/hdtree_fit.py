@@ -62,7 +62,7 @@ def fit_hdtree(
     trainer = Trainer(network, features, neighbors, config, generator)
     n_steps = config.n_steps or _budget(len(rows))
     if config.codebook == "merged":
-        tree, codes, losses = _train_merged(trainer, n_steps, n_clusters, seed)
+        tree, codes, losses = _train_merged(trainer, points[rows], n_steps, n_clusters, seed)
     else:
         tree, codes, losses = _train_balanced(trainer, n_steps, seed)
 
@@ -81,7 +81,7 @@ def _budget(n_cells: int) -> int:
 
 
 def _train_merged(
-    trainer: Trainer, n_steps: int, n_clusters: int | None, seed: int
+    trainer: Trainer, points: np.ndarray, n_steps: int, n_clusters: int | None, seed: int
 ) -> tuple[Tree, np.ndarray, dict[str, Curves]]:
     """Train the encoder, merge many small codes into a tree, and train both until routing follows that tree."""
     config, device = trainer.config, trainer.features.device
@@ -93,10 +93,12 @@ def _train_merged(
     centres, group = from_first_rank([part.cpu().numpy() for part in kmeans(latent, n_codes, seed)])
     neighbors = from_first_rank(trainer.neighbors.cpu().numpy())
     links = count_links(group, neighbors, len(centres))
+    profiles = np.zeros((len(centres), points.shape[1]))
+    np.add.at(profiles, group, points - points.mean(0))
     if n_clusters is None:
-        tree, leaf = merge_groups(centres, links, n_top=1, depth=MAX_DEPTH)
+        tree, leaf = merge_groups(centres, links, profiles, n_top=1, depth=MAX_DEPTH)
         n_clusters = choose_n_clusters(tree, count_links(leaf[group], neighbors, len(tree)), len(latent))
-    tree, leaf = merge_groups(centres, links, n_top=min(n_clusters, 2**config.depth), depth=config.depth)
+    tree, leaf = merge_groups(centres, links, profiles, n_top=min(n_clusters, 2**config.depth), depth=config.depth)
     codes = tree.means(leaf[group], latent.cpu().numpy())
     if len(tree) > 1:
         codebook = new_codebook(tree, codes, device)
