@@ -97,7 +97,7 @@ class Tree:
 
     def cut_at(self, made: np.ndarray) -> np.ndarray:
         """The nodes left by the splits marked in `made`; a split counts only if all above it are made too."""
-        reached = ~self.sides[:, ~made].any(1)
+        reached = np.count_nonzero(self.sides[:, ~made], axis=1) == 0
         reached[self.splits[made]] = False
         return self.in_order(np.flatnonzero(reached))
 

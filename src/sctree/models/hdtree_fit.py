@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from .._graph.tree import MAX_DEPTH, Tree
 from .._nn.kmeans import kmeans
 from .._nn.mlp import apply_in_blocks
 from .._nn.neighbors import nearest_neighbors
+from .._nn.whitening import Whitening
 from .._train.device import seeded_generator
 from .._train.distributed import from_first_rank
 from .._train.loop import Curves
@@ -50,7 +52,7 @@ def fit_hdtree(
     rows = training_sample(points, config.max_cells if given_neighbors is None else len(points), seed)
     generator = seeded_generator(seed, device)
     encoder = new_encoder(points.shape[1], config, generator)
-    whitening, network = encoder
+    whitening, network = cast(Whitening, encoder[0]), encoder[1]
     sample = torch.tensor(points[rows], device=device)
     whitening.fit(sample)
     features = whitening(sample)

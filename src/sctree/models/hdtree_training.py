@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import nn
@@ -77,7 +79,7 @@ class Trainer:
         return losses
 
     def _augment(self, rows: torch.Tensor, cells: torch.Tensor) -> torch.Tensor:
-        random = {"generator": self.generator, "device": rows.device}
+        random: dict[str, Any] = {"generator": self.generator, "device": rows.device}
         neighbors = self.features[self.neighbors[rows, torch.randint(self.neighbors.shape[1], rows.shape, **random)]]
         if self.config.augmentation == "neighbor":
             return neighbors
