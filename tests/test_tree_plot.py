@@ -201,3 +201,11 @@ def test_refusals_leave_no_figure(fitted, options, error, match):
     with refuses(fitted, error, match):
         draw(fitted, **options)
     assert not plt.get_fignums()
+
+
+@pytest.mark.parametrize("color", ["branch", ["branch", "time"]])
+def test_a_pdf_has_editable_text(fitted, tmp_path, color):
+    sctree.pl.tree(fitted, color=color, return_fig=True).savefig(tmp_path / "tree.pdf")
+    pdf = (tmp_path / "tree.pdf").read_bytes()
+    assert b"/CIDFontType2" in pdf
+    assert b"/Type3" not in pdf

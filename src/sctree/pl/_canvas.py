@@ -73,14 +73,14 @@ def literal(text: object) -> str:
 
 def new_axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
     """`ax`, or the axes of a new figure of `size` inches that makes room for its legends."""
-    import matplotlib.pyplot as plt
-
-    return ax if ax is not None else plt.subplots(figsize=size, layout="constrained")[1]
+    return new_panels(ax, 1, size)[0]
 
 
 def new_panels(ax: Axes | None, n_panels: int, size: tuple[float, float], n_columns: int = 3) -> list[Axes]:
     """One axes for each panel, each of `size` inches; `ax` can hold a single panel only."""
     import matplotlib.pyplot as plt
+
+    from ._figure import EditableFigure
 
     if ax is not None and n_panels > 1:
         raise ValueError(f"`ax` holds one panel, but {n_panels} were asked for.")
@@ -88,7 +88,9 @@ def new_panels(ax: Axes | None, n_panels: int, size: tuple[float, float], n_colu
         return [ax]
     n_columns = min(n_columns, n_panels)
     n_rows = math.ceil(n_panels / n_columns)
-    figure = plt.figure(figsize=(size[0] * n_columns, size[1] * n_rows), layout="constrained")
+    figure = plt.figure(
+        figsize=(size[0] * n_columns, size[1] * n_rows), layout="constrained", FigureClass=EditableFigure
+    )
     return [figure.add_subplot(n_rows, n_columns, number + 1) for number in range(n_panels)]
 
 
