@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.neighbors import NearestNeighbors
 
 from sctree._graph.merging import merge_groups
-from sctree._graph.routing import route
+from sctree._graph.routing import route, separating_codes
 from sctree._graph.tree import Tree
 from sctree._nn.contrastive import info_nce, soft_logits, squared_hyperbolic_distances
 from sctree._nn.neighbors import nearest_neighbors
@@ -92,6 +92,14 @@ def test_merging_fits_the_clusters_within_the_depth(depth, seed):
     tree, leaf = merge_groups(centres, links + links.T, rng.normal(size=(20, 3)), n_top=n_top, depth=depth)
     assert tree.depth[tree.cut(n_top)].max() <= depth
     assert sorted(leaf) == list(tree.leaves)
+
+
+def test_codes_separate_a_small_group_that_means_would_lose():
+    tree, leaf = Tree([-1, 0, 0, 1, 1]), np.repeat([3, 4, 2], [200, 10, 200])
+    centres = {3: [0, 0], 4: [8, 8], 2: [10, 0]}
+    latent = np.array([centres[node] for node in leaf]) + np.random.default_rng(0).normal(0, 0.5, (len(leaf), 2))
+    assert (route(tree, tree.means(leaf, latent), latent)[leaf == 4] == 2).all()
+    assert np.array_equal(route(tree, separating_codes(tree, latent, leaf), latent), leaf)
 
 
 def test_neighbours_are_scikit_learns():

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from .tree import Tree
 
 _UNLINKED = 0.1  # stands in for the links between groups that have none, so that distance still orders them
-_TOUCHING = 0.1  # links between two groups, as a share of their Ward weight
+_STRAY_CONTACT = 0.1  # links between two groups, as a share of their Ward weight, below which they count for little
 # Modularity's resolution by the number of cells: more cells support finer clusters.
 _CELLS, _RESOLUTIONS = (10_000, 100_000), (0.8, 1.3)
 
@@ -26,8 +26,8 @@ def merge_groups(
     """Join the cheapest pair until one group is left. Returns the tree and each group's leaf in it.
 
     Joining costs ``v_a v_b / (v_a + v_b) × distance / links``, with ``v`` a group's total links. The last `n_top`
-    groups are joined within `depth` levels and, once no two of them touch, by the angle between their `profiles`:
-    the sums of their cells' centred input.
+    groups are joined within `depth` levels, by their links and the cosine distance between their `profiles`: the sums
+    of their cells' centred input.
     """
     n = len(centres)
     centres, links, profiles = centres.astype(np.float64), links.copy(), profiles.astype(np.float64)
@@ -44,12 +44,10 @@ def merge_groups(
         # Kraft's inequality: subtrees fit under `depth` while the sum of their 2**height does.
         room = 2.0**depth - (2**height)[alive].sum()
         allowed = np.isfinite(cost) & (np.abs(2 ** height[:, None] - 2**height) <= room)
-        touching = allowed & (links * (volume[:, None] + volume) >= _TOUCHING * np.outer(volume, volume))
-        if touching.any():
-            return np.where(touching, cost, np.inf)
-        # Stray cells make the few links that are left, and the latent space does not keep long distances.
+        # Stray cells make the few links between separate types, and the latent space does not keep long distances.
         directions = profiles / np.linalg.norm(profiles, axis=1, keepdims=True).clip(1e-12)
-        return np.where(allowed, -directions @ directions.T, np.inf)
+        contact = links * (1 / volume[:, None] + 1 / volume)
+        return np.where(allowed, (1 - directions @ directions.T) / (contact + _STRAY_CONTACT), np.inf)
 
     cost = costs(np.arange(n))
     for new in range(n, 2 * n - 1):

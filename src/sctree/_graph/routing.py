@@ -9,6 +9,7 @@ from .tree import Tree
 
 _ROWS_PER_BLOCK = 16_384
 _NEWTON_STEPS = 20
+_RIDGE = 0.01
 
 
 def margins(codes: np.ndarray, latent: np.ndarray) -> np.ndarray:
@@ -30,6 +31,27 @@ def route(tree: Tree, codes: np.ndarray, latent: np.ndarray) -> np.ndarray:
             goes_first = margins(codes[[node, first, second]], latent[rows])[:, 0] >= 0
             waiting += [(first, rows[goes_first]), (second, rows[~goes_first])]
     return leaf
+
+
+def separating_codes(tree: Tree, latent: np.ndarray, leaf: np.ndarray) -> np.ndarray:
+    """Each node's mean, with siblings turned and shifted so that their border is a logistic regression's.
+
+    The border halfway between two means would cut through a small cluster that lies aside from its relatives.
+    """
+    codes = tree.means(leaf, latent).astype(np.float64)
+    ridge = _RIDGE * np.eye(latent.shape[1] + 1)
+    for split, node in enumerate(tree.splits):
+        pair, rows = codes[2 * split + 1 : 2 * split + 3], np.flatnonzero(tree.under[leaf, node])
+        middle, gap = pair.mean(0), max(float(np.linalg.norm(pair[0] - pair[1])), 1e-12)
+        cells, is_first = np.c_[(latent[rows] - middle) / gap, np.ones(len(rows))], tree.sides[leaf[rows], split] > 0
+        weights = np.zeros(cells.shape[1])
+        for _ in range(_NEWTON_STEPS // 2):
+            p = expit(cells @ weights)
+            gradient = (is_first - p) @ cells - ridge @ weights
+            weights += np.linalg.solve((cells.T * (p * (1 - p))) @ cells + ridge, gradient)
+        if (norm := np.linalg.norm(weights[:-1])) > _RIDGE:
+            pair[:] = middle + gap * np.outer(np.array([0.5, -0.5]) - weights[-1] / norm, weights[:-1] / norm)
+    return codes
 
 
 def fit_sharpness(

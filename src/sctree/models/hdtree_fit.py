@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from .._graph.merging import choose_n_clusters, count_links, merge_groups
-from .._graph.routing import fit_sharpness, route
+from .._graph.routing import fit_sharpness, route, separating_codes
 from .._graph.tidying import grow, in_order_of_gain, without_tiny_nodes
 from .._graph.tree import MAX_DEPTH, Tree
 from .._nn.kmeans import kmeans
@@ -101,7 +101,7 @@ def _train_merged(
         tree, leaf = merge_groups(centres, links, profiles, n_top=1, depth=MAX_DEPTH)
         n_clusters = choose_n_clusters(tree, count_links(leaf[group], neighbors, len(tree)), len(latent))
     tree, leaf = merge_groups(centres, links, profiles, n_top=min(n_clusters, 2**config.depth), depth=config.depth)
-    codes = tree.means(leaf[group], latent.cpu().numpy())
+    codes = separating_codes(tree, latent.cpu().numpy(), leaf[group])
     if len(tree) > 1:
         codebook = new_codebook(tree, codes, device)
         losses["codebook"] = trainer.run(n_joint, "Codebook", codebook, torch.tensor(leaf[group], device=device))
