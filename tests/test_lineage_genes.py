@@ -69,15 +69,17 @@ def test_each_fork_compares_its_own_sides(ranked):
 
 
 def test_false_discoveries_among_null_genes_keep_their_rate(ranked):
-    random = np.random.default_rng(0)
-    null = random.negative_binomial(2, 2 / (2 + np.geomspace(0.02, 10, 3000)), (ranked.n_obs, 3000))
-    adata = with_genes(ranked, sparse.csr_matrix(np.log1p(np.c_[ranked.X.toarray(), null])))
-    sctree.tl.branch_genes(adata)
-    for kind in ("fork", "lineage"):
-        table = sctree.get.branch_genes(adata, kind).dropna()
-        is_null = table["gene"].astype(int) >= ranked.n_vars
-        assert 0.02 < (table["pval"][is_null] < 0.05).mean() < 0.06
-        assert is_null[table["pval_adj"] < 0.05].mean() < 0.075
+    random, rates = np.random.default_rng(0), []
+    for _ in range(6):  # the rate is an expectation: one draw's share strays by 0.02
+        null = random.negative_binomial(2, 2 / (2 + np.geomspace(0.02, 10, 3000)), (ranked.n_obs, 3000))
+        adata = with_genes(ranked, sparse.csr_matrix(np.log1p(np.c_[ranked.X.toarray(), null])))
+        sctree.tl.branch_genes(adata)
+        for kind in ("fork", "lineage"):
+            table = sctree.get.branch_genes(adata, kind).dropna()
+            is_null = table["gene"].astype(int) >= ranked.n_vars
+            assert 0.02 < (table["pval"][is_null] < 0.05).mean() < 0.06
+            rates.append(is_null[table["pval_adj"] < 0.05].mean())
+    assert np.reshape(rates, (-1, 2)).mean(0).max() < 0.075
 
 
 def test_constant_and_rare_genes_get_no_p_value(ranked):

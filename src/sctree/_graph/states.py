@@ -85,13 +85,19 @@ class StateGraph:
         """The length of each edge, 1 on average; 0 where there is no edge.
 
         The latent distance sees how wide a gap is, but is stretched unevenly and holds noise. The diffusion distance
-        is even and free of noise, but all gaps look alike to it. The length is their mean.
+        is even and free of noise, but all gaps look alike to it. The length is their root mean square.
         """
         if not self.between.any():
             return self.between
-        views = self.walk @ self.positions, self.walk @ self.walk / np.sqrt(self.volume + np.median(self.volume) / 10)
+        views = self.positions, self.walk @ self.walk / np.sqrt(self.volume + np.median(self.volume) / 10)
         distances = [cdist(view, view) + _SHORTEST for view in views]
-        return (self.between > 0) * np.mean([d / np.average(d, weights=self.between) for d in distances], axis=0)
+        lengths = np.hypot(*(d / np.average(d, weights=self.between) for d in distances))
+        return (self.between > 0) * lengths / np.average(lengths, weights=self.between)
+
+    @cached_property
+    def durations(self) -> np.ndarray:
+        """The pseudotime that each edge takes. One of few links may be a stray cell's shortcut, so it counts more."""
+        return self.lengths * (1 + 1 / np.maximum(self.between, 1))
 
     @cached_property
     def costs(self) -> np.ndarray:

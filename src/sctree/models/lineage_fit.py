@@ -73,7 +73,7 @@ def fit_lineages(
     root_of = territories(graph, starts, [root.core for root in roots])
     reached = root_of >= 0
     graph = StateGraph(graph.positions, graph.links * (root_of[:, None] == root_of))
-    time = np.where(reached, cheapest_ways(graph.lengths, starts)[0], 0)
+    time = np.where(reached, cheapest_ways(graph.durations, starts)[0], 0)
 
     ends, cores = _named_ends(terminals, state, sizes, time, reached)
     names: list[str | None] = list(terminals)
