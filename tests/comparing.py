@@ -1,11 +1,14 @@
 """Deep comparison of AnnData objects."""
 
+import random
 from collections.abc import Mapping
 from contextlib import contextmanager
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy import sparse
 
 
@@ -26,6 +29,12 @@ def assert_same(a, b):
         assert np.asarray(a).tolist() == np.asarray(b).tolist()
     else:
         np.testing.assert_array_equal(a, b)
+
+
+def global_state():
+    _, keys, position, *_ = np.random.get_state()  # noqa: NPY002
+    generators = random.getstate(), keys.tolist(), position, torch.get_rng_state().tolist()
+    return generators, torch.get_num_threads(), dict(matplotlib.rcParams)
 
 
 @contextmanager

@@ -3,9 +3,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
-import torch
 from cell_types import PARENTS, QUICK, simulate_types
-from comparing import assert_same, refuses
+from comparing import assert_same, global_state, refuses
 from scipy import sparse
 from sklearn.metrics import roc_auc_score
 
@@ -237,7 +236,7 @@ def test_scaled_reference_maps_log_and_count_queries():
 
 
 def test_storage_does_not_matter_and_nothing_global_changes(cells, tmp_path):
-    states = torch.get_rng_state(), np.random.get_state()[1]  # noqa: NPY002
+    before = global_state()
     expected = get.posterior(annotate(cells, copy=True))
     cells.write_h5ad(tmp_path / "cells.h5ad")
     forms = (sparse.csr_matrix(cells.X), sparse.csc_array(cells.X.astype(np.int32)))
@@ -245,8 +244,7 @@ def test_storage_does_not_matter_and_nothing_global_changes(cells, tmp_path):
         annotate(adata)
         np.testing.assert_allclose(get.posterior(adata), expected, atol=1e-3)
     assert not get.posterior(annotate(cells, rng=1, copy=True)).equals(expected)
-    assert torch.equal(states[0], torch.get_rng_state())
-    np.testing.assert_array_equal(states[1], np.random.get_state()[1])  # noqa: NPY002
+    assert global_state() == before
 
 
 @pytest.mark.parametrize("use_rep", [None, "X", "X_own"])

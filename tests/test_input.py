@@ -1,16 +1,14 @@
 """What users bring, and what they get. The tree stands for all tools, which share this code."""
 
 import logging
-import random
 
 import anndata as ad
-import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
 import torch
-from comparing import assert_same, refuses
+from comparing import assert_same, global_state, refuses
 from planted import QUICK, blobs
 from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
@@ -260,13 +258,9 @@ def test_an_interrupt_in_training_or_writing_leaves_the_old_fit(fitted, monkeypa
 
 
 def test_the_same_rng_repeats_and_global_state_is_untouched(counts):
-    def state():
-        generators = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()  # noqa: NPY002
-        return generators, torch.get_num_threads(), dict(matplotlib.rcParams)
-
-    before = state()
+    before = global_state()
     first = fit(counts, rng=3)
-    assert state() == before
+    assert global_state() == before
     assert_same(first, fit(counts, rng=3))
     assert not np.allclose(first.obsm["X_hdtree"], fit(counts, rng=4).obsm["X_hdtree"])
 

@@ -1,11 +1,9 @@
-import random
-
 import anndata as ad
 import numpy as np
 import pytest
 import scanpy as sc
 import torch
-from comparing import assert_same, refuses
+from comparing import assert_same, global_state, refuses
 from scipy import sparse
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
@@ -176,15 +174,11 @@ def test_a_sample_of_the_cells_holds_every_batch():
 
 
 def test_global_state_is_untouched(cells, query):
-    def state():
-        numpy_state = np.random.get_state()[1].tolist()  # noqa: NPY002
-        return random.getstate(), numpy_state, torch.get_rng_state().tolist(), torch.get_num_threads()
-
-    before = state()
+    before = global_state()
     sctree.pp.scvi(cells, **QUICK)
     del query.obs["batch"]
     mapped(query[:10], cells)
-    assert state() == before
+    assert global_state() == before
 
 
 def test_an_interrupted_fit_writes_nothing_and_resumes(cells, tmp_path, monkeypatch):

@@ -159,11 +159,15 @@ class _ResidentCounts:
 
 @contextmanager
 def _contained(device: torch.device) -> Iterator[torch.Generator]:
-    """Lends out the device's global generator, from which scvi-tools draws, and restores it and the warning filters."""
+    """Lends out the device's global generator, from which scvi-tools draws, and restores all global state."""
     gpus = [torch.cuda.current_device() if device.index is None else device.index] if device.type == "cuda" else []
-    with torch.random.fork_rng(gpus), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # they are about its imports and the stand-in cells
-        yield torch.cuda.default_generators[gpus[0]] if gpus else torch.default_generator
+    numpy_state = np.random.get_state()  # noqa: NPY002  (it samples cells to check that they hold counts)
+    try:
+        with torch.random.fork_rng(gpus), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # they are about its imports and the stand-in cells
+            yield torch.cuda.default_generators[gpus[0]] if gpus else torch.default_generator
+    finally:
+        np.random.set_state(numpy_state)  # noqa: NPY002
 
 
 def _stand_in(genes: Sequence[str], batches: Sequence[str], batch_key: str) -> Any:
