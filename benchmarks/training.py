@@ -3,6 +3,7 @@
 import argparse
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -25,12 +26,13 @@ def flops():
     peak = 2 * 2048**3 / min(timed(torch.mm, square, square)[0] for _ in range(10))
     features = torch.tensor(branching_cells(20_000).obsm["X_pca"])
     neighbors, rows = nearest_neighbors(features, 15)[1], []
-    for preset, config in PRESETS.items():
+    wide = replace(PRESETS["default"], n_hidden=1024, batch_size=512)
+    for preset, config in (PRESETS | {"wide": wide}).items():
         generator = seeded_generator(0)
         trainer = Trainer(new_encoder(features.shape[1], config, generator)[1], features, neighbors, config, generator)
         with FlopCounterMode(display=False) as counter:
             trainer.run(1, "")
-        seconds = min(timed(trainer.run, 300, "")[0] for _ in range(3)) / 300
+        seconds = min(timed(trainer.run, 100, "")[0] for _ in range(5)) / 100
         rate = counter.get_total_flops() / seconds
         rows.append({"preset": preset, "ms per step": 1e3 * seconds, "GFLOP/s": rate / 1e9, "share": rate / peak})
     print(f"Matrix products: {peak / 1e9:.0f} GFLOP/s")

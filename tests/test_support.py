@@ -11,12 +11,12 @@ def supports(adata):
     return [value for _, value in sctree.get.tree(adata).nodes(data="support") if value is not None]
 
 
-@pytest.mark.parametrize(("n_features", "length"), [(2, 1), (30, 1), (10, 15)])
+@pytest.mark.parametrize(("n_features", "length"), [(2, 1), (2, 10), (30, 1), (10, 15)])
 def test_one_cloud_has_no_supported_split(n_features, length):
     points = np.random.default_rng(0).normal(size=(500, n_features))
     points[:, 0] *= length
     adata = from_points(points)
-    sctree.tl.hdtree(adata, n_clusters=8, n_steps=120)
+    sctree.tl.hdtree(adata, n_clusters=16, n_steps=120)
     sctree.tl.support(adata, n_resamples=1)
     assert max(supports(adata)) < 0.6
     sctree.tl.cut(adata, min_support=0.6)

@@ -26,8 +26,8 @@ def merge_groups(
     """Join the cheapest pair until one group is left. Returns the tree and each group's leaf in it.
 
     Joining costs ``v_a v_b / (v_a + v_b) × distance / links``, with ``v`` a group's total links. The last `n_top`
-    groups are joined within `depth` levels, by their links and the cosine distance between their `profiles`: the sums
-    of their cells' centred input.
+    groups are joined within `depth` levels, by their links and ``|a - b|² / (|a|² + |b|²)`` of their `profiles`, the
+    means of their centred input. That is the cosine distance for equal lengths, but keeps the order along a ray.
     """
     n = len(centres)
     centres, links, profiles = centres.astype(np.float64), links.copy(), profiles.astype(np.float64)
@@ -45,9 +45,10 @@ def merge_groups(
         room = 2.0**depth - (2**height)[alive].sum()
         allowed = np.isfinite(cost) & (np.abs(2 ** height[:, None] - 2**height) <= room)
         # Stray cells make the few links between separate types, and the latent space does not keep long distances.
-        directions = profiles / np.linalg.norm(profiles, axis=1, keepdims=True).clip(1e-12)
+        squares = np.square(profiles).sum(1)
+        difference = 1 - 2 * profiles @ profiles.T / (squares[:, None] + squares).clip(1e-30)
         contact = links * (1 / volume[:, None] + 1 / volume)
-        return np.where(allowed, (1 - directions @ directions.T) / (contact + _STRAY_CONTACT), np.inf)
+        return np.where(allowed, difference / (contact + _STRAY_CONTACT), np.inf)
 
     cost = costs(np.arange(n))
     for new in range(n, 2 * n - 1):
@@ -55,9 +56,9 @@ def merge_groups(
         a, b = (a, b) if volume[a] >= volume[b] else (b, a)
         height[a] = max(height[a], height[b]) + 1 if alive.sum() <= n_top else 0
         children[new], node[a], alive[b] = node[[a, b]], new, False
-        centres[a] += (centres[b] - centres[a]) * volume[b] / (volume[a] + volume[b])
+        for means in (centres, profiles):
+            means[a] += (means[b] - means[a]) * volume[b] / (volume[a] + volume[b])
         volume[a] += volume[b]
-        profiles[a] += profiles[b]
         links[a] += links[b]
         links[:, a] += links[:, b]
         cost[b] = cost[:, b] = np.inf

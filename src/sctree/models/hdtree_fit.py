@@ -96,7 +96,7 @@ def _train_merged(
     neighbors = from_first_rank(trainer.neighbors.cpu().numpy())
     links = count_links(group, neighbors, len(centres))
     profiles = np.zeros((len(centres), points.shape[1]))
-    np.add.at(profiles, group, points - points.mean(0))
+    np.add.at(profiles, group, (points - points.mean(0)) / np.bincount(group)[group, None])
     if n_clusters is None:
         tree, leaf = merge_groups(centres, links, profiles, n_top=1, depth=MAX_DEPTH)
         n_clusters = choose_n_clusters(tree, count_links(leaf[group], neighbors, len(tree)), len(latent))
