@@ -19,7 +19,7 @@ def logs(adata, total=150):
 
 @pytest.fixture(scope="module")
 def _halves():
-    cells = sctree.datasets.simulate_tree(900, n_genes=100, n_tips=2)
+    cells = sctree.datasets.simulate_tree(900, n_genes=100, n_tips=2, mean_counts=2)
     train = sctree.tl.hdtree(cells[:600], n_clusters=4, copy=True)
     sctree.tl.decoder(train, options={"n_hidden": 48})
     return train, cells[600:].copy()

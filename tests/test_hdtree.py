@@ -110,7 +110,7 @@ def test_trains_on_stored_neighbours():
 
 
 def test_a_sample_keeps_a_rare_type_and_all_cells_are_routed():
-    adata = blobs([9000, 6000, 4980, 20])
+    adata = blobs([9000, 6000, 4980, 20], gap=16)
     sctree.tl.hdtree(adata, n_clusters=4, options={"max_cells": 1500}, n_steps=300)
     assert adjusted_rand_score(adata.obs["group"], adata.obs["hdtree"]) > 0.999
     assert sorted(adata.obs["hdtree"].value_counts())[0] == 20

@@ -12,6 +12,7 @@ from scipy import linalg, sparse
 from .blocks import Block, dense, regrouped, row_sums, spread_rows
 from .expression import Expression, gene_matrix, survey
 from .genes import GeneSpace
+from .rare import FEWEST_CELLS, rare_axes
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -71,14 +72,19 @@ def fit_projection(
     """A projection of the genes `used`, onto principal components if `reduce`, and all cells under it."""
     projection = Projection(GeneSpace.fit(expression, used))
     if reduce:
-        loadings, mean = principal_axes(expression, used, N_COMPONENTS)
+        loadings, mean = principal_axes(expression, used, N_COMPONENTS, with_rare=True)
         projection = replace(projection, loadings=loadings, offset=mean @ loadings)
     points = projection.apply(block[:, used] for _, block in expression.blocks())
     return _from_unscaled(adata, expression, projection, points) or projection, points
 
 
-def principal_axes(expression: Expression, used: np.ndarray, n_components: int) -> tuple[np.ndarray, np.ndarray]:
-    """Loadings (genes × components) and gene means, from at most 50,000 cells read in blocks."""
+def principal_axes(
+    expression: Expression, used: np.ndarray, n_components: int, *, with_rare: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """Loadings (genes × components) and gene means, from at most 50,000 cells read in blocks.
+
+    `with_rare` appends the axes of rare types, if there are cells enough to find any.
+    """
     rows = spread_rows(len(expression.matrix.cells), min(_CELLS_FOR_PCA, _VALUES_FOR_PCA // len(used)))
     n_components = max(1, min(n_components, len(used), len(rows) - 1))
     sample = regrouped(block[:, used] for _, block in expression.blocks(rows))
@@ -99,7 +105,9 @@ def principal_axes(expression: Expression, used: np.ndarray, n_components: int) 
     axes = linalg.eigh(covariance, subset_by_index=(size - n_components, size - 1))[1][:, ::-1]
     axes = axes if basis is None else basis @ axes
     signs = np.sign(axes[np.abs(axes).argmax(0), np.arange(n_components)])
-    return (axes * signs).astype(np.float32), np.asarray(mean)
+    axes, mean = (axes * signs).astype(np.float32), np.asarray(mean)
+    has_room = len(rows) >= FEWEST_CELLS and len(used) > n_components
+    return rare_axes(sample, mean, axes) if with_rare and has_room else axes, mean
 
 
 def recover_projection(adata: AnnData, points: np.ndarray) -> Projection | None:

@@ -20,17 +20,19 @@ def training_sample(points: np.ndarray, size: int, seed: int) -> np.ndarray:
     """Sorted row numbers of at most `size` cells: mostly uniform, but with more of the rare types.
 
     A rare type either has a k-means centre of its own, and each centre gets a share, or it lies far from all
-    centres, and the furthest cells get a share.
+    centres or far out along one feature, and the furthest cells get a share.
     """
     if len(points) <= size:
         return np.arange(len(points))
     random = np.random.default_rng(seed)
     probes = random.choice(len(points), min(_CELLS_FOR_STRATA, len(points)), replace=False)
     centres = kmeans(torch.from_numpy(points[probes]), _N_STRATA, seed, rounds=5)[0]
-    blocks = (torch.tensor(points[start : start + _ROWS_PER_BLOCK]) for start in range(0, len(points), _ROWS_PER_BLOCK))
-    found = [nearest_neighbors(centres, 1, block) for block in blocks]
+    blocks = np.split(points, range(_ROWS_PER_BLOCK, len(points), _ROWS_PER_BLOCK))
+    found = [nearest_neighbors(centres, 1, torch.tensor(block)) for block in blocks]
     distance, stratum = (torch.cat(parts)[:, 0].numpy() for parts in zip(*found, strict=True))
-    outlying = distance >= np.quantile(distance, 1 - _OUTLYING)
+    mean, deviation = points[probes].mean(0), points[probes].std(0) + 1e-12
+    extremity = np.concatenate([(np.abs(block - mean) / deviation).max(1) for block in blocks])
+    outlying = np.any([score >= np.quantile(score, 1 - _OUTLYING) for score in (distance, extremity)], axis=0)
     weight = (
         (1 - _SHARE_BY_STRATUM - _SHARE_OF_OUTLIERS) / len(points)
         + _SHARE_BY_STRATUM / (len(centres) * np.bincount(stratum)[stratum])
