@@ -124,8 +124,10 @@ def test_a_gene_of_one_tip_stays_flat_on_the_trunk_and_elsewhere(ranked):
     own = stored.segment == stored.route(stored.names.index("B3"))[-1]
     table = sctree.get.trends(with_genes(ranked, np.c_[4.5 * own, np.ones(ranked.n_obs)]), "0")
     # In a gap between cells, the window widens and may reach the tip.
-    among_cells = (np.abs(table[["pseudotime"]].to_numpy() - stored.time) < 0.05).sum(1) >= 30
+    times = stored.time[stored.cells_on(stored.names.index("B3"))]
+    among_cells = (np.abs(table[["pseudotime"]].to_numpy() - times) < 0.05).sum(1) >= 30
     on_trunk = (table["pseudotime"] < 0.3) & among_cells
+    assert on_trunk.any()
     assert table["mean"][(table["lineage"] != "B3") | on_trunk].max() < 0.01
     assert table["mean"][table["lineage"] == "B3"].iloc[-1] > 4
 

@@ -37,7 +37,7 @@ def rare_axes(sample: Sequence[Block], mean: np.ndarray, axes: np.ndarray) -> np
         weights = np.full(members.size, 1 / _MEMBERS, dtype=np.float32)
         chosen = sparse.csc_array((weights, (groups, members.ravel())), shape=(len(members), starts[-1]))
         parts = (chosen[:, starts[i] : starts[i + 1]].tocsr() @ block for i, block in enumerate(sample))
-        return beyond_axes(sum(dense(part) for part in parts))
+        return beyond_axes(np.asarray(sum(dense(part) for part in parts)))
 
     members = _highest((beyond_axes(dense(block)) for block in sample), _MEMBERS)
     chunks = np.split(members, range(_GENES_PER_CHUNK, len(members), _GENES_PER_CHUNK))
