@@ -25,6 +25,6 @@ def marker_table(stored: StoredTree, nodes: np.ndarray, n_genes: int | None) -> 
             "sibling": np.where(node % 2, node + 1, node - 1),
             "cluster": pd.Categorical([names.get(n) for n in node], stored.cut.categories).remove_unused_categories(),
             "gene": np.asarray(table["gene"], dtype=object)[rows],
-            **{name: table[name][rows] for name in _STATISTICS},
+            **{name: table[name][rows].astype(float) for name in _STATISTICS},
         }
     )
