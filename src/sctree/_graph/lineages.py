@@ -51,10 +51,10 @@ def territories(graph: StateGraph, starts: list[int], cores: list[np.ndarray]) -
     homes[starts] = np.eye(len(starts), dtype=bool)
     reached = np.isin(graph.component, graph.component[starts])
     # A lineage is one thick connection that leaves its root at the late end. Roots of one age share many thin ones.
-    weights = graph.between**2
+    weights = graph.between**3
     for home, start in zip(homes.T, starts, strict=True):
         time = cheapest_ways(graph.lengths, [start])[0][home]
-        weights[:, home] *= (time / time.max()) ** 2 + _AT_THE_START if home.sum() > 1 else 1
+        weights[:, home] *= (time / time.max()) ** 6 + _AT_THE_START if home.sum() > 1 else 1
     root = np.where(reached, _absorbed(weights, homes, reached).argmax(1), -1)
     # An island that one root won inside the land of others goes to its neighbours.
     held = np.isfinite(cheapest_ways(graph.lengths * (root[:, None] == root), starts)[0])
