@@ -76,7 +76,8 @@ def shared_forward(network: Callable[..., torch.Tensor], *inputs: torch.Tensor) 
     share = -(-n_rows // size)
     rows = torch.arange(rank * share, (rank + 1) * share, device=inputs[0].device).clamp_max(n_rows - 1)
     own = _forward(network, [tensor[rows] for tensor in inputs])
-    parts = list(fabric.all_gather(own.detach()))
+    parts = [torch.empty_like(own) for _ in range(size)]
+    torch.distributed.all_gather(parts, own.detach().contiguous())  # Fabric's own calls a deprecated function
     parts[rank] = torch.lerp(own.detach(), own, size)  # the mean over ranks then adds up their gradients
     return torch.cat(parts)[:n_rows]
 
