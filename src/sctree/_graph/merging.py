@@ -10,7 +10,7 @@ from .tree import Tree
 _UNLINKED = 0.1  # stands in for the links between groups that have none, so that distance still orders them
 _STRAY_CONTACT = 0.1  # links between two groups, as a share of their Ward weight, below which they count for little
 # Modularity's resolution by the number of cells: more cells support finer clusters.
-_CELLS, _RESOLUTIONS = (10_000, 100_000), (0.8, 1.3)
+_CELLS, _RESOLUTIONS = (10_000, 100_000), (0.8, 1.6)
 
 
 def count_links(group: np.ndarray, neighbors: np.ndarray, n_groups: int) -> np.ndarray:

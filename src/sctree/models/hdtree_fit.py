@@ -79,7 +79,7 @@ def fit_hdtree(
 
 
 def _budget(n_cells: int) -> int:
-    return int(np.clip(18 * n_cells**0.5, 200, 1600))
+    return int(np.clip(18 * n_cells**0.5, 200, 1000))
 
 
 def _train_merged(
