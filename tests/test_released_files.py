@@ -1,17 +1,16 @@
 """Files written by earlier releases. If a test here fails, mend the code: users' files cannot be written again."""
 
 import shutil
-from pathlib import Path
 
 import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
 from comparing import assert_same
+from releases import CHECKPOINTS, FILES, FOLDERS, answers, checkpoint_input, open_file
 
 import sctree
 
-FOLDERS = sorted((Path(__file__).parent / "data").glob("format_*"))
 RESULTS = ["scVI", "hdtree", "poincare", "lineage", "annotation"]
 
 
@@ -64,15 +63,42 @@ def test_it_generates_cells_like_its_own(reference):
         assert real.corrwith(profile(cells)).idxmax() == name
 
 
-def test_it_can_be_saved_again(reference, tmp_path):
-    reference.write_h5ad(tmp_path / "again.h5ad")
-    assert_same(reference, ad.read_h5ad(tmp_path / "again.h5ad"))
+@pytest.mark.parametrize("name", FILES)
+def test_each_file_gives_its_recorded_answers(folder, name):
+    adata = open_file(folder / name)
+    before = adata.copy()
+    given = answers(adata)
+    assert_same(before, adata)
+    with np.load(folder / "answers" / f"{name.split('.')[0]}.npz") as recorded:
+        for question, answer in recorded.items():
+            if answer.dtype.kind == "U":
+                assert given[question].tolist() == answer.tolist(), question
+            else:
+                np.testing.assert_allclose(given[question], answer, atol=2e-3, rtol=1e-3, err_msg=question)
 
 
-def test_its_checkpoint_resumes(folder, reference, tmp_path, caplog):
-    adata = ad.AnnData(obs=reference.obs[[]], obsm={"X_pca": reference.obsm["X_scVI"]})
-    path = shutil.copy(folder / "checkpoint.npz", tmp_path)
-    sctree.tl.hdtree(adata, n_steps=80, options={"n_hidden": 16}, checkpoint=path, device="cpu")
-    assert "after 60 steps" in caplog.text
-    with np.load(folder / "checkpoint.npz") as saved:
-        np.testing.assert_allclose(adata.uns["hdtree"]["losses"]["encoder"]["contrastive"], saved["0.losses"][:, 0])
+@pytest.mark.parametrize("name", FILES)
+def test_each_file_can_be_saved_again(folder, name, tmp_path):
+    adata = open_file(folder / name)
+    adata.write_h5ad(tmp_path / "again.h5ad")
+    assert_same(adata, ad.read_h5ad(tmp_path / "again.h5ad"))
+
+
+def curves_in(entry):
+    """Every loss curve in a part of `uns`."""
+    for name, part in entry.items():
+        if isinstance(part, dict):
+            yield from curves_in(part)
+        elif "step" in entry and name != "step":
+            yield part
+
+
+@pytest.mark.parametrize("name", CHECKPOINTS)
+def test_each_checkpoint_resumes(folder, name, tmp_path, caplog):
+    call, _ = CHECKPOINTS[name]
+    adata = checkpoint_input(folder)
+    call(adata, checkpoint=shutil.copy(folder / name, tmp_path), device="cpu")
+    with np.load(folder / name) as saved:
+        losses = saved["0.losses"][:, 0]
+    assert f"after {len(losses)} steps" in caplog.text
+    assert any(np.array_equal(curve[: len(losses)], losses) for curve in curves_in(adata.uns))

@@ -1,23 +1,34 @@
-"""Write a small reference with every model, and an unfinished checkpoint, into a new folder.
+"""Write everything that this release can store into a folder, with the answers that it gives on those files.
 
-Run it once for each format version. The folders stand for users' files, so they are never written again.
+Run it once for each format version, as `PYTHONPATH=tests python tests/data/write_release.py tests/data/format_N`.
+The folders stand for users' files, so a file that exists is never written again.
 """
 
+import shutil
 import sys
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 from unittest import mock
 
-import anndata as ad
+import networkx as nx
 import numpy as np
+import scanpy as sc
+from releases import CHECKPOINTS, FILES, SMALL, answers, checkpoint_input, open_file
 
 import sctree
-from sctree._train.checkpoint import Checkpoint
+from sctree._train import checkpoint
 
-SMALL = {"n_hidden": 16}
+ONTOLOGY = {"cell": ["B0", "mature"], "mature": ["B1", "B2"]}
 
 
-def reference():
-    adata = sctree.datasets.simulate_tree(240, n_genes=60, n_tips=2, n_batches=2, mean_counts=6)
+def simulated(n_batches=2):
+    return sctree.datasets.simulate_tree(240, n_genes=60, n_tips=2, n_batches=n_batches, mean_counts=6)
+
+
+def reference(folder):
+    """Every tool at its defaults, on counts with batches."""
+    adata = simulated()
     sctree.pp.scvi(adata, batch_key="batch", n_steps=150, options=SMALL)
     sctree.tl.hdtree(adata, batch_key="batch", n_clusters=4, options=SMALL)
     sctree.tl.support(adata)
@@ -27,28 +38,94 @@ def reference():
     sctree.tl.poincare(adata, use_rep="X_scVI", options={"width": 16})
     sctree.tl.lineage(adata, "B0", groupby="branch", terminals=["B1", "B2"])
     sctree.tl.branch_genes(adata)
-    ontology = {"cell": ["B0", "mature"], "mature": ["B1", "B2"]}
-    sctree.tl.annotate(adata, "branch", ontology=ontology, batch_key="batch", max_error=0.1, options=SMALL)
+    sctree.tl.annotate(adata, "branch", ontology=ONTOLOGY, batch_key="batch", max_error=0.1, options=SMALL)
     return adata
 
 
-def write_checkpoint(adata, path):
-    def write_then_stop(self, write=Checkpoint.write):
+def paper(folder):
+    """The other preset of every tool, on the genes themselves."""
+    adata = simulated(n_batches=1)
+    sctree.pp.scvi(adata, preset="scvi-tools", n_steps=30, options=SMALL)
+    options = SMALL | {"n_latent": 4, "learning_rate": 3e-3}
+    sctree.tl.hdtree(adata, preset="paper", use_rep="X", n_clusters=4, depth=4, n_steps=300, options=options)
+    sctree.tl.decoder(adata, preset="paper", n_steps=50, options=SMALL)
+    sctree.tl.lineage(adata, time_key="time", graph="paper")
+    sctree.tl.poincare(adata, preset="paper", n_components=3, n_steps=20, options={"width": 16})
+    sctree.tl.annotate(adata, "branch", ontology=ONTOLOGY, preset="paper", options=SMALL)
+    return adata
+
+
+def edited(folder):
+    """scanpy's recipe, and every later change that a user can make to a result."""
+    adata = simulated(n_batches=1)
+    adata.var["gene_ids"] = [f"ENSG{number:011d}" for number in range(adata.n_vars)]
+    sc.pp.normalize_total(adata, target_sum=1e4)
+    sc.pp.log1p(adata)
+    adata.raw = adata.copy()
+    adata.X = adata.X.toarray()
+    sc.pp.scale(adata, max_value=3)
+    sc.pp.pca(adata, n_comps=12)
+    sc.pp.neighbors(adata, transformer="sklearn")
+    sctree.tl.hdtree(adata, n_clusters=5, neighbors_key="neighbors", options=SMALL)
+    sctree.tl.cut(adata, n_clusters=7, key_added="fine")
+    first, second, *_, last = adata.obs["hdtree"].cat.categories
+    sctree.tl.rename_clusters(adata, {first: "Müller / glia", last: "Müller / glia", second: "it's B"})
+    sctree.tl.dendrogram(adata)
+    sctree.tl.lineage(adata, "B0", groupby="branch", key="fine", key_added="found")
+    sctree.tl.poincare(adata, options={"width": 16}, key_added="disk")
+    sctree.tl.poincare_neighbors(adata, key="disk")
+    sctree.tl.recenter(adata, "B0", groupby="branch", key="disk")
+    ontology = nx.DiGraph(ONTOLOGY)
+    ontology.nodes["B1"]["synonyms"] = ["first tip"]
+    sctree.tl.annotate(adata, "branch", ontology=ontology, options=SMALL | {"calibration_share": 0.2})
+    risk = sctree.get.ontology(adata).distance_matrix() ** 2
+    sctree.tl.reannotate(adata, risk=risk, max_novelty=None)
+    return adata
+
+
+def query(folder):
+    """Cells of a new batch, mapped onto the reference."""
+    adata = simulated()[:60].copy()
+    adata.obs["batch"] = ["batch 0"] * 30 + ["new"] * 30
+    sctree.tl.ingest(adata, open_file(folder / "reference.h5ad"))
+    return adata
+
+
+def write_file(adata, path):
+    if path.suffix == ".h5ad":
+        adata.write_h5ad(path, compression="gzip")
+        return
+    with tempfile.TemporaryDirectory() as unpacked:
+        adata.write_zarr(unpacked)
+        shutil.make_archive(path.with_suffix(""), "zip", unpacked)
+
+
+def write_checkpoint(folder, name):
+    """Interrupt a fit just after the first save of one of its stages."""
+    call, stage = CHECKPOINTS[name]
+
+    def write_then_stop(self, write=checkpoint.Checkpoint.write):
         write(self)
-        if "0.losses" in self.arrays:
+        if f"{stage}.losses" in self.arrays:
             raise KeyboardInterrupt
 
-    points = ad.AnnData(obs=adata.obs[[]], obsm={"X_pca": np.array(adata.obsm["X_scVI"])})
-    with mock.patch.object(Checkpoint, "write", write_then_stop):
-        try:
-            sctree.tl.hdtree(points, n_steps=80, options=SMALL, checkpoint=path, device="cpu")
-        except KeyboardInterrupt:
-            print(f"Wrote {path}")
+    with (
+        mock.patch.object(checkpoint.Checkpoint, "write", write_then_stop),
+        mock.patch.object(checkpoint, "SECONDS_BETWEEN_SAVES", 0),
+        suppress(KeyboardInterrupt),
+    ):
+        call(checkpoint_input(folder), checkpoint=folder / name, device="cpu")
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
-    folder.mkdir()
-    adata = reference()
-    adata.write_h5ad(folder / "reference.h5ad", compression="gzip")
-    write_checkpoint(adata, folder / "checkpoint.npz")
+    (folder / "answers").mkdir(parents=True, exist_ok=True)
+    for name, make in zip(FILES, (reference, paper, edited, query), strict=True):
+        if not (folder / name).exists():
+            write_file(make(folder), folder / name)
+        recorded = folder / "answers" / f"{make.__name__}.npz"
+        if not recorded.exists():
+            np.savez_compressed(recorded, **answers(open_file(folder / name)))
+    for name in CHECKPOINTS:
+        if not (folder / name).exists():
+            write_checkpoint(folder, name)
