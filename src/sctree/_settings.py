@@ -7,7 +7,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from ._arguments import check_choice
+from sctree._arguments import check_choice
 
 logger = logging.getLogger("sctree")
 _LEVELS = {"warning": logging.WARNING, "info": logging.INFO, "debug": logging.DEBUG}

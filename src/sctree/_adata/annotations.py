@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._arguments import check_number, listing
-from .._graph.decisions import Calibration, Decider
-from .._graph.ontology import Ontology, ontology_from_state, term_numbers
-from .._settings import logger, warn
-from . import store
+from sctree._adata import store
+from sctree._arguments import check_number, listing
+from sctree._graph.decisions import Calibration, Decider
+from sctree._graph.ontology import Ontology, ontology_from_state, term_numbers
+from sctree._settings import logger, warn
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._arguments import check_present
+from sctree._arguments import check_present
 
 if TYPE_CHECKING:
     from anndata import AnnData

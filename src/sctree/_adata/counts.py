@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
-from .._settings import warn
-from .blocks import dense, row_blocks, row_sums
-from .expression import Expression, GeneMatrix, Scale, gene_matrix, survey
-from .genes import GeneSpace
+from sctree._adata.blocks import dense, row_blocks, row_sums
+from sctree._adata.expression import Expression, GeneMatrix, Scale, gene_matrix, survey
+from sctree._adata.genes import GeneSpace
+from sctree._settings import warn
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._arguments import NotFoundError
-from .._settings import logger
-from .blocks import dense, row_blocks
-from .expression import Expression, GeneMatrix, Scale, gene_matrix, survey
-from .genes import GeneSpace, choose_genes
-from .inputs import InputSpace
-from .trees import StoredTree
+from sctree._adata.blocks import dense, row_blocks
+from sctree._adata.expression import Expression, GeneMatrix, Scale, gene_matrix, survey
+from sctree._adata.genes import GeneSpace, choose_genes
+from sctree._adata.inputs import InputSpace
+from sctree._adata.trees import StoredTree
+from sctree._arguments import NotFoundError
+from sctree._settings import logger
 
 if TYPE_CHECKING:
     from anndata import AnnData

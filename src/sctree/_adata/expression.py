@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._arguments import check_choice, check_present
-from .._settings import logger
-from .blocks import Block, dense, row_blocks, row_sums, scale_rows, stored_values
+from sctree._adata.blocks import Block, dense, row_blocks, row_sums, scale_rows, stored_values
+from sctree._arguments import check_choice, check_present
+from sctree._settings import logger
 
 if TYPE_CHECKING:
     from anndata import AnnData

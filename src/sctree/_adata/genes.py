@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._arguments import check_present, listing
-from .._settings import logger, warn
-from .blocks import Block, dense, row_blocks, row_sums, scale_rows, spread_rows, stored_values
-from .expression import Expression, GeneMatrix
+from sctree._adata.blocks import Block, dense, row_blocks, row_sums, scale_rows, spread_rows, stored_values
+from sctree._adata.expression import Expression, GeneMatrix
+from sctree._arguments import check_present, listing
+from sctree._settings import logger, warn
 
 N_VARIABLE_GENES = 2000
 MIN_OVERLAP = 0.5

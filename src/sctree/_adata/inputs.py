@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._arguments import check_present
-from .._settings import logger
-from .batches import BatchCorrection, read_batches
-from .blocks import dense, row_blocks
-from .expression import Scale, check_finite, gene_matrix, survey
-from .genes import choose_genes
-from .projection import Projection, fit_projection, recover_projection
-from .shared import shared_projection
+from sctree._adata.batches import BatchCorrection, read_batches
+from sctree._adata.blocks import dense, row_blocks
+from sctree._adata.expression import Scale, check_finite, gene_matrix, survey
+from sctree._adata.genes import choose_genes
+from sctree._adata.projection import Projection, fit_projection, recover_projection
+from sctree._adata.shared import shared_projection
+from sctree._arguments import check_present
+from sctree._settings import logger
 
 if TYPE_CHECKING:
     from anndata import AnnData

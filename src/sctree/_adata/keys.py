@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .store import Field
+from sctree._adata.store import Field
 
 
 class TreeKeys(NamedTuple):

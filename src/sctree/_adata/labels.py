@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._arguments import listing
-from .._graph.ontology import Ontology, term_numbers
-from .._graph.ontology_terms import clean, is_blank
-from .._settings import logger
-from .columns import obs_column
+from sctree._adata.columns import obs_column
+from sctree._arguments import listing
+from sctree._graph.ontology import Ontology, term_numbers
+from sctree._graph.ontology_terms import clean, is_blank
+from sctree._settings import logger
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .. import _disk
-from . import store
-from .blocks import spread_rows
-from .columns import select_cells
-from .store import Field
+from sctree import _disk
+from sctree._adata import store
+from sctree._adata.blocks import spread_rows
+from sctree._adata.columns import select_cells
+from sctree._adata.store import Field
 
 if TYPE_CHECKING:
     from anndata import AnnData

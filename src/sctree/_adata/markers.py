@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from .._arguments import NotFoundError
-from .trees import StoredTree
+from sctree._adata.trees import StoredTree
+from sctree._arguments import NotFoundError
 
 _STATISTICS = ("effect", "log2_fold_change", "mean", "mean_sibling", "share", "share_sibling")
 

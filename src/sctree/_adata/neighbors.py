@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
-from .._arguments import NotFoundError, check_present
+from sctree._arguments import NotFoundError, check_present
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from scipy import sparse
 
-from .blocks import Block, dense
+from sctree._adata.blocks import Block, dense
 
 FEWEST_CELLS = 10_000
 _MOST_AXES = 10

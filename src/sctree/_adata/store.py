@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._arguments import NotFoundError, hint, listing
-from .._settings import logger
-from .columns import default_colors, obs_groups
+from sctree._adata.columns import default_colors, obs_groups
+from sctree._arguments import NotFoundError, hint, listing
+from sctree._settings import logger
 
 if TYPE_CHECKING:
     from anndata import AnnData

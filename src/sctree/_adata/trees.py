@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._arguments import NotFoundError, hint
-from .._graph.routing import confidence
-from .._graph.tree import Tree
-from . import store
-from .columns import obs_groups
-from .keys import tree_keys
+from sctree._adata import store
+from sctree._adata.columns import obs_groups
+from sctree._adata.keys import tree_keys
+from sctree._arguments import NotFoundError, hint
+from sctree._graph.routing import confidence
+from sctree._graph.tree import Tree
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from .._arguments import check_present, listing
-from .ontology_files import is_newick, read_file
-from .ontology_formats import read_graph, read_mapping, read_newick
-from .ontology_labels import LabelIndex
-from .ontology_order import rooted_graph
-from .ontology_tables import read_frame, read_levels
-from .ontology_terms import MAX_TERMS_IN_MATRIX, Terms, clean
+from sctree._arguments import check_present, listing
+from sctree._graph.ontology_files import is_newick, read_file
+from sctree._graph.ontology_formats import read_graph, read_mapping, read_newick
+from sctree._graph.ontology_labels import LabelIndex
+from sctree._graph.ontology_order import rooted_graph
+from sctree._graph.ontology_tables import read_frame, read_levels
+from sctree._graph.ontology_terms import MAX_TERMS_IN_MATRIX, Terms, clean
 
 if TYPE_CHECKING:
     import networkx as nx

@@ -14,9 +14,9 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from .ontology_formats import read_mapping, read_newick, read_obo
-from .ontology_tables import HEADER_WITHIN, Row, find_header, read_rows
-from .ontology_terms import MAX_FILE_BYTES, MAX_TERMS, Terms, clean
+from sctree._graph.ontology_formats import read_mapping, read_newick, read_obo
+from sctree._graph.ontology_tables import HEADER_WITHIN, Row, find_header, read_rows
+from sctree._graph.ontology_terms import MAX_FILE_BYTES, MAX_TERMS, Terms, clean
 
 _DELIMITERS = "\t;,|"
 _MOST_COLUMNS = 1000

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from .._arguments import listing
-from .ontology_terms import Terms, check_depth, clean, is_blank
+from sctree._arguments import listing
+from sctree._graph.ontology_terms import Terms, check_depth, clean, is_blank
 
 if TYPE_CHECKING:
     import networkx as nx

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from natsort import natsorted
 
-from .._settings import warn
-from .ontology_terms import Terms, check_depth
+from sctree._graph.ontology_terms import Terms, check_depth
+from sctree._settings import warn
 
 if TYPE_CHECKING:
     import networkx as nx

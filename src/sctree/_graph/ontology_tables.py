@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from .._arguments import listing
-from .._settings import warn
-from .ontology_terms import Terms, check_depth, clean, is_blank
+from sctree._arguments import listing
+from sctree._graph.ontology_terms import Terms, check_depth, clean, is_blank
+from sctree._settings import warn
 
 HEADER_WITHIN = 100  # rows
 

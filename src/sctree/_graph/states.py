@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components, dijkstra
 from scipy.spatial.distance import cdist
 
-from .tree import Tree
+from sctree._graph.tree import Tree
 
 MIN_LINKS = 3
 PAPER_NEIGHBORS = 3

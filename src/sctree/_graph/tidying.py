@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from .routing import margins, route
-from .tree import Tree
+from sctree._graph.routing import margins, route
+from sctree._graph.tree import Tree
 
 _FEWEST_CELLS = 3  # smaller clusters are outliers, and scanpy's tests refuse them
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from .mlp import Linear, mlp
+from sctree._nn.mlp import Linear, mlp
 
 N_TIMES = 1000
 _FREQUENCIES = 8

@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from .._settings import logger
-from .batches import Batches
-from .distributed import from_first_rank, is_first_rank
+from sctree._settings import logger
+from sctree._train.batches import Batches
+from sctree._train.distributed import from_first_rank, is_first_rank
 
 FORMAT_VERSION = 1
 SECONDS_BETWEEN_SAVES = 10.0

@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import torch
 
-from .batches import Batches
-from .checkpoint import Stage
-from .distributed import average, from_first_rank
-from .progress import progress_bar
+from sctree._train.batches import Batches
+from sctree._train.checkpoint import Stage
+from sctree._train.distributed import average, from_first_rank
+from sctree._train.progress import progress_bar
 
 Losses = Mapping[str, torch.Tensor]
 Curves = dict[str, np.ndarray]

@@ -6,8 +6,8 @@ import importlib.util
 import sys
 from typing import Any
 
-from .._settings import in_notebook, settings
-from .distributed import is_first_rank
+from sctree._settings import in_notebook, settings
+from sctree._train.distributed import is_first_rank
 
 
 def progress_bar(total: int, label: str) -> Any:

@@ -10,8 +10,8 @@ from os import PathLike
 import numpy as np
 import torch
 
-from .checkpoint import checkpointing
-from .distributed import launched_together, together
+from sctree._train.checkpoint import checkpointing
+from sctree._train.distributed import launched_together, together
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._arguments import Seed, check_integer, check_number, public, seed_from
+from sctree._arguments import Seed, check_integer, check_number, public, seed_from
 
 if TYPE_CHECKING:
     from anndata import AnnData

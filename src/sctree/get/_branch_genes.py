@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 
-from .._adata.lineages import read_lineages
-from .._arguments import NotFoundError, check_choice, check_integer, public
-from .._graph.forks import children_of
+from sctree._adata.lineages import read_lineages
+from sctree._arguments import NotFoundError, check_choice, check_integer, public
+from sctree._graph.forks import children_of
 
 if TYPE_CHECKING:
     from anndata import AnnData

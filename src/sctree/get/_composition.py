@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 
-from .._adata.columns import obs_groups
-from .._adata.trees import read_tree
-from .._arguments import check_choice, public
+from sctree._adata.columns import obs_groups
+from sctree._adata.trees import read_tree
+from sctree._arguments import check_choice, public
 
 if TYPE_CHECKING:
     from anndata import AnnData

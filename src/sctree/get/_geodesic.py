@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from .. import _disk
-from .._adata.maps import locate, read_map
-from .._arguments import check_integer, public
+from sctree import _disk
+from sctree._adata.maps import locate, read_map
+from sctree._arguments import check_integer, public
 
 if TYPE_CHECKING:
     from anndata import AnnData

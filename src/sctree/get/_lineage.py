@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, get_args
 import numpy as np
 import pandas as pd
 
-from .._adata.columns import as_list, obs_groups, select_cells
-from .._adata.lineages import Graph, leaves_of, path_between, read_lineages
-from .._adata.trees import read_latent, read_tree
-from .._arguments import check_choice, public
-from .._graph.succession import parents_of
+from sctree._adata.columns import as_list, obs_groups, select_cells
+from sctree._adata.lineages import Graph, leaves_of, path_between, read_lineages
+from sctree._adata.trees import read_latent, read_tree
+from sctree._arguments import check_choice, public
+from sctree._graph.succession import parents_of
 
 if TYPE_CHECKING:
     import networkx as nx

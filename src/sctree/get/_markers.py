@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from .._adata.columns import as_list
-from .._adata.markers import marker_table
-from .._adata.trees import read_tree
-from .._arguments import check_integer, public
+from sctree._adata.columns import as_list
+from sctree._adata.markers import marker_table
+from sctree._adata.trees import read_tree
+from sctree._arguments import check_integer, public
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -5,8 +5,8 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .._adata import store
-from .._arguments import public
+from sctree._adata import store
+from sctree._arguments import public
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 
-from .._adata.annotations import read_answers, read_decider, read_ontology, read_posterior
-from .._arguments import check_choice, public
+from sctree._adata.annotations import read_answers, read_decider, read_ontology, read_posterior
+from sctree._arguments import check_choice, public
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-    from .._graph.ontology import Ontology
+    from sctree._graph.ontology import Ontology
 
 
 @public

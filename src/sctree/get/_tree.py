@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from .._adata.trees import read_tree
-from .._arguments import public
+from sctree._adata.trees import read_tree
+from sctree._arguments import public
 
 if TYPE_CHECKING:
     import networkx as nx

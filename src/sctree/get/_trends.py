@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from .._adata.blocks import dense
-from .._adata.columns import as_list
-from .._adata.expression import Scale, gene_matrix, survey
-from .._adata.lineages import read_lineages
-from .._arguments import check_integer, check_number, public
-from ..models.smoothing import BANDWIDTH, Smoother
-from ..models.trends import FEWEST_CELLS
+from sctree._adata.blocks import dense
+from sctree._adata.columns import as_list
+from sctree._adata.expression import Scale, gene_matrix, survey
+from sctree._adata.lineages import read_lineages
+from sctree._arguments import check_integer, check_number, public
+from sctree.models.smoothing import BANDWIDTH, Smoother
+from sctree.models.trends import FEWEST_CELLS
 
 if TYPE_CHECKING:
     from anndata import AnnData

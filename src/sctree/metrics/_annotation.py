@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._arguments import check_integer, public
-from .._graph.ontology import Ontology, term_numbers
-from .._graph.ontology_terms import clean, is_blank
+from sctree._arguments import check_integer, public
+from sctree._graph.ontology import Ontology, term_numbers
+from sctree._graph.ontology_terms import clean, is_blank
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from .._graph.ontology import OntologySource
+    from sctree._graph.ontology import OntologySource
 
 
 class _Pairs(NamedTuple):

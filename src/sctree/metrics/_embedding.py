@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from .. import _disk
-from .._arguments import Seed, check_choice, check_integer, public, seed_from
-from .._graph.manifold import connected_graph, path_lengths
+from sctree import _disk
+from sctree._arguments import Seed, check_choice, check_integer, public, seed_from
+from sctree._graph.manifold import connected_graph, path_lengths
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from .._arguments import Seed, check_integer, public, seed_from
+from sctree._arguments import Seed, check_integer, public, seed_from
 
 if TYPE_CHECKING:
     import networkx as nx

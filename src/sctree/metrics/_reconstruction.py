@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._adata.batches import read_batches
-from .._adata.decoders import find_molecules, read_counts, read_decoder, read_like_decoder
-from .._adata.genes import GeneSpace
-from .._adata.trees import read_tree
-from .._arguments import Seed, check_present, public, seed_from
+from sctree._adata.batches import read_batches
+from sctree._adata.decoders import find_molecules, read_counts, read_decoder, read_like_decoder
+from sctree._adata.genes import GeneSpace
+from sctree._adata.trees import read_tree
+from sctree._arguments import Seed, check_present, public, seed_from
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-    from .._adata.expression import Scale
+    from sctree._adata.expression import Scale
 
 _DRAWS_FOR_MEAN = 64
 
@@ -77,8 +77,8 @@ def reconstruction(
     )
     batch = _batch_numbers(adata, entry)
 
-    from .._train.device import resolve_device
-    from ..models.decoder import Decoder
+    from sctree._train.device import resolve_device
+    from sctree.models.decoder import Decoder
 
     model = Decoder.from_state(entry, resolve_device(device))
     pairs, pair = np.unique(np.stack([stored.leaf, batch]), axis=1, return_inverse=True)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._arguments import check_present, public
+from sctree._arguments import check_present, public
 
 if TYPE_CHECKING:
     import networkx as nx

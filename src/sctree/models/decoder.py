@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from .._graph.places import Places
-from .._nn.diffusion import Denoiser, Diffusion
-from .._nn.mlp import export_weights, load_weights
-from .._train.device import seeded_generator
-from .decoder_config import DecoderConfig
-from .decoder_readout import Readout
-from .decoder_values import ValueRange
+from sctree._graph.places import Places
+from sctree._nn.diffusion import Denoiser, Diffusion
+from sctree._nn.mlp import export_weights, load_weights
+from sctree._train.device import seeded_generator
+from sctree.models.decoder_config import DecoderConfig
+from sctree.models.decoder_readout import Readout
+from sctree.models.decoder_values import ValueRange
 
 _VALUES_PER_BLOCK = 2**20
 _FLOW_STEPS = 20

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from .._arguments import check_choice, check_integer, check_number
+from sctree._arguments import check_choice, check_integer, check_number
 
 
 @dataclass(frozen=True)

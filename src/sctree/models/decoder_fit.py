@@ -8,16 +8,16 @@ from functools import partial
 import numpy as np
 import torch
 
-from .._graph.places import Places
-from .._graph.tree import Tree
-from .._nn.diffusion import Diffusion
-from .._train.batches import Batches
-from .._train.distributed import shared_forward
-from .._train.loop import Curves, Losses, train
-from .decoder import Decoder, to_states
-from .decoder_config import DecoderConfig
-from .decoder_readout import Readout
-from .decoder_values import ValueRange
+from sctree._graph.places import Places
+from sctree._graph.tree import Tree
+from sctree._nn.diffusion import Diffusion
+from sctree._train.batches import Batches
+from sctree._train.distributed import shared_forward
+from sctree._train.loop import Curves, Losses, train
+from sctree.models.decoder import Decoder, to_states
+from sctree.models.decoder_config import DecoderConfig
+from sctree.models.decoder_readout import Readout
+from sctree.models.decoder_values import ValueRange
 
 _PRIOR_CELLS = 2  # a node's mean leans on its parent's with this weight, so that a leaf of one cell is no copy of it
 _READOUT_BATCH = 128

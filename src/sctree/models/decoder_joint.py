@@ -5,18 +5,18 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from .._graph.merging import count_links
-from .._graph.routing import fit_sharpness, route
-from .._graph.tidying import grow, without_tiny_nodes
-from .._nn.codebook import Codebook
-from .._nn.diffusion import Diffusion
-from .._nn.mlp import apply_in_blocks
-from .._nn.neighbors import nearest_neighbors
-from .._train.distributed import shared_forward
-from .._train.loop import Curves, Losses, train
-from .decoder import Decoder
-from .decoder_config import DecoderConfig
-from .decoder_fit import (
+from sctree._graph.merging import count_links
+from sctree._graph.routing import fit_sharpness, route
+from sctree._graph.tidying import grow, without_tiny_nodes
+from sctree._nn.codebook import Codebook
+from sctree._nn.diffusion import Diffusion
+from sctree._nn.mlp import apply_in_blocks
+from sctree._nn.neighbors import nearest_neighbors
+from sctree._train.distributed import shared_forward
+from sctree._train.loop import Curves, Losses, train
+from sctree.models.decoder import Decoder
+from sctree.models.decoder_config import DecoderConfig
+from sctree.models.decoder_fit import (
     Cells,
     TrainingSet,
     code_scaling,
@@ -27,9 +27,9 @@ from .decoder_fit import (
     path_features,
     train_decoder,
 )
-from .hdtree import HDTree
-from .hdtree_fit import TreeFit
-from .hdtree_training import Trainer, new_codebook
+from sctree.models.hdtree import HDTree
+from sctree.models.hdtree_fit import TreeFit
+from sctree.models.hdtree_training import Trainer, new_codebook
 
 
 def fit_jointly(

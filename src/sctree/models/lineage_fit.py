@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from .._graph.lineages import core_of, find_ends, innermost, separate_places, state_fates, territories, trace
-from .._graph.states import StateGraph, cheapest_ways, paper_costs, way_to
-from .._graph.tree import Tree
-from .lineage import Placement
+from sctree._graph.lineages import core_of, find_ends, innermost, separate_places, state_fates, territories, trace
+from sctree._graph.states import StateGraph, cheapest_ways, paper_costs, way_to
+from sctree._graph.tree import Tree
+from sctree.models.lineage import Placement
 
 
 @dataclass(frozen=True)

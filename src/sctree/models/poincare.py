@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from .. import _disk
-from .._nn.hyperbolic import MobiusBlock
-from .._nn.mlp import apply_in_blocks, export_weights, load_weights, mlp
-from .._train.device import seeded_generator
-from .._train.distributed import shared_forward
-from .poincare_config import PoincareConfig
+from sctree import _disk
+from sctree._nn.hyperbolic import MobiusBlock
+from sctree._nn.mlp import apply_in_blocks, export_weights, load_weights, mlp
+from sctree._train.device import seeded_generator
+from sctree._train.distributed import shared_forward
+from sctree.models.poincare_config import PoincareConfig
 
 
 def _relu() -> nn.Module:

@@ -7,19 +7,19 @@ import math
 import numpy as np
 import torch
 
-from .. import _disk
-from .._nn.hyperbolic import LARGEST_NORM, riemannian_adam
-from .._nn.mlp import apply_in_blocks
-from .._settings import warn
-from .._train.batches import Batches
-from .._train.device import seeded_generator
-from .._train.distributed import from_first_rank
-from .._train.loop import Curves, train
-from .._train.muon import Muon
-from .._train.sample import training_sample
-from .poincare import Encoder, PoincareMap
-from .poincare_config import PoincareConfig
-from .poincare_losses import Objective
+from sctree import _disk
+from sctree._nn.hyperbolic import LARGEST_NORM, riemannian_adam
+from sctree._nn.mlp import apply_in_blocks
+from sctree._settings import warn
+from sctree._train.batches import Batches
+from sctree._train.device import seeded_generator
+from sctree._train.distributed import from_first_rank
+from sctree._train.loop import Curves, train
+from sctree._train.muon import Muon
+from sctree._train.sample import training_sample
+from sctree.models.poincare import Encoder, PoincareMap
+from sctree.models.poincare_config import PoincareConfig
+from sctree.models.poincare_losses import Objective
 
 _CELLS_FOR_FRAME = 20_000
 _HELD_OUT_SHARE = 0.1

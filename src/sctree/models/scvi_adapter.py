@@ -18,11 +18,11 @@ import pandas as pd
 import torch
 from scipy import sparse
 
-from .._train.batches import Batches
-from .._train.device import seeded_generator
-from .._train.distributed import shared_forward
-from .._train.loop import Curves, Losses, train
-from .scvi_config import ScviConfig
+from sctree._train.batches import Batches
+from sctree._train.device import seeded_generator
+from sctree._train.distributed import shared_forward
+from sctree._train.loop import Curves, Losses, train
+from sctree.models.scvi_config import ScviConfig
 
 _CPU = torch.device("cpu")
 

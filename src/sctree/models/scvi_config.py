@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from .._arguments import check_choice, check_integer, check_number
+from sctree._arguments import check_choice, check_integer, check_number
 
 _FEWEST_STEPS = 1000
 _MOST_STEPS = 30_000

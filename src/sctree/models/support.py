@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from .._graph.merging import choose_n_clusters
-from .._graph.tree import Tree
-from .._graph.valleys import valley_score
-from .hdtree_config import HDTreeConfig
-from .hdtree_fit import fit_hdtree
+from sctree._graph.merging import choose_n_clusters
+from sctree._graph.tree import Tree
+from sctree._graph.valleys import valley_score
+from sctree.models.hdtree_config import HDTreeConfig
+from sctree.models.hdtree_fit import fit_hdtree
 
 _RESAMPLED_SHARE = 0.8
 _EVEN_ODDS = 3.2  # the z-score that counts as half of the evidence; high, since many windows and splits are tried

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._adata.columns import group_colors, obs_column, obs_groups
-from .._adata.expression import gene_matrix
-from .._arguments import NotFoundError, hint
+from sctree._adata.columns import group_colors, obs_column, obs_groups
+from sctree._adata.expression import gene_matrix
+from sctree._arguments import NotFoundError, hint
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -80,7 +80,7 @@ def new_panels(ax: Axes | None, n_panels: int, size: tuple[float, float], n_colu
     """One axes for each panel, each of `size` inches; `ax` can hold a single panel only."""
     import matplotlib.pyplot as plt
 
-    from ._figure import EditableFigure
+    from sctree.pl._figure import EditableFigure
 
     if ax is not None and n_panels > 1:
         raise ValueError(f"`ax` holds one panel, but {n_panels} were asked for.")

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from .._adata.blocks import dense, row_blocks, spread_rows
-from .._adata.columns import as_list, obs_column
-from .._adata.decoders import read_decoder, read_like_decoder
-from .._adata.expression import gene_matrix
-from .._adata.genes import GeneSpace
-from .._adata.projection import principal_axes
-from .._adata.trees import read_tree
-from .._arguments import check_integer, public
-from ._canvas import (
+from sctree._adata.blocks import dense, row_blocks, spread_rows
+from sctree._adata.columns import as_list, obs_column
+from sctree._adata.decoders import read_decoder, read_like_decoder
+from sctree._adata.expression import gene_matrix
+from sctree._adata.genes import GeneSpace
+from sctree._adata.projection import principal_axes
+from sctree._adata.trees import read_tree
+from sctree._arguments import check_integer, public
+from sctree.pl._canvas import (
     MISSING_COLOR,
     Coloring,
     add_category_legend,

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._adata.columns import as_list
-from .._adata.lineages import lineage_curves, lineage_keys, read_lineages
-from .._adata.trees import read_latent, read_tree
-from .._arguments import check_integer, public
-from ._canvas import draw_cells, finish, legend_width, new_panels, read_basis, read_coloring, style_embedding
-from ._text import axes_inches, one_line, place_labels
+from sctree._adata.columns import as_list
+from sctree._adata.lineages import lineage_curves, lineage_keys, read_lineages
+from sctree._adata.trees import read_latent, read_tree
+from sctree._arguments import check_integer, public
+from sctree.pl._canvas import draw_cells, finish, legend_width, new_panels, read_basis, read_coloring, style_embedding
+from sctree.pl._text import axes_inches, one_line, place_labels
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._adata import store
-from .._adata.annotations import TOOL, annotation_keys, read_answers, read_ontology, read_posterior
-from .._adata.columns import group_colors, obs_groups, select_cells
-from .._arguments import check_integer, public
-from .._graph.ontology_outline import Line, essential_terms, outline
-from ._canvas import MISSING_COLOR, Coloring, add_category_legend, finish, legend_width, literal, new_axes
-from ._text import axes_inches, one_line, text_width
+from sctree._adata import store
+from sctree._adata.annotations import TOOL, annotation_keys, read_answers, read_ontology, read_posterior
+from sctree._adata.columns import group_colors, obs_groups, select_cells
+from sctree._arguments import check_integer, public
+from sctree._graph.ontology_outline import Line, essential_terms, outline
+from sctree.pl._canvas import MISSING_COLOR, Coloring, add_category_legend, finish, legend_width, literal, new_axes
+from sctree.pl._text import axes_inches, one_line, text_width
 
 if TYPE_CHECKING:
     from anndata import AnnData
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from .._graph.ontology import Ontology
+    from sctree._graph.ontology import Ontology
 
 _FONT = 8  # points; the other lengths are inches at this size
 _ROW = 0.175

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import _disk
-from .._adata.lineages import lineage_curves
-from .._adata.maps import medoid_of
-from .._adata.trees import read_tree
-from ._tree_view import TreeView
+from sctree import _disk
+from sctree._adata.lineages import lineage_curves
+from sctree._adata.maps import medoid_of
+from sctree._adata.trees import read_tree
+from sctree.pl._tree_view import TreeView
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._canvas import literal
+from sctree.pl._canvas import literal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

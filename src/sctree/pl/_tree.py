@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._adata.columns import as_list, default_colors
-from .._adata.markers import marker_table
-from .._adata.trees import StoredTree, read_tree
-from .._arguments import NotFoundError, check_integer, check_number, hint, public
-from ._canvas import Coloring, finish, legend_width, new_panels, read_basis, read_coloring
-from ._dendrogram import Dendrogram
-from ._dendrogram_layout import Layout
-from ._text import axes_inches, one_line
-from ._tree_overlay import draw_overlay, label_overlay, overlay_side
-from ._tree_view import TreeView
+from sctree._adata.columns import as_list, default_colors
+from sctree._adata.markers import marker_table
+from sctree._adata.trees import StoredTree, read_tree
+from sctree._arguments import NotFoundError, check_integer, check_number, hint, public
+from sctree.pl._canvas import Coloring, finish, legend_width, new_panels, read_basis, read_coloring
+from sctree.pl._dendrogram import Dendrogram
+from sctree.pl._dendrogram_layout import Layout
+from sctree.pl._text import axes_inches, one_line
+from sctree.pl._tree_overlay import draw_overlay, label_overlay, overlay_side
+from sctree.pl._tree_view import TreeView
 
 if TYPE_CHECKING:
     from anndata import AnnData

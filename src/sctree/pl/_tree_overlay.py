@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._canvas import Coloring, draw_cells, style_embedding
-from ._text import place_labels
-from ._tree_view import BRANCH_COLOR, TreeView
+from sctree.pl._canvas import Coloring, draw_cells, style_embedding
+from sctree.pl._text import place_labels
+from sctree.pl._tree_view import BRANCH_COLOR, TreeView
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

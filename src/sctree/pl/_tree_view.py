@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from .._adata.trees import StoredTree
-from ._canvas import Coloring
-from ._text import one_line
+from sctree._adata.trees import StoredTree
+from sctree.pl._canvas import Coloring
+from sctree.pl._text import one_line
 
 WEAK_SUPPORT = 0.6  # cuts through a single cloud of cells stay below this
 BRANCH_COLOR = "0.25"

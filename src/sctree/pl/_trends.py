@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from .._adata.columns import default_colors, group_colors, obs_groups
-from .._adata.expression import Scale
-from .._adata.lineages import StoredLineages, lineage_keys, read_lineages
-from .._arguments import check_choice, check_integer, public
-from ..get._branch_genes import branch_genes
-from ..get._trends import trends as get_trends
-from ..models.smoothing import BANDWIDTH
-from ._canvas import Coloring, add_colorbar, add_legend, finish, legend_width, literal, new_axes, new_panels
-from ._text import axes_inches, one_line, text_width
+from sctree._adata.columns import default_colors, group_colors, obs_groups
+from sctree._adata.expression import Scale
+from sctree._adata.lineages import StoredLineages, lineage_keys, read_lineages
+from sctree._arguments import check_choice, check_integer, public
+from sctree.get._branch_genes import branch_genes
+from sctree.get._trends import trends as get_trends
+from sctree.models.smoothing import BANDWIDTH
+from sctree.pl._canvas import Coloring, add_colorbar, add_legend, finish, legend_width, literal, new_axes, new_panels
+from sctree.pl._text import axes_inches, one_line, text_width
 
 if TYPE_CHECKING:
     import pandas as pd

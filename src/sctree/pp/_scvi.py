@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from .._adata import store
-from .._adata.batches import read_batches
-from .._adata.counts import Counts, find_counts
-from .._adata.genes import GeneSpace, choose_genes
-from .._adata.inputs import MIN_CELLS, Query
-from .._arguments import Seed, configure, listing, public, seed_from
-from .._settings import logger
-from ..models.scvi_config import PRESETS
+from sctree._adata import store
+from sctree._adata.batches import read_batches
+from sctree._adata.counts import Counts, find_counts
+from sctree._adata.genes import GeneSpace, choose_genes
+from sctree._adata.inputs import MIN_CELLS, Query
+from sctree._arguments import Seed, configure, listing, public, seed_from
+from sctree._settings import logger
+from sctree.models.scvi_config import PRESETS
 
 if TYPE_CHECKING:
     from os import PathLike
 
     from anndata import AnnData
 
-    from .._adata.expression import Scale
-    from ..models.scvi_adapter import Scvi
+    from sctree._adata.expression import Scale
+    from sctree.models.scvi_adapter import Scvi
 
 TOOL = "pp.scvi"
 _MOST_QUERY_CELLS = 20_000
@@ -105,9 +105,9 @@ def scvi(
     description = f"{len(genes.used)} genes of {expression.matrix.source} (counts)"
     logger.info(f"Using {description}.")
 
-    from .._train.device import resolve_device
-    from .._train.run import training_run
-    from ..models.scvi_adapter import Scvi
+    from sctree._train.device import resolve_device
+    from sctree._train.run import training_run
+    from sctree.models.scvi_adapter import Scvi
 
     target = resolve_device(device)
     sample, rows = counts.sample(_training_rows(labels.codes, config.max_cells, seed))
@@ -163,7 +163,7 @@ def _latent(key: str) -> store.Field:
 
 
 def _load(entry: Mapping[str, Any]) -> Scvi:
-    from ..models.scvi_adapter import Scvi
+    from sctree.models.scvi_adapter import Scvi
 
     genes = GeneSpace.from_state(entry["input"]["genes"])
     return Scvi.from_state(entry, genes.names[genes.used].tolist(), entry["params"].get("batch_key") or "batch")

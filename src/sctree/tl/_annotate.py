@@ -8,23 +8,23 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from .._adata import store
-from .._adata.annotations import TOOL, align_risk, annotation_keys, answer_fields, check_dials, make_decision
-from .._adata.batches import read_batches
-from .._adata.inputs import MIN_CELLS, Query, prepare_input
-from .._adata.labels import read_labels
-from .._adata.profiles import add_profiles, cells_for_profiles, correct_batches, input_from_state
-from .._arguments import Seed, configure, public, seed_from
-from .._graph.ontology import ontology_to_state
-from .._settings import logger
+from sctree._adata import store
+from sctree._adata.annotations import TOOL, align_risk, annotation_keys, answer_fields, check_dials, make_decision
+from sctree._adata.batches import read_batches
+from sctree._adata.inputs import MIN_CELLS, Query, prepare_input
+from sctree._adata.labels import read_labels
+from sctree._adata.profiles import add_profiles, cells_for_profiles, correct_batches, input_from_state
+from sctree._arguments import Seed, configure, public, seed_from
+from sctree._graph.ontology import ontology_to_state
+from sctree._settings import logger
 
 if TYPE_CHECKING:
     import pandas as pd
     from anndata import AnnData
 
-    from .._adata.expression import Scale
-    from .._graph.ontology import OntologySource
-    from ..models.annotator import Annotator
+    from sctree._adata.expression import Scale
+    from sctree._graph.ontology import OntologySource
+    from sctree.models.annotator import Annotator
 
 
 @public
@@ -117,9 +117,9 @@ def annotate(
     ``uns["annotation"]``
         The terms in use, the model, its calibration and the loss curve.
     """
-    from .._train.device import resolve_device
-    from ..models.annotator import PRESETS, fit_annotator
-    from ..models.annotator_labels import Labels, sample_every_group
+    from sctree._train.device import resolve_device
+    from sctree.models.annotator import PRESETS, fit_annotator
+    from sctree.models.annotator_labels import Labels, sample_every_group
 
     config = configure(PRESETS, preset, options, n_steps=n_steps)
     check_dials(max_error, max_novelty)
@@ -187,7 +187,7 @@ def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[store.F
 
 def load_model(entry: Mapping[str, Any]) -> Annotator:
     """The fitted model in a ``uns`` entry."""
-    from ..models.annotator import Annotator
+    from sctree.models.annotator import Annotator
 
     return Annotator.from_state(entry["model"])
 

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._adata import store
-from .._adata.expression import Scale, gene_matrix, survey
-from .._adata.lineages import TOOL, read_lineages
-from .._arguments import check_integer, listing, public
-from .._graph.forks import children_of
-from .._settings import logger, warn
-from ..models.trends import FEWEST_CELLS, N_KNOTS, Spline, along, between, collect
+from sctree._adata import store
+from sctree._adata.expression import Scale, gene_matrix, survey
+from sctree._adata.lineages import TOOL, read_lineages
+from sctree._arguments import check_integer, listing, public
+from sctree._graph.forks import children_of
+from sctree._settings import logger, warn
+from sctree.models.trends import FEWEST_CELLS, N_KNOTS, Spline, along, between, collect
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._adata import store
-from .._adata.keys import tree_keys
-from .._adata.trees import TOOL, Cut, StoredTree, cut_fields, read_latent, read_tree
-from .._arguments import NotFoundError, check_integer, check_number, check_present, public
-from .._settings import logger
+from sctree._adata import store
+from sctree._adata.keys import tree_keys
+from sctree._adata.trees import TOOL, Cut, StoredTree, cut_fields, read_latent, read_tree
+from sctree._arguments import NotFoundError, check_integer, check_number, check_present, public
+from sctree._settings import logger
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -8,25 +8,25 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from .._adata import store
-from .._adata.batches import read_batches
-from .._adata.decoders import decoder_genes, find_molecules, read_counts, read_unscaled
-from .._adata.genes import GeneSpace
-from .._adata.inputs import MIN_CELLS, InputSpace
-from .._adata.trees import TOOL, Cut, StoredTree, read_latent, read_tree
-from .._arguments import Seed, configure, public, seed_from
-from .._settings import logger
-from ._hdtree import _fields, _state, load_model
+from sctree._adata import store
+from sctree._adata.batches import read_batches
+from sctree._adata.decoders import decoder_genes, find_molecules, read_counts, read_unscaled
+from sctree._adata.genes import GeneSpace
+from sctree._adata.inputs import MIN_CELLS, InputSpace
+from sctree._adata.trees import TOOL, Cut, StoredTree, read_latent, read_tree
+from sctree._arguments import Seed, configure, public, seed_from
+from sctree._settings import logger
+from sctree.tl._hdtree import _fields, _state, load_model
 
 if TYPE_CHECKING:
     from os import PathLike
 
     from anndata import AnnData
 
-    from .._adata.expression import Expression, Scale
-    from ..models.decoder_config import DecoderConfig
-    from ..models.decoder_fit import TrainingSet
-    from ..models.hdtree_fit import TreeFit
+    from sctree._adata.expression import Expression, Scale
+    from sctree.models.decoder_config import DecoderConfig
+    from sctree.models.decoder_fit import TrainingSet
+    from sctree.models.hdtree_fit import TreeFit
 
 _MOST_VALUES = 10**8  # of the training cells, which are held as a dense matrix
 
@@ -91,7 +91,7 @@ def decoder(
     Writes ``uns["hdtree"]["decoder"]``: the parameters, the genes, the model, and the loss curves under
     ``"losses"``. With `joint`, it also writes all the fields of :func:`hdtree` anew.
     """
-    from ..models.decoder_config import PRESETS
+    from sctree.models.decoder_config import PRESETS
 
     config = configure(PRESETS, preset, options, joint=joint, n_steps=n_steps)
     stored = read_tree(adata, key, follow_obs=False)
@@ -105,11 +105,11 @@ def decoder(
     batch_key = fitted_with.get("batch_key") if batch_key is None else batch_key
     batches = pd.Categorical([""] * adata.n_obs) if batch_key is None else read_batches(adata, batch_key)
 
-    from .._train.device import resolve_device, seeded_generator
-    from .._train.run import training_run
-    from .._train.sample import training_sample
-    from ..models.decoder_fit import fit_decoder
-    from ..models.decoder_joint import fit_jointly
+    from sctree._train.device import resolve_device, seeded_generator
+    from sctree._train.run import training_run
+    from sctree._train.sample import training_sample
+    from sctree.models.decoder_fit import fit_decoder
+    from sctree.models.decoder_joint import fit_jointly
 
     target = resolve_device(device)
     expression = read_unscaled(adata, layer, use_raw, input_scale)
@@ -160,8 +160,8 @@ def _new_tree(stored: StoredTree, fit: TreeFit, decoder_state: Mapping[str, Any]
 def _training_set(
     adata: AnnData, expression: Expression, genes: GeneSpace, rows: np.ndarray, batch: np.ndarray, config: DecoderConfig
 ) -> TrainingSet:
-    from ..models.decoder_fit import TrainingSet, choose_axes
-    from ..models.decoder_values import ValueRange
+    from sctree.models.decoder_fit import TrainingSet, choose_axes
+    from sctree.models.decoder_values import ValueRange
 
     values = np.ascontiguousarray(expression.dense(genes.used, rows))  # the same rounding for any storage
     if not np.ptp(values, axis=0).any():

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._adata import store
-from .._adata.columns import obs_groups
-from .._adata.trees import TOOL, StoredTree, read_tree
-from .._arguments import public
+from sctree._adata import store
+from sctree._adata.columns import obs_groups
+from sctree._adata.trees import TOOL, StoredTree, read_tree
+from sctree._arguments import public
 
 if TYPE_CHECKING:
     from anndata import AnnData

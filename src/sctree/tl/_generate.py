@@ -9,19 +9,19 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._adata import lineages, store
-from .._adata.columns import as_list, obs_groups, select_cells
-from .._adata.decoders import read_decoder, tree_input
-from .._adata.genes import GeneSpace
-from .._adata.trees import StoredTree, read_tree
-from .._arguments import Seed, check_choice, check_integer, check_present, public, seed_from
-from .._graph.places import Places, apportion
-from ._hdtree import load_model
+from sctree._adata import lineages, store
+from sctree._adata.columns import as_list, obs_groups, select_cells
+from sctree._adata.decoders import read_decoder, tree_input
+from sctree._adata.genes import GeneSpace
+from sctree._adata.trees import StoredTree, read_tree
+from sctree._arguments import Seed, check_choice, check_integer, check_present, public, seed_from
+from sctree._graph.places import Places, apportion
+from sctree.tl._hdtree import load_model
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-    from ..models.decoder import Accept
+    from sctree.models.decoder import Accept
 
 MAX_CELLS = 1_000_000
 Group = str | int | Sequence[str | int]
@@ -108,8 +108,8 @@ def generate(
     seed = seed_from(rng)
     random = np.random.default_rng(seed)
 
-    from .._train.device import resolve_device
-    from ..models.decoder import Decoder
+    from sctree._train.device import resolve_device
+    from sctree.models.decoder import Decoder
 
     model = Decoder.from_state(entry, resolve_device(device))
     counts = genes.scale == "counts" if counts is None else counts

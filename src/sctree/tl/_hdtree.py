@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from .._adata import store
-from .._adata.inputs import InputSpace, Query, prepare_input
-from .._adata.keys import tree_keys
-from .._adata.neighbors import stored_neighbors
-from .._adata.trees import TOOL, Cut, cut_fields, read_tree
-from .._arguments import Seed, check_integer, configure, public, seed_from
-from .._graph.merging import choose_n_clusters
+from sctree._adata import store
+from sctree._adata.inputs import InputSpace, Query, prepare_input
+from sctree._adata.keys import tree_keys
+from sctree._adata.neighbors import stored_neighbors
+from sctree._adata.trees import TOOL, Cut, cut_fields, read_tree
+from sctree._arguments import Seed, check_integer, configure, public, seed_from
+from sctree._graph.merging import choose_n_clusters
 
 if TYPE_CHECKING:
     from os import PathLike
 
     from anndata import AnnData
 
-    from .._adata.expression import Scale
-    from ..models.hdtree import HDTree
-    from ..models.hdtree_fit import TreeFit
+    from sctree._adata.expression import Scale
+    from sctree.models.hdtree import HDTree
+    from sctree.models.hdtree_fit import TreeFit
 
 
 @public
@@ -108,7 +108,7 @@ def hdtree(
     ``uns["hdtree"]``
         The parameters, the tree, the model, and the loss curves under ``"losses"``.
     """
-    from ..models.hdtree_config import MAX_CLUSTERS, PRESETS
+    from sctree.models.hdtree_config import MAX_CLUSTERS, PRESETS
 
     config = configure(PRESETS, preset, options, depth=depth, distance=distance, n_steps=n_steps)
     if n_clusters is not None:
@@ -122,9 +122,9 @@ def hdtree(
     seed = seed_from(rng)
     neighbors = None if neighbors_key is None else stored_neighbors(adata, neighbors_key, config.n_neighbors)
 
-    from .._train.device import resolve_device
-    from .._train.run import training_run
-    from ..models.hdtree_fit import fit_hdtree
+    from sctree._train.device import resolve_device
+    from sctree._train.run import training_run
+    from sctree.models.hdtree_fit import fit_hdtree
 
     target = resolve_device(device)
     points, space = prepare_input(
@@ -153,7 +153,7 @@ def hdtree(
 
 def load_model(entry: Mapping[str, Any]) -> HDTree:
     """The stored model, on the CPU."""
-    from ..models.hdtree import HDTree
+    from sctree.models.hdtree import HDTree
 
     return HDTree.from_state(entry)
 

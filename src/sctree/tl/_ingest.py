@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .._adata import store
-from .._adata.columns import as_list
-from .._adata.inputs import Query
-from .._arguments import check_present, public
+from sctree._adata import store
+from sctree._adata.columns import as_list
+from sctree._adata.inputs import Query
+from sctree._arguments import check_present, public
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-    from .._adata.expression import Scale
+    from sctree._adata.expression import Scale
 
 
 @public

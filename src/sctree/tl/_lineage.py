@@ -9,21 +9,21 @@ import numpy as np
 import pandas as pd
 from scipy.special import entr
 
-from .._adata import store
-from .._adata.columns import as_list, group_colors, obs_column, obs_groups, select_cells
-from .._adata.keys import tree_keys
-from .._adata.lineages import TOOL, Graph, lineage_keys, state_graph
-from .._adata.trees import StoredTree, read_latent, read_tree
-from .._arguments import check_choice, check_integer, listing, public
-from .._graph.tree import Tree
-from .._settings import logger, warn
-from ..models.lineage import Placement
-from ..models.lineage_fit import LineageFit, Root, find_roots, fit_lineages
+from sctree._adata import store
+from sctree._adata.columns import as_list, group_colors, obs_column, obs_groups, select_cells
+from sctree._adata.keys import tree_keys
+from sctree._adata.lineages import TOOL, Graph, lineage_keys, state_graph
+from sctree._adata.trees import StoredTree, read_latent, read_tree
+from sctree._arguments import check_choice, check_integer, listing, public
+from sctree._graph.tree import Tree
+from sctree._settings import logger, warn
+from sctree.models.lineage import Placement
+from sctree.models.lineage_fit import LineageFit, Root, find_roots, fit_lineages
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-    from .._adata.inputs import Query
+    from sctree._adata.inputs import Query
 
 _MOST_STORED_NAMES = 100
 _NEARLY_ALL = 0.9

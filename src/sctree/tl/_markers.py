@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._adata import store
-from .._adata.blocks import Block, row_sums, spread_rows
-from .._adata.expression import Expression, Scale, gene_matrix, survey
-from .._adata.trees import TOOL, read_tree
-from .._arguments import check_integer, public
-from .._settings import logger
-from ..models.markers import group_sums, sibling_markers
+from sctree._adata import store
+from sctree._adata.blocks import Block, row_sums, spread_rows
+from sctree._adata.expression import Expression, Scale, gene_matrix, survey
+from sctree._adata.trees import TOOL, read_tree
+from sctree._arguments import check_integer, public
+from sctree._settings import logger
+from sctree.models.markers import group_sums, sibling_markers
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
-from .._adata import store
-from .._adata.inputs import InputSpace, Query, prepare_input
-from .._adata.maps import TOOL, map_fields, map_keys
-from .._adata.neighbors import stored_neighbors
-from .._arguments import Seed, configure, public, seed_from
+from sctree._adata import store
+from sctree._adata.inputs import InputSpace, Query, prepare_input
+from sctree._adata.maps import TOOL, map_fields, map_keys
+from sctree._adata.neighbors import stored_neighbors
+from sctree._arguments import Seed, configure, public, seed_from
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     import numpy as np
     from anndata import AnnData
 
-    from .._adata.expression import Scale
-    from ..models.poincare import PoincareMap
+    from sctree._adata.expression import Scale
+    from sctree.models.poincare import PoincareMap
 
 
 @public
@@ -96,10 +96,10 @@ def poincare(
     ``uns["poincare"]``
         The parameters, the model and its loss curves.
     """
-    from .._train.device import resolve_device
-    from .._train.run import training_run
-    from ..models.poincare_config import PRESETS
-    from ..models.poincare_fit import fit_poincare
+    from sctree._train.device import resolve_device
+    from sctree._train.run import training_run
+    from sctree.models.poincare_config import PRESETS
+    from sctree.models.poincare_fit import fit_poincare
 
     # The argument's default must not hide a value in `options`.
     dimensions = None if n_components == 2 and isinstance(n_components, int) else n_components
@@ -129,7 +129,7 @@ def poincare(
 
 def load_model(entry: Mapping[str, Any]) -> PoincareMap:
     """The fitted map in an entry of ``uns``, centred as it is now."""
-    from ..models.poincare import PoincareMap
+    from sctree.models.poincare import PoincareMap
 
     return PoincareMap.from_state(entry)
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from .. import _disk
-from .._adata import store
-from .._adata.maps import TOOL, map_keys, neighbor_keys, read_map
-from .._arguments import check_integer, public
-from .._graph.connectivities import connectivities, neighbor_matrix
+from sctree import _disk
+from sctree._adata import store
+from sctree._adata.maps import TOOL, map_keys, neighbor_keys, read_map
+from sctree._arguments import check_integer, public
+from sctree._graph.connectivities import connectivities, neighbor_matrix
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from .._adata import store
-from .._adata.annotations import (
+from sctree._adata import store
+from sctree._adata.annotations import (
     TOOL,
     align_risk,
     annotation_keys,
@@ -15,7 +15,7 @@ from .._adata.annotations import (
     read_ontology,
     read_posterior,
 )
-from .._arguments import public
+from sctree._arguments import public
 
 if TYPE_CHECKING:
     import numpy as np

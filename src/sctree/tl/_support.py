@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._adata import store
-from .._adata.inputs import MIN_CELLS, InputSpace
-from .._adata.trees import TOOL, read_tree
-from .._arguments import Seed, check_integer, public, seed_from
-from ._hdtree import load_model
+from sctree._adata import store
+from sctree._adata.inputs import MIN_CELLS, InputSpace
+from sctree._adata.trees import TOOL, read_tree
+from sctree._arguments import Seed, check_integer, public, seed_from
+from sctree.tl._hdtree import load_model
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -64,9 +64,9 @@ def support(
         raise ValueError(f"Support needs at least {MIN_CELLS} cells; adata has {adata.n_obs}.")
     seed = seed_from(rng)
 
-    from .._train.device import resolve_device
-    from .._train.sample import training_sample
-    from ..models.support import separation, stability
+    from sctree._train.device import resolve_device
+    from sctree._train.sample import training_sample
+    from sctree.models.support import separation, stability
 
     target, model = resolve_device(device), load_model(stored.entry)
     points = InputSpace.from_state(stored.entry["input"]).of_fitted(adata, stored.entry["params"])
