@@ -13,9 +13,9 @@ import sctree
 from sctree._nn.neighbors import nearest_neighbors
 from sctree._train.device import seeded_generator
 from sctree._train.distributed import is_first_rank
-from sctree.models.hdtree import new_encoder
-from sctree.models.hdtree_config import PRESETS
-from sctree.models.hdtree_training import Trainer
+from sctree.models.tree.config import PRESETS
+from sctree.models.tree.model import new_encoder
+from sctree.models.tree.training import Trainer
 
 from .common import load, report, timed
 from .speed import branching_cells, in_new_process

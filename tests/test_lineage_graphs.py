@@ -9,7 +9,7 @@ import sctree
 from sctree._graph.forks import assign_segments, segments_of
 from sctree._graph.lineages import find_ends, state_fates, territories, trace
 from sctree._graph.states import StateGraph, cheapest_ways, paper_costs, way_to
-from sctree._graph.tree import Tree
+from sctree.models.tree.topology import Tree
 
 
 def graph_of(edges, n_states, **options):

@@ -14,9 +14,9 @@ from sctree._adata.blocks import dense, row_blocks
 from sctree._adata.expression import Expression, GeneMatrix, Scale, gene_matrix, survey
 from sctree._adata.genes import GeneSpace, choose_genes
 from sctree._adata.inputs import InputSpace
-from sctree._adata.trees import StoredTree
 from sctree._arguments import NotFoundError
 from sctree._settings import logger
+from sctree.models.tree.stored import StoredTree
 
 if TYPE_CHECKING:
     from anndata import AnnData

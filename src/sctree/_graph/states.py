@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components, dijkstra
 from scipy.spatial.distance import cdist
 
-from sctree._graph.tree import Tree
+from sctree.models.tree.topology import Tree
 
 MIN_LINKS = 3
 PAPER_NEIGHBORS = 3

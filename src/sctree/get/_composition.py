@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from sctree._adata.columns import obs_groups
-from sctree._adata.trees import read_tree
 from sctree._arguments import check_choice, public
+from sctree.models.tree.stored import read_tree
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 
 from sctree._adata.columns import as_list
-from sctree._adata.markers import marker_table
-from sctree._adata.trees import read_tree
 from sctree._arguments import check_integer, public
+from sctree.models.tree.stored import marker_table, read_tree
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from sctree._adata.trees import read_tree
 from sctree._arguments import public
+from sctree.models.tree.stored import read_tree
 
 if TYPE_CHECKING:
     import networkx as nx

@@ -11,8 +11,8 @@ import pandas as pd
 from sctree._adata.batches import read_batches
 from sctree._adata.decoders import find_molecules, read_counts, read_decoder, read_like_decoder
 from sctree._adata.genes import GeneSpace
-from sctree._adata.trees import read_tree
 from sctree._arguments import Seed, check_present, public, seed_from
+from sctree.models.tree.stored import read_tree
 
 if TYPE_CHECKING:
     from anndata import AnnData

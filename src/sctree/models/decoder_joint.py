@@ -5,10 +5,6 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from sctree._graph.merging import count_links
-from sctree._graph.routing import fit_sharpness, route
-from sctree._graph.tidying import grow, without_tiny_nodes
-from sctree._nn.codebook import Codebook
 from sctree._nn.diffusion import Diffusion
 from sctree._nn.mlp import apply_in_blocks
 from sctree._nn.neighbors import nearest_neighbors
@@ -27,9 +23,13 @@ from sctree.models.decoder_fit import (
     path_features,
     train_decoder,
 )
-from sctree.models.hdtree import HDTree
-from sctree.models.hdtree_fit import TreeFit
-from sctree.models.hdtree_training import Trainer, new_codebook
+from sctree.models.tree.codebook import Codebook
+from sctree.models.tree.fit import TreeFit
+from sctree.models.tree.merging import count_links
+from sctree.models.tree.model import HDTree
+from sctree.models.tree.pruning import grow, without_tiny_nodes
+from sctree.models.tree.routing import fit_sharpness, route
+from sctree.models.tree.training import Trainer, new_codebook
 
 
 def fit_jointly(

@@ -10,8 +10,8 @@ from scipy.spatial.distance import cdist
 
 from sctree._graph.lineages import core_of, find_ends, innermost, separate_places, state_fates, territories, trace
 from sctree._graph.states import StateGraph, cheapest_ways, paper_costs, way_to
-from sctree._graph.tree import Tree
 from sctree.models.lineage import Placement
+from sctree.models.tree.topology import Tree
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from sctree._adata.decoders import read_decoder, read_like_decoder
 from sctree._adata.expression import gene_matrix
 from sctree._adata.genes import GeneSpace
 from sctree._adata.projection import principal_axes
-from sctree._adata.trees import read_tree
 from sctree._arguments import check_integer, public
+from sctree.models.tree.stored import read_tree
 from sctree.pl._canvas import (
     MISSING_COLOR,
     Coloring,

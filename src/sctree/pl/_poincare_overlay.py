@@ -10,7 +10,7 @@ import numpy as np
 from sctree import _disk
 from sctree._adata.lineages import lineage_curves
 from sctree._adata.maps import medoid_of
-from sctree._adata.trees import read_tree
+from sctree.models.tree.stored import read_tree
 from sctree.pl._tree_view import TreeView
 
 if TYPE_CHECKING:

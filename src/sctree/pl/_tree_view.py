@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sctree._adata.trees import StoredTree
+from sctree.models.tree.stored import StoredTree
 from sctree.pl._canvas import Coloring
 from sctree.pl._text import one_line
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from sctree._adata import store
 from sctree._adata.keys import tree_keys
-from sctree._adata.trees import TOOL, Cut, StoredTree, cut_fields, read_latent, read_tree
 from sctree._arguments import NotFoundError, check_integer, check_number, check_present, public
 from sctree._settings import logger
+from sctree.models.tree.stored import TOOL, Cut, StoredTree, cut_fields, read_latent, read_tree
 
 if TYPE_CHECKING:
     from anndata import AnnData

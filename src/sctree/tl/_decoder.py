@@ -13,9 +13,9 @@ from sctree._adata.batches import read_batches
 from sctree._adata.decoders import decoder_genes, find_molecules, read_counts, read_unscaled
 from sctree._adata.genes import GeneSpace
 from sctree._adata.inputs import MIN_CELLS, InputSpace
-from sctree._adata.trees import TOOL, Cut, StoredTree, read_latent, read_tree
 from sctree._arguments import Seed, configure, public, seed_from
 from sctree._settings import logger
+from sctree.models.tree.stored import TOOL, Cut, StoredTree, read_latent, read_tree
 from sctree.tl._hdtree import _fields, _state, load_model
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from sctree._adata.expression import Expression, Scale
     from sctree.models.decoder_config import DecoderConfig
     from sctree.models.decoder_fit import TrainingSet
-    from sctree.models.hdtree_fit import TreeFit
+    from sctree.models.tree.fit import TreeFit
 
 _MOST_VALUES = 10**8  # of the training cells, which are held as a dense matrix
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from sctree._adata import store
 from sctree._adata.columns import obs_groups
-from sctree._adata.trees import TOOL, StoredTree, read_tree
 from sctree._arguments import public
+from sctree.models.tree.stored import TOOL, StoredTree, read_tree
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -11,9 +11,9 @@ from sctree._adata import store
 from sctree._adata.inputs import InputSpace, Query, prepare_input
 from sctree._adata.keys import tree_keys
 from sctree._adata.neighbors import stored_neighbors
-from sctree._adata.trees import TOOL, Cut, cut_fields, read_tree
 from sctree._arguments import Seed, check_integer, configure, public, seed_from
-from sctree._graph.merging import choose_n_clusters
+from sctree.models.tree.merging import choose_n_clusters
+from sctree.models.tree.stored import TOOL, Cut, cut_fields, read_tree
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
     from sctree._adata.expression import Scale
-    from sctree.models.hdtree import HDTree
-    from sctree.models.hdtree_fit import TreeFit
+    from sctree.models.tree.fit import TreeFit
+    from sctree.models.tree.model import HDTree
 
 
 @public
@@ -108,7 +108,7 @@ def hdtree(
     ``uns["hdtree"]``
         The parameters, the tree, the model, and the loss curves under ``"losses"``.
     """
-    from sctree.models.hdtree_config import MAX_CLUSTERS, PRESETS
+    from sctree.models.tree.config import MAX_CLUSTERS, PRESETS
 
     config = configure(PRESETS, preset, options, depth=depth, distance=distance, n_steps=n_steps)
     if n_clusters is not None:
@@ -124,7 +124,7 @@ def hdtree(
 
     from sctree._train.device import resolve_device
     from sctree._train.run import training_run
-    from sctree.models.hdtree_fit import fit_hdtree
+    from sctree.models.tree.fit import fit_hdtree
 
     target = resolve_device(device)
     points, space = prepare_input(
@@ -153,7 +153,7 @@ def hdtree(
 
 def load_model(entry: Mapping[str, Any]) -> HDTree:
     """The stored model, on the CPU."""
-    from sctree.models.hdtree import HDTree
+    from sctree.models.tree.model import HDTree
 
     return HDTree.from_state(entry)
 

@@ -10,10 +10,10 @@ import numpy as np
 from sctree._adata import store
 from sctree._adata.blocks import Block, row_sums, spread_rows
 from sctree._adata.expression import Expression, Scale, gene_matrix, survey
-from sctree._adata.trees import TOOL, read_tree
 from sctree._arguments import check_integer, public
 from sctree._settings import logger
-from sctree.models.markers import group_sums, sibling_markers
+from sctree.models.tree.markers import group_sums, sibling_markers
+from sctree.models.tree.stored import TOOL, read_tree
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -8,8 +8,8 @@ import numpy as np
 
 from sctree._adata import store
 from sctree._adata.inputs import MIN_CELLS, InputSpace
-from sctree._adata.trees import TOOL, read_tree
 from sctree._arguments import Seed, check_integer, public, seed_from
+from sctree.models.tree.stored import TOOL, read_tree
 from sctree.tl._hdtree import load_model
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def support(
 
     from sctree._train.device import resolve_device
     from sctree._train.sample import training_sample
-    from sctree.models.support import separation, stability
+    from sctree.models.tree.support import separation, stability
 
     target, model = resolve_device(device), load_model(stored.entry)
     points = InputSpace.from_state(stored.entry["input"]).of_fitted(adata, stored.entry["params"])

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 from scipy import sparse
 
-from sctree._graph.tree import Tree
+from sctree.models.tree.topology import Tree
 
 STATISTICS = ("effect", "log2_fold_change", "mean", "mean_sibling", "share", "share_sibling")
 MIN_CELLS = 3

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from sctree._graph.tree import Tree
+from sctree.models.tree.topology import Tree
 
 _UNLINKED = 0.1  # stands in for the links between groups that have none, so that distance still orders them
 _STRAY_CONTACT = 0.1  # links between two groups, as a share of their Ward weight, below which they count for little

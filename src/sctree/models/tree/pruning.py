@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from sctree._graph.routing import margins, route
-from sctree._graph.tree import Tree
+from sctree.models.tree.routing import margins, route
+from sctree.models.tree.topology import Tree
 
 _FEWEST_CELLS = 3  # smaller clusters are outliers, and scanpy's tests refuse them
 

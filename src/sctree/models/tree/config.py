@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from sctree._arguments import check_choice, check_integer, check_number
-from sctree._graph.tree import MAX_DEPTH
+from sctree.models.tree.topology import MAX_DEPTH
 
 MAX_CLUSTERS = 500
 MAX_BALANCED_DEPTH = 11

@@ -8,21 +8,21 @@ from typing import cast
 import numpy as np
 import torch
 
-from sctree._graph.merging import choose_n_clusters, count_links, merge_groups
-from sctree._graph.routing import fit_sharpness, route, separating_codes
-from sctree._graph.tidying import grow, in_order_of_gain, without_tiny_nodes
-from sctree._graph.tree import MAX_DEPTH, Tree
 from sctree._nn.kmeans import kmeans
 from sctree._nn.mlp import apply_in_blocks
 from sctree._nn.neighbors import nearest_neighbors
-from sctree._nn.whitening import Whitening
 from sctree._train.device import seeded_generator
 from sctree._train.distributed import from_first_rank
 from sctree._train.loop import Curves
 from sctree._train.sample import training_sample
-from sctree.models.hdtree import HDTree, new_encoder
-from sctree.models.hdtree_config import HDTreeConfig
-from sctree.models.hdtree_training import Trainer, new_codebook
+from sctree.models.tree.config import HDTreeConfig
+from sctree.models.tree.merging import choose_n_clusters, count_links, merge_groups
+from sctree.models.tree.model import HDTree, new_encoder
+from sctree.models.tree.pruning import grow, in_order_of_gain, without_tiny_nodes
+from sctree.models.tree.routing import fit_sharpness, route, separating_codes
+from sctree.models.tree.topology import MAX_DEPTH, Tree
+from sctree.models.tree.training import Trainer, new_codebook
+from sctree.models.tree.whitening import Whitening
 
 _CELLS_PER_CODE = 8
 _CODEBOOK_SHARE = 0.25

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from sctree._graph.merging import choose_n_clusters
-from sctree._graph.tree import Tree
-from sctree._graph.valleys import valley_score
-from sctree.models.hdtree_config import HDTreeConfig
-from sctree.models.hdtree_fit import fit_hdtree
+from sctree.models.tree.bimodality import valley_score
+from sctree.models.tree.config import HDTreeConfig
+from sctree.models.tree.fit import fit_hdtree
+from sctree.models.tree.merging import choose_n_clusters
+from sctree.models.tree.topology import Tree
 
 _RESAMPLED_SHARE = 0.8
 _EVEN_ODDS = 3.2  # the z-score that counts as half of the evidence; high, since many windows and splits are tried

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from sctree._graph.tree import Tree
-from sctree._nn.codebook import Codebook
-from sctree._nn.contrastive import info_nce, plain_logits, soft_logits
 from sctree._train.batches import Batches
 from sctree._train.distributed import shared_forward
 from sctree._train.loop import Curves, Losses, train
-from sctree.models.hdtree_config import HDTreeConfig
+from sctree.models.tree.codebook import Codebook
+from sctree.models.tree.config import HDTreeConfig
+from sctree.models.tree.contrastive import info_nce, plain_logits, soft_logits
+from sctree.models.tree.topology import Tree
 
 # Once the tree is fixed, the encoder only adjusts, while the codes must travel far in few steps.
 _ROUTING_RATES = (0.5, 10.0)

@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.neighbors import NearestNeighbors
 
-from sctree._graph.merging import merge_groups
-from sctree._graph.routing import route, separating_codes
-from sctree._graph.tree import Tree
-from sctree._nn.contrastive import info_nce, soft_logits, squared_hyperbolic_distances
 from sctree._nn.neighbors import nearest_neighbors
-from sctree.models.hdtree_training import new_codebook
+from sctree.models.tree.contrastive import info_nce, soft_logits, squared_hyperbolic_distances
+from sctree.models.tree.merging import merge_groups
+from sctree.models.tree.routing import route, separating_codes
+from sctree.models.tree.topology import Tree
+from sctree.models.tree.training import new_codebook
 
 quick = settings(max_examples=25, deadline=None, derandomize=True)
 

@@ -4,7 +4,7 @@ from comparing import refuses
 from planted import QUICK, blobs, from_points
 
 import sctree
-from sctree._graph.valleys import valley_score
+from sctree.models.tree.bimodality import valley_score
 
 
 def supports(adata):

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from sctree._graph.routing import route
-from sctree._graph.tree import Tree
 from sctree._nn.mlp import apply_in_blocks, export_weights, load_weights, mlp
-from sctree._nn.whitening import Whitening
 from sctree._train.device import seeded_generator
-from sctree.models.hdtree_config import HDTreeConfig
+from sctree.models.tree.config import HDTreeConfig
+from sctree.models.tree.routing import route
+from sctree.models.tree.topology import Tree
+from sctree.models.tree.whitening import Whitening
 
 
 def new_encoder(n_features: int, config: HDTreeConfig, generator: torch.Generator) -> nn.Sequential:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import expit, log_expit
 
-from sctree._graph.tree import Tree
+from sctree.models.tree.topology import Tree
 
 _ROWS_PER_BLOCK = 16_384
 _NEWTON_STEPS = 20

@@ -1,0 +1,1 @@
+"""The tree of cell states: HDTree, its cuts, support and markers."""
