@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 
-from sctree._adata.lineages import read_lineages
 from sctree._arguments import NotFoundError, check_choice, check_integer, public
-from sctree._graph.forks import children_of
+from sctree.models.lineage.forks import children_of
+from sctree.models.lineage.stored import read_lineages
 
 if TYPE_CHECKING:
     from anndata import AnnData

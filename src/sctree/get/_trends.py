@@ -12,10 +12,10 @@ from scipy.special import ndtri
 from sctree._adata.blocks import dense
 from sctree._adata.columns import as_list
 from sctree._adata.expression import Scale, gene_matrix, survey
-from sctree._adata.lineages import read_lineages
 from sctree._arguments import check_integer, check_number, public
-from sctree.models.smoothing import BANDWIDTH, Smoother
-from sctree.models.trends import FEWEST_CELLS
+from sctree.models.lineage.regression import FEWEST_CELLS
+from sctree.models.lineage.smoothing import BANDWIDTH, Smoother
+from sctree.models.lineage.stored import read_lineages
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sctree import _disk
-from sctree._adata.lineages import lineage_curves
 from sctree._adata.maps import medoid_of
+from sctree.models.lineage.stored import lineage_curves
 from sctree.models.tree.stored import read_tree
 from sctree.pl._tree_view import TreeView
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from sctree._adata import store
 from sctree._adata.expression import Scale, gene_matrix, survey
-from sctree._adata.lineages import TOOL, read_lineages
 from sctree._arguments import check_integer, listing, public
-from sctree._graph.forks import children_of
 from sctree._settings import logger, warn
-from sctree.models.trends import FEWEST_CELLS, N_KNOTS, Spline, along, between, collect
+from sctree.models.lineage.forks import children_of
+from sctree.models.lineage.regression import FEWEST_CELLS, N_KNOTS, Spline, along, between, collect
+from sctree.models.lineage.stored import TOOL, read_lineages
 
 if TYPE_CHECKING:
     from anndata import AnnData

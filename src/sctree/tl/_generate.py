@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sctree._adata import lineages, store
+from sctree._adata import store
 from sctree._adata.columns import as_list, obs_groups, select_cells
 from sctree._adata.decoders import read_decoder, tree_input
 from sctree._adata.genes import GeneSpace
 from sctree._arguments import Seed, check_choice, check_integer, check_present, public, seed_from
 from sctree._graph.places import Places, apportion
+from sctree.models.lineage import stored as lineages
 from sctree.models.tree.stored import StoredTree, read_tree
 from sctree.tl._hdtree import load_model
 

@@ -12,11 +12,11 @@ from scipy.special import entr
 from sctree._adata import store
 from sctree._adata.columns import as_list, group_colors, obs_column, obs_groups, select_cells
 from sctree._adata.keys import tree_keys
-from sctree._adata.lineages import TOOL, Graph, lineage_keys, state_graph
 from sctree._arguments import check_choice, check_integer, listing, public
 from sctree._settings import logger, warn
-from sctree.models.lineage import Placement
-from sctree.models.lineage_fit import LineageFit, Root, find_roots, fit_lineages
+from sctree.models.lineage.fit import LineageFit, Root, find_roots, fit_lineages
+from sctree.models.lineage.placement import Placement
+from sctree.models.lineage.stored import TOOL, Graph, lineage_keys, state_graph
 from sctree.models.tree.stored import StoredTree, read_latent, read_tree
 from sctree.models.tree.topology import Tree
 

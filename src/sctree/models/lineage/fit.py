@@ -8,9 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from sctree._graph.lineages import core_of, find_ends, innermost, separate_places, state_fates, territories, trace
-from sctree._graph.states import StateGraph, cheapest_ways, paper_costs, way_to
-from sctree.models.lineage import Placement
+from sctree.models.lineage.directing import (
+    core_of,
+    find_ends,
+    innermost,
+    separate_places,
+    state_fates,
+    territories,
+    trace,
+)
+from sctree.models.lineage.graph import StateGraph, cheapest_ways, paper_costs, way_to
+from sctree.models.lineage.placement import Placement
 from sctree.models.tree.topology import Tree
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from sctree._graph.states import StateGraph
+from sctree.models.lineage.graph import StateGraph
 
 _ROWS_PER_BLOCK = 4096
 _RIDGE = 0.05

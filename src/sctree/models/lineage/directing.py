@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 
-from sctree._graph.states import StateGraph, cheapest_ways, way_to
+from sctree.models.lineage.graph import StateGraph, cheapest_ways, way_to
 
 _CORE = 0.5  # of the highest share that a group of cells has in any state
 _STRAYS = 0.2  # of a group's largest part

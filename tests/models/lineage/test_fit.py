@@ -9,7 +9,7 @@ from comparing import assert_same, refuses
 from scipy.stats import entropy, spearmanr
 
 import sctree
-from sctree._adata.lineages import lineage_curves, lineage_nodes
+from sctree.models.lineage.stored import lineage_curves, lineage_nodes
 
 FIELDS = ["lineage_pseudotime", "lineage_entropy"]
 

@@ -6,9 +6,9 @@ from scipy.spatial.distance import cdist
 from scipy.stats import spearmanr
 
 import sctree
-from sctree._graph.forks import assign_segments, segments_of
-from sctree._graph.lineages import find_ends, state_fates, territories, trace
-from sctree._graph.states import StateGraph, cheapest_ways, paper_costs, way_to
+from sctree.models.lineage.directing import find_ends, state_fates, territories, trace
+from sctree.models.lineage.forks import assign_segments, segments_of
+from sctree.models.lineage.graph import StateGraph, cheapest_ways, paper_costs, way_to
 from sctree.models.tree.topology import Tree
 
 

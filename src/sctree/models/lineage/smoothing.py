@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sctree.models.trends import TAIL
+from sctree.models.lineage.regression import TAIL
 
 BANDWIDTH = 0.05
 _N_BINS = 400

@@ -12,10 +12,10 @@ import numpy as np
 from sctree._adata import store
 from sctree._adata.columns import as_list, obs_column
 from sctree._arguments import check_present, listing
-from sctree._graph.forks import Segment, assign_segments, commitment, segments_of
-from sctree._graph.lineages import core_of
-from sctree._graph.states import MIN_LINKS, StateGraph, cheapest_ways, paper_costs, way_to
 from sctree._settings import warn
+from sctree.models.lineage.directing import core_of
+from sctree.models.lineage.forks import Segment, assign_segments, commitment, segments_of
+from sctree.models.lineage.graph import MIN_LINKS, StateGraph, cheapest_ways, paper_costs, way_to
 from sctree.models.tree.stored import StoredTree, read_links, read_tree
 
 if TYPE_CHECKING:
