@@ -13,7 +13,7 @@ import scanpy as sc
 from sklearn.neighbors import NearestNeighbors
 
 import sctree
-from sctree import _disk
+from sctree.models.poincare import geometry
 
 from .common import load, report, set_names
 
@@ -40,7 +40,7 @@ def same_type_share(embedding, labels, hyperbolic):
     rows = np.random.default_rng(0).permutation(len(labels))[:SCORED_CELLS]
     points, labels = embedding[rows].astype(float), np.asarray(labels)[rows]
     if hyperbolic:
-        neighbors = _disk.nearest_neighbors(points, 10)[1]
+        neighbors = geometry.nearest_neighbors(points, 10)[1]
     else:
         neighbors = NearestNeighbors(n_neighbors=10).fit(points).kneighbors(return_distance=False)
     return np.mean(labels[neighbors] == labels[:, None])

@@ -6,8 +6,8 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import average_precision_score
 
 import sctree
-from sctree import _disk
-from sctree._graph.manifold import connected_graph, path_lengths
+from sctree.models.poincare import geometry
+from sctree.models.poincare.graph_distances import connected_graph, path_lengths
 
 POINTS = np.random.default_rng(0).normal(size=(60, 5))
 
@@ -55,7 +55,7 @@ def test_a_random_or_collapsed_embedding_scores_the_chance_levels(spread):
 
 
 def test_a_line_along_a_geodesic_is_perfect_only_by_hyperbolic_distance():
-    disk = _disk.exp_origin(POINTS[:, :1] * [1, 0])
+    disk = geometry.exp_origin(POINTS[:, :1] * [1, 0])
     assert scores(POINTS[:, :1], disk, hyperbolic=True)["D_wc"] < 1e-6
     assert scores(POINTS[:, :1], disk)["D_wc"] > 1
 

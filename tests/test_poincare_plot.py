@@ -8,7 +8,7 @@ from comparing import assert_same, refuses
 from planted import QUICK, blobs
 
 import sctree
-from sctree import _disk
+from sctree.models.poincare import geometry
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +41,7 @@ def labels(ax):
 
 
 def assert_geodesic(line):
-    assert _disk.distance(line[:-1], line[1:]).sum() == pytest.approx(_disk.distance(line[0], line[-1]), abs=1e-8)
+    assert geometry.distance(line[:-1], line[1:]).sum() == pytest.approx(geometry.distance(line[0], line[-1]), abs=1e-8)
 
 
 def test_panels_show_a_label_a_number_and_a_gene_and_write_nothing(mapped):
@@ -76,7 +76,7 @@ def test_the_tree_is_drawn_as_geodesics_to_the_medoids_of_its_clusters(mapped):
     assert {text.get_text() for text in labels(ax)} == set(mapped.obs["four"])
     for text in labels(ax):
         cells = mapped.obsm["X_poincare"][mapped.obs["four"] == text.get_text()]
-        np.testing.assert_allclose(text.xy, cells[_disk.pairwise_distances(cells, cells).sum(1).argmin()])
+        np.testing.assert_allclose(text.xy, cells[geometry.pairwise_distances(cells, cells).sum(1).argmin()])
         assert any(np.allclose(line[-1], text.xy) for line in lines(ax, "branches"))
 
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from sctree import _disk
-from sctree._adata.maps import locate, read_map
 from sctree._arguments import check_integer, public
+from sctree.models.poincare import geometry
+from sctree.models.poincare.stored import locate, read_map
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -50,11 +50,11 @@ def geodesic(
     points = read_map(adata, key)
     check_integer("n_points", n_points, 2, 10_000)
     first, last = (locate(adata, points, names, groupby) for names in (start, end))
-    path = _disk.geodesic(first, last, n_points)
-    nearest = [int(_disk.distance(points, point).argmin()) for point in path]
+    path = geometry.geodesic(first, last, n_points)
+    nearest = [int(geometry.distance(points, point).argmin()) for point in path]
     table = pd.DataFrame(path, columns=[f"{key}{axis + 1}" for axis in range(path.shape[1])])
     return table.assign(
-        distance=np.linspace(0, _disk.distance(first, last), n_points),
+        distance=np.linspace(0, geometry.distance(first, last), n_points),
         cell=adata.obs_names[nearest],
-        gap=_disk.distance(path, points[nearest]),
+        gap=geometry.distance(path, points[nearest]),
     )

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from sctree import _disk
 from sctree._arguments import Seed, check_choice, check_integer, public, seed_from
-from sctree._graph.manifold import connected_graph, path_lengths
+from sctree.models.poincare import geometry
+from sctree.models.poincare.graph_distances import connected_graph, path_lengths
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -96,13 +96,13 @@ def embedding_scores(
     # In random order, so that ties between distances are broken at random.
     rows = np.random.default_rng(seed_from(rng)).permutation(data.shape[0])[:_CELLS_IN_GRAPH]
     data, placed = _finite_rows("points", data, rows), _finite_rows("embedding", placed, rows)
-    if hyperbolic and not _disk.is_inside(placed):
+    if hyperbolic and not geometry.is_inside(placed):
         raise ValueError("`embedding` has points outside the unit ball. If it is Euclidean, pass `hyperbolic=False`.")
     if not np.ptp(data[:n_cells], axis=0).any():
         raise ValueError("All scored cells are identical in `points`, so there is no structure to keep.")
 
     before = _true_distances(data, n_cells, n_neighbors)
-    after = (_disk.pairwise_distances if hyperbolic else cdist)(placed[:n_cells], placed[:n_cells])
+    after = (geometry.pairwise_distances if hyperbolic else cdist)(placed[:n_cells], placed[:n_cells])
     ranks = np.take_along_axis(_nearest_first(after).argsort(1), _nearest_first(before), 1)[:, 1:]
     pairs = ~np.tri(n_cells, dtype=bool)
     return {

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sctree import _disk
-from sctree._adata.maps import medoid_of
 from sctree.models.lineage.stored import lineage_curves
+from sctree.models.poincare import geometry
+from sctree.models.poincare.stored import medoid_of
 from sctree.models.tree.stored import read_tree
 from sctree.pl._tree_view import TreeView
 
@@ -60,10 +60,10 @@ def tree_overlay(adata: AnnData, key: str, points: np.ndarray) -> Overlay:
     labels = [(view.names[node], place) for node, place in at.items()]
     for node, below in reversed(view.children.items()):
         if below:
-            at[node] = _disk.geodesic(at[below[0]], at[below[-1]], 3)[1]
+            at[node] = geometry.geodesic(at[below[0]], at[below[-1]], 3)[1]
     edges = [(node, child) for node, below in view.children.items() for child in below]
     return Overlay(
-        lines=[_disk.geodesic(at[node], at[child], _POINTS_PER_ARC) for node, child in edges],
+        lines=[geometry.geodesic(at[node], at[child], _POINTS_PER_ARC) for node, child in edges],
         widths=[0.5 + 1.8 * np.sqrt(view.sizes[child] / view.sizes[0]) for _, child in edges],
         root=at[0],
         labels=labels,
@@ -77,7 +77,7 @@ def lineage_overlay(adata: AnnData, key: str, points: np.ndarray) -> Overlay:
     curves = {name: stops for name, stops in lineage_curves(adata, key, points, centre=medoid_of).items() if len(stops)}
     if not curves:
         raise ValueError(f"None of these cells lies on a lineage of adata.uns[{key!r}].")
-    arcs = [_disk.geodesic(stops[:-1], stops[1:], _POINTS_PER_ARC) for stops in curves.values() if len(stops) > 1]
+    arcs = [geometry.geodesic(stops[:-1], stops[1:], _POINTS_PER_ARC) for stops in curves.values() if len(stops) > 1]
     return Overlay(
         lines=[arc.reshape(-1, points.shape[1]) for arc in arcs],
         widths=[1.3] * len(arcs),

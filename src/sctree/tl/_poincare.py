@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from sctree._adata import store
 from sctree._adata.inputs import InputSpace, Query, prepare_input
-from sctree._adata.maps import TOOL, map_fields, map_keys
 from sctree._adata.neighbors import stored_neighbors
 from sctree._arguments import Seed, configure, public, seed_from
+from sctree.models.poincare.stored import TOOL, map_fields, map_keys
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
     from sctree._adata.expression import Scale
-    from sctree.models.poincare import PoincareMap
+    from sctree.models.poincare.model import PoincareMap
 
 
 @public
@@ -98,8 +98,8 @@ def poincare(
     """
     from sctree._train.device import resolve_device
     from sctree._train.run import training_run
-    from sctree.models.poincare_config import PRESETS
-    from sctree.models.poincare_fit import fit_poincare
+    from sctree.models.poincare.config import PRESETS
+    from sctree.models.poincare.fit import fit_poincare
 
     # The argument's default must not hide a value in `options`.
     dimensions = None if n_components == 2 and isinstance(n_components, int) else n_components
@@ -129,7 +129,7 @@ def poincare(
 
 def load_model(entry: Mapping[str, Any]) -> PoincareMap:
     """The fitted map in an entry of ``uns``, centred as it is now."""
-    from sctree.models.poincare import PoincareMap
+    from sctree.models.poincare.model import PoincareMap
 
     return PoincareMap.from_state(entry)
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from sctree import _disk
 from sctree._adata import store
-from sctree._adata.maps import TOOL, map_keys, neighbor_keys, read_map
 from sctree._arguments import check_integer, public
-from sctree._graph.connectivities import connectivities, neighbor_matrix
+from sctree.models.poincare import geometry
+from sctree.models.poincare.connectivities import connectivities, neighbor_matrix
+from sctree.models.poincare.stored import TOOL, map_keys, neighbor_keys, read_map
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -49,7 +49,7 @@ def poincare_neighbors(
     check_integer("n_neighbors", n_neighbors, 2, len(points))
     keys = neighbor_keys(key)
     store.claim(adata, key, TOOL, keys, copy=copy)
-    distances, neighbors = _disk.nearest_neighbors(points, n_neighbors - 1)
+    distances, neighbors = geometry.nearest_neighbors(points, n_neighbors - 1)
     summary = {
         "distances_key": keys.distances[1],
         "connectivities_key": keys.connectivities[1],

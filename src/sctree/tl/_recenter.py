@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sctree._adata import store
-from sctree._adata.maps import TOOL, as_fitted, locate, map_fields, map_keys, read_map, shift_center
 from sctree._arguments import public
+from sctree.models.poincare.stored import TOOL, as_fitted, locate, map_fields, map_keys, read_map, shift_center
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from sctree._graph.manifold import connected_graph, path_lengths
-from sctree._nn.hyperbolic import distance, pairwise_distances
 from sctree._nn.neighbors import nearest_neighbors
 from sctree._train.distributed import from_first_rank
-from sctree.models.poincare import Encoder
-from sctree.models.poincare_config import GRAPH_NEIGHBORS, PoincareConfig
+from sctree.models.poincare.config import GRAPH_NEIGHBORS, PoincareConfig
+from sctree.models.poincare.graph_distances import connected_graph, path_lengths
+from sctree.models.poincare.layers import distance, pairwise_distances
+from sctree.models.poincare.model import Encoder
 
 _NEGATIVES = 64
 _LEAST_MISFIT = 1e-3  # keeps the slope of the root finite

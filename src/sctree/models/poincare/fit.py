@@ -7,19 +7,19 @@ import math
 import numpy as np
 import torch
 
-from sctree import _disk
-from sctree._nn.hyperbolic import LARGEST_NORM, riemannian_adam
 from sctree._nn.mlp import apply_in_blocks
 from sctree._settings import warn
 from sctree._train.batches import Batches
 from sctree._train.device import seeded_generator
 from sctree._train.distributed import from_first_rank
 from sctree._train.loop import Curves, train
-from sctree._train.muon import Muon
 from sctree._train.sample import training_sample
-from sctree.models.poincare import Encoder, PoincareMap
-from sctree.models.poincare_config import PoincareConfig
-from sctree.models.poincare_losses import Objective
+from sctree.models.poincare import geometry
+from sctree.models.poincare.config import PoincareConfig
+from sctree.models.poincare.layers import LARGEST_NORM, riemannian_adam
+from sctree.models.poincare.losses import Objective
+from sctree.models.poincare.model import Encoder, PoincareMap
+from sctree.models.poincare.muon import Muon
 
 _CELLS_FOR_FRAME = 20_000
 _HELD_OUT_SHARE = 0.1
@@ -44,8 +44,8 @@ def fit_poincare(
         )
     rows = np.random.default_rng(0).permutation(len(points))[:_CELLS_FOR_FRAME]
     placed = encoded[rows].astype(np.float64)
-    medoid = placed[_disk.medoid(placed)]
-    rotation = _rotation_onto_input(_disk.recenter(placed, medoid), points[rows])
+    medoid = placed[geometry.medoid(placed)]
+    rotation = _rotation_onto_input(geometry.recenter(placed, medoid), points[rows])
     model = PoincareMap(config, encoder, medoid, rotation, np.zeros(config.n_components))
     return model, model.arrange(encoded), curves
 

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from sctree import _disk
-from sctree._nn.hyperbolic import MobiusBlock
 from sctree._nn.mlp import apply_in_blocks, export_weights, load_weights, mlp
 from sctree._train.device import seeded_generator
 from sctree._train.distributed import shared_forward
-from sctree.models.poincare_config import PoincareConfig
+from sctree.models.poincare import geometry
+from sctree.models.poincare.config import PoincareConfig
+from sctree.models.poincare.layers import MobiusBlock
 
 
 def _relu() -> nn.Module:
@@ -83,7 +83,9 @@ class PoincareMap:
 
     def arrange(self, encoded: np.ndarray) -> np.ndarray:
         """The encoder's output in the map's frame."""
-        return _disk.recenter(np.einsum("ij,jk->ik", _disk.recenter(encoded, self.medoid), self.rotation), self.center)
+        return geometry.recenter(
+            np.einsum("ij,jk->ik", geometry.recenter(encoded, self.medoid), self.rotation), self.center
+        )
 
     def to_state(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""

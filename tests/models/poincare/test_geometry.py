@@ -7,22 +7,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from sctree import _disk
-from sctree._nn import hyperbolic
-from sctree._train.muon import orthogonalize
+from sctree.models.poincare import geometry
+from sctree.models.poincare import layers as hyperbolic
+from sctree.models.poincare.muon import orthogonalize
 
 BALL = hyperbolic.geoopt.PoincareBall(c=torch.tensor(1.0, dtype=torch.float64))
 quickly = settings(max_examples=30, deadline=None, derandomize=True, database=None)
 vectors = st.integers(1, 4).flatmap(lambda n_axes: arrays(float, (5, n_axes), elements=st.floats(-1.4, 1.4)))
-clouds = vectors.map(_disk.exp_origin)
+clouds = vectors.map(geometry.exp_origin)
 
 
 def cloud(n_points, n_axes=2, spread=0.8):
-    return _disk.exp_origin(np.random.default_rng(0).normal(size=(n_points, n_axes)) * spread)
+    return geometry.exp_origin(np.random.default_rng(0).normal(size=(n_points, n_axes)) * spread)
 
 
 def test_distance_from_the_origin_to_one_half_is_log_three():
-    assert _disk.distance(np.zeros(2), np.array([0.5, 0])) == pytest.approx(np.log(3))
+    assert geometry.distance(np.zeros(2), np.array([0.5, 0])) == pytest.approx(np.log(3))
 
 
 @quickly
@@ -31,8 +31,8 @@ def test_all_distances_agree_with_geoopt(points):
     tensor = torch.tensor(points)
     expected = BALL.dist(tensor[:, None], tensor)
     for found in (
-        _disk.distance(points[:, None], points),
-        _disk.pairwise_distances(points, points),
+        geometry.distance(points[:, None], points),
+        geometry.pairwise_distances(points, points),
         hyperbolic.distance(tensor[:, None], tensor),
         hyperbolic.pairwise_distances(tensor, tensor),
     ):
@@ -42,42 +42,42 @@ def test_all_distances_agree_with_geoopt(points):
 @quickly
 @given(vectors)
 def test_exp_agrees_with_geoopt_and_log_inverts_it(vectors):
-    points = _disk.exp_origin(vectors)
+    points = geometry.exp_origin(vectors)
     np.testing.assert_allclose(points, BALL.expmap0(torch.tensor(vectors)), atol=1e-9)
     np.testing.assert_allclose(points, hyperbolic.exp_origin(torch.tensor(vectors)), atol=1e-9)
-    np.testing.assert_allclose(_disk.log_origin(points), vectors, atol=1e-9)
+    np.testing.assert_allclose(geometry.log_origin(points), vectors, atol=1e-9)
 
 
 @quickly
 @given(clouds)
 def test_recentring_keeps_distances_and_can_be_undone(points):
-    moved = _disk.recenter(points, points[0])
+    moved = geometry.recenter(points, points[0])
     np.testing.assert_array_equal(moved[0], 0)
     np.testing.assert_allclose(moved, BALL.mobius_add(torch.tensor(-points[0]), torch.tensor(points)), atol=1e-9)
-    np.testing.assert_allclose(*(_disk.pairwise_distances(x, x) for x in (moved, points)), atol=1e-8)
-    np.testing.assert_allclose(_disk.recenter(moved, -points[0]), points, atol=1e-9)
+    np.testing.assert_allclose(*(geometry.pairwise_distances(x, x) for x in (moved, points)), atol=1e-8)
+    np.testing.assert_allclose(geometry.recenter(moved, -points[0]), points, atol=1e-9)
 
 
 @quickly
 @given(clouds)
 def test_geodesics_are_shortest_and_evenly_spaced(points):
-    path = _disk.geodesic(points[0], points[1], 5)
+    path = geometry.geodesic(points[0], points[1], 5)
     np.testing.assert_allclose(path[[0, -1]], points[:2], atol=1e-9)
-    np.testing.assert_allclose(_disk.distance(path[:-1], path[1:]), _disk.distance(*points[:2]) / 4, atol=1e-8)
+    np.testing.assert_allclose(geometry.distance(path[:-1], path[1:]), geometry.distance(*points[:2]) / 4, atol=1e-8)
 
 
 def test_far_points_stay_inside_the_ball_in_float32():
     far = cloud(200, spread=50)
-    assert _disk.is_inside(_disk.recenter(far, far[0]).astype(np.float32))
+    assert geometry.is_inside(geometry.recenter(far, far[0]).astype(np.float32))
 
 
 @pytest.mark.parametrize("n_axes", [1, 2, 8])
 def test_medoid_and_neighbours_are_those_of_a_full_search(n_axes):
     points = cloud(400, n_axes)
     points[1:4] = points[0]
-    all_pairs = _disk.pairwise_distances(points, points)
-    assert all_pairs[_disk.medoid(points)].sum() == pytest.approx(all_pairs.sum(1).min())
-    distances, neighbors = _disk.nearest_neighbors(points, 6)
+    all_pairs = geometry.pairwise_distances(points, points)
+    assert all_pairs[geometry.medoid(points)].sum() == pytest.approx(all_pairs.sum(1).min())
+    distances, neighbors = geometry.nearest_neighbors(points, 6)
     np.fill_diagonal(all_pairs, np.inf)
     np.testing.assert_allclose(distances, np.sort(all_pairs)[:, :6])
     np.testing.assert_allclose(distances, np.take_along_axis(all_pairs, neighbors, 1))

@@ -9,11 +9,10 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import kneighbors_graph
 
 import sctree
-from sctree import _disk
-from sctree._nn.hyperbolic import MobiusBlock, distance, pairwise_distances
 from sctree._train import checkpoint
-from sctree.models import poincare_losses
-from sctree.models.poincare_config import PRESETS
+from sctree.models.poincare import geometry, losses
+from sctree.models.poincare.config import PRESETS
+from sctree.models.poincare.layers import MobiusBlock, distance, pairwise_distances
 
 SMALL = {"width": 48, "batch_size": 128}
 
@@ -27,13 +26,13 @@ def places(adata):
 
 
 def all_distances(adata):
-    return _disk.pairwise_distances(places(adata), places(adata))
+    return geometry.pairwise_distances(places(adata), places(adata))
 
 
 def on_one_group(adata):
     """The share of cells whose nearest cell on the map is of their own group."""
     group = adata.obs["group"].to_numpy()
-    return np.mean(group[_disk.nearest_neighbors(places(adata), 1)[1][:, 0]] == group)
+    return np.mean(group[geometry.nearest_neighbors(places(adata), 1)[1][:, 0]] == group)
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +79,7 @@ def test_the_same_seed_gives_the_same_map_and_leaves_global_state_alone(counts):
 def test_few_cells_and_any_number_of_dimensions(preset, n_cells, n_components):
     found = places(fit(blobs([n_cells], gap=0, n_features=5), preset=preset, n_components=n_components))
     assert found.shape == (n_cells, n_components)
-    assert _disk.is_inside(found)
+    assert geometry.is_inside(found)
     assert len(np.unique(found, axis=0)) == n_cells
 
 
@@ -101,7 +100,7 @@ def test_the_published_model_runs_on_genes(counts, options):
 
 def test_corruption_replaces_a_fixed_share_with_the_same_feature_of_other_cells():
     cells = torch.arange(1.0, 501).reshape(50, 10)
-    corrupted = poincare_losses.corrupt(torch.zeros(20, 10), cells, 0.2, torch.Generator().manual_seed(0))
+    corrupted = losses.corrupt(torch.zeros(20, 10), cells, 0.2, torch.Generator().manual_seed(0))
     rows, features = corrupted.nonzero(as_tuple=True)
     assert rows.bincount().tolist() == [2] * 20
     assert torch.equal((corrupted[rows, features].long() - 1) % 10, features)
@@ -110,7 +109,7 @@ def test_corruption_replaces_a_fixed_share_with_the_same_feature_of_other_cells(
 def test_the_published_loss_of_a_worked_example():
     to_views = torch.tensor([[0.0, 1], [3, 0]])  # similarities of 1 to the own views, and 1/2 and 1/4 to the other
     expected = -np.mean(np.log(np.e / (np.e + np.exp([1 / 2, 1 / 4]))))
-    assert float(poincare_losses.view_loss(to_views, PRESETS["paper"])) == pytest.approx(expected, abs=1e-5)
+    assert float(losses.view_loss(to_views, PRESETS["paper"])) == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -120,8 +119,8 @@ def test_losses_and_gradients_stay_finite(preset, length):
     config = PRESETS[preset]
     points = MobiusBlock([2] * (config.n_mobius_layers + 1), torch.Generator().manual_seed(0))(vectors)
     all_pairs = pairwise_distances(points, points)
-    loss = poincare_losses.view_loss(all_pairs, config) + poincare_losses.correlation(all_pairs.ravel(), torch.ones(16))
-    loss += poincare_losses.neighbor_loss(distance(points, points)[:, None], torch.ones(1), all_pairs, config)
+    loss = losses.view_loss(all_pairs, config) + losses.correlation(all_pairs.ravel(), torch.ones(16))
+    loss += losses.neighbor_loss(distance(points, points)[:, None], torch.ones(1), all_pairs, config)
     loss.backward()
     assert loss.isfinite()
     assert vectors.grad.isfinite().all()
@@ -190,8 +189,8 @@ def test_a_geodesic_between_two_tips_passes_through_the_branch_between(mapped):
     passed = mapped.obs["branch"][path["cell"]].tolist()
     assert (passed[0], passed[-1], "B1" in passed) == ("B2", "B3", True)
     points = path[["poincare1", "poincare2"]].to_numpy()
-    np.testing.assert_allclose(path["distance"], _disk.distance(points, points[0]), atol=1e-9)
-    np.testing.assert_allclose(path["gap"], _disk.pairwise_distances(points, places(mapped)).min(1), atol=1e-9)
+    np.testing.assert_allclose(path["distance"], geometry.distance(points, points[0]), atol=1e-9)
+    np.testing.assert_allclose(path["gap"], geometry.pairwise_distances(points, places(mapped)).min(1), atol=1e-9)
 
 
 def test_leiden_runs_on_hyperbolic_neighbours_and_a_refit_removes_them(reopen):

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from sctree import _disk
 from sctree._adata import store
 from sctree._adata.blocks import spread_rows
 from sctree._adata.columns import select_cells
 from sctree._adata.store import Field
+from sctree.models.poincare import geometry
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -49,7 +49,7 @@ def neighbor_keys(key: str) -> NeighborKeys:
 def map_fields(key: str, points: np.ndarray) -> dict[Field, Any]:
     """The values of `map_keys` for cells at `points`."""
     keys = map_keys(key)
-    return {keys.points: points, keys.distance: _disk.distance(points, np.zeros(points.shape[1]))}
+    return {keys.points: points, keys.distance: geometry.distance(points, np.zeros(points.shape[1]))}
 
 
 def read_map(adata: AnnData, key: str) -> np.ndarray:
@@ -57,7 +57,7 @@ def read_map(adata: AnnData, key: str) -> np.ndarray:
     entry = store.read(adata, key, TOOL)
     slot, name = map_keys(key).points
     points = np.asarray(store.read_field(adata, slot, name, TOOL), dtype=np.float64)
-    if points.shape[1:] != np.shape(entry["center"]) or not _disk.is_inside(points):
+    if points.shape[1:] != np.shape(entry["center"]) or not geometry.is_inside(points):
         raise ValueError(
             f"adata.obsm[{name!r}] was changed: it no longer holds points of the unit ball of this fit. "
             f"Call `sctree.{TOOL}` again."
@@ -70,7 +70,7 @@ def read_map(adata: AnnData, key: str) -> np.ndarray:
 def medoid_of(points: np.ndarray) -> np.ndarray:
     """The most central of these points, or of 20,000 of them."""
     points = points[spread_rows(len(points), _CELLS_FOR_MEDOID)]
-    return points[_disk.medoid(points)]
+    return points[geometry.medoid(points)]
 
 
 def locate(adata: AnnData, points: np.ndarray, names: str | Sequence[str], groupby: str | None) -> np.ndarray:
@@ -83,9 +83,9 @@ def shift_center(points: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.nda
 
     Going back to the fitted map first means that a series of shifts does not turn the picture.
     """
-    return _disk.recenter(_disk.recenter(points, -old), new)
+    return geometry.recenter(geometry.recenter(points, -old), new)
 
 
 def as_fitted(adata: AnnData, key: str, point: np.ndarray) -> np.ndarray:
     """Where a point of the map, as it is centred now, lay when the map was fitted."""
-    return _disk.recenter(point, -np.asarray(adata.uns[key]["center"]))
+    return geometry.recenter(point, -np.asarray(adata.uns[key]["center"]))
