@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 
-from sctree._adata.annotations import read_answers, read_decider, read_ontology, read_posterior
 from sctree._arguments import check_choice, public
+from sctree.models.annotation.stored import read_answers, read_decider, read_ontology, read_posterior
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from sctree._adata import store
-from sctree._adata.annotations import TOOL, align_risk, annotation_keys, answer_fields, check_dials, make_decision
 from sctree._adata.batches import read_batches
 from sctree._adata.inputs import MIN_CELLS, Query, prepare_input
-from sctree._adata.labels import read_labels
-from sctree._adata.profiles import add_profiles, cells_for_profiles, correct_batches, input_from_state
 from sctree._arguments import Seed, configure, public, seed_from
 from sctree._graph.ontology import ontology_to_state
 from sctree._settings import logger
+from sctree.models.annotation.label_column import read_labels
+from sctree.models.annotation.profiles import add_profiles, cells_for_profiles, correct_batches, input_from_state
+from sctree.models.annotation.stored import TOOL, align_risk, annotation_keys, answer_fields, check_dials, make_decision
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from sctree._adata.expression import Scale
     from sctree._graph.ontology import OntologySource
-    from sctree.models.annotator import Annotator
+    from sctree.models.annotation.model import Annotator
 
 
 @public
@@ -118,8 +118,8 @@ def annotate(
         The terms in use, the model, its calibration and the loss curve.
     """
     from sctree._train.device import resolve_device
-    from sctree.models.annotator import PRESETS, fit_annotator
-    from sctree.models.annotator_labels import Labels, sample_every_group
+    from sctree.models.annotation.labels import Labels, sample_every_group
+    from sctree.models.annotation.model import PRESETS, fit_annotator
 
     config = configure(PRESETS, preset, options, n_steps=n_steps)
     check_dials(max_error, max_novelty)
@@ -187,7 +187,7 @@ def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[store.F
 
 def load_model(entry: Mapping[str, Any]) -> Annotator:
     """The fitted model in a ``uns`` entry."""
-    from sctree.models.annotator import Annotator
+    from sctree.models.annotation.model import Annotator
 
     return Annotator.from_state(entry["model"])
 

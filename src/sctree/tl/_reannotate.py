@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from sctree._adata import store
-from sctree._adata.annotations import (
+from sctree._arguments import public
+from sctree.models.annotation.stored import (
     TOOL,
     align_risk,
     annotation_keys,
@@ -15,7 +16,6 @@ from sctree._adata.annotations import (
     read_ontology,
     read_posterior,
 )
-from sctree._arguments import public
 
 if TYPE_CHECKING:
     import numpy as np

@@ -10,9 +10,9 @@ import pandas as pd
 
 from sctree._adata import store
 from sctree._arguments import check_number, listing
-from sctree._graph.decisions import Calibration, Decider
 from sctree._graph.ontology import Ontology, ontology_from_state, term_numbers
 from sctree._settings import logger, warn
+from sctree.models.annotation.decisions import Calibration, Decider
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from sctree import Ontology, metrics
-from sctree._graph.decisions import Calibration, Decider
-from sctree._nn.partial_labels import partial_label_loss
-from sctree.models.annotator_labels import Labels
+from sctree.models.annotation.decisions import Calibration, Decider
+from sctree.models.annotation.labels import Labels
+from sctree.models.annotation.loss import partial_label_loss
 
 TOY = Ontology({"A": ["B", "C"], "C": ["D", "E"]})
 A, B, C, D, E = range(5)

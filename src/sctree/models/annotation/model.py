@@ -11,15 +11,15 @@ import torch
 from scipy.special import softmax
 
 from sctree._arguments import check_integer, check_number
-from sctree._graph.decisions import Calibration
 from sctree._nn.mlp import apply_in_blocks, export_weights, load_weights
 from sctree._nn.neighbors import nearest_neighbors
-from sctree._nn.partial_labels import partial_label_loss
 from sctree._train.device import seeded_generator
 from sctree._train.loop import Curves, train
-from sctree.models.annotator_experts import Committee, fit_discriminant, fit_pooling, leading_axes, share_out
-from sctree.models.annotator_labels import Labels, assign_folds, find_pockets, sample_every_group
-from sctree.models.annotator_novelty import Novelty
+from sctree.models.annotation.classifiers import Committee, fit_discriminant, fit_pooling, leading_axes, share_out
+from sctree.models.annotation.decisions import Calibration
+from sctree.models.annotation.labels import Labels, assign_folds, find_pockets, sample_every_group
+from sctree.models.annotation.loss import partial_label_loss
+from sctree.models.annotation.novelty import Novelty
 
 _CELLS_FOR_NOISE = 2000
 _NEIGHBORS_FOR_NOISE = 15

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg
 from scipy.special import expit
 
-from sctree.models.annotator_experts import leading_axes, shrink
+from sctree.models.annotation.classifiers import leading_axes, shrink
 
 _CELLS_PER_PROTOTYPE = 40
 _MOST_PROTOTYPES_PER_TYPE = 12
