@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from sctree._adata.batches import read_batches
-from sctree._adata.decoders import find_molecules, read_counts, read_decoder, read_like_decoder
 from sctree._adata.genes import GeneSpace
 from sctree._arguments import Seed, check_present, public, seed_from
+from sctree.models.decoder.stored import find_molecules, read_counts, read_decoder, read_like_decoder
 from sctree.models.tree.stored import read_tree
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def reconstruction(
     batch = _batch_numbers(adata, entry)
 
     from sctree._train.device import resolve_device
-    from sctree.models.decoder import Decoder
+    from sctree.models.decoder.model import Decoder
 
     model = Decoder.from_state(entry, resolve_device(device))
     pairs, pair = np.unique(np.stack([stored.leaf, batch]), axis=1, return_inverse=True)

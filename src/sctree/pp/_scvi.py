@@ -10,12 +10,12 @@ import pandas as pd
 
 from sctree._adata import store
 from sctree._adata.batches import read_batches
-from sctree._adata.counts import Counts, find_counts
 from sctree._adata.genes import GeneSpace, choose_genes
 from sctree._adata.inputs import MIN_CELLS, Query
 from sctree._arguments import Seed, configure, listing, public, seed_from
 from sctree._settings import logger
-from sctree.models.scvi_config import PRESETS
+from sctree.models.scvi.config import PRESETS
+from sctree.models.scvi.counts import Counts, find_counts
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
     from sctree._adata.expression import Scale
-    from sctree.models.scvi_adapter import Scvi
+    from sctree.models.scvi.adapter import Scvi
 
 TOOL = "pp.scvi"
 _MOST_QUERY_CELLS = 20_000
@@ -107,7 +107,7 @@ def scvi(
 
     from sctree._train.device import resolve_device
     from sctree._train.run import training_run
-    from sctree.models.scvi_adapter import Scvi
+    from sctree.models.scvi.adapter import Scvi
 
     target = resolve_device(device)
     sample, rows = counts.sample(_training_rows(labels.codes, config.max_cells, seed))
@@ -163,7 +163,7 @@ def _latent(key: str) -> store.Field:
 
 
 def _load(entry: Mapping[str, Any]) -> Scvi:
-    from sctree.models.scvi_adapter import Scvi
+    from sctree.models.scvi.adapter import Scvi
 
     genes = GeneSpace.from_state(entry["input"]["genes"])
     return Scvi.from_state(entry, genes.names[genes.used].tolist(), entry["params"].get("batch_key") or "batch")

@@ -10,11 +10,11 @@ import pandas as pd
 
 from sctree._adata import store
 from sctree._adata.batches import read_batches
-from sctree._adata.decoders import decoder_genes, find_molecules, read_counts, read_unscaled
 from sctree._adata.genes import GeneSpace
 from sctree._adata.inputs import MIN_CELLS, InputSpace
 from sctree._arguments import Seed, configure, public, seed_from
 from sctree._settings import logger
+from sctree.models.decoder.stored import decoder_genes, find_molecules, read_counts, read_unscaled
 from sctree.models.tree.stored import TOOL, Cut, StoredTree, read_latent, read_tree
 from sctree.tl._hdtree import _fields, _state, load_model
 
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
     from sctree._adata.expression import Expression, Scale
-    from sctree.models.decoder_config import DecoderConfig
-    from sctree.models.decoder_fit import TrainingSet
+    from sctree.models.decoder.config import DecoderConfig
+    from sctree.models.decoder.fit import TrainingSet
     from sctree.models.tree.fit import TreeFit
 
 _MOST_VALUES = 10**8  # of the training cells, which are held as a dense matrix
@@ -91,7 +91,7 @@ def decoder(
     Writes ``uns["hdtree"]["decoder"]``: the parameters, the genes, the model, and the loss curves under
     ``"losses"``. With `joint`, it also writes all the fields of :func:`hdtree` anew.
     """
-    from sctree.models.decoder_config import PRESETS
+    from sctree.models.decoder.config import PRESETS
 
     config = configure(PRESETS, preset, options, joint=joint, n_steps=n_steps)
     stored = read_tree(adata, key, follow_obs=False)
@@ -108,8 +108,8 @@ def decoder(
     from sctree._train.device import resolve_device, seeded_generator
     from sctree._train.run import training_run
     from sctree._train.sample import training_sample
-    from sctree.models.decoder_fit import fit_decoder
-    from sctree.models.decoder_joint import fit_jointly
+    from sctree.models.decoder.fit import fit_decoder
+    from sctree.models.decoder.joint import fit_jointly
 
     target = resolve_device(device)
     expression = read_unscaled(adata, layer, use_raw, input_scale)
@@ -160,8 +160,8 @@ def _new_tree(stored: StoredTree, fit: TreeFit, decoder_state: Mapping[str, Any]
 def _training_set(
     adata: AnnData, expression: Expression, genes: GeneSpace, rows: np.ndarray, batch: np.ndarray, config: DecoderConfig
 ) -> TrainingSet:
-    from sctree.models.decoder_fit import TrainingSet, choose_axes
-    from sctree.models.decoder_values import ValueRange
+    from sctree.models.decoder.fit import TrainingSet, choose_axes
+    from sctree.models.decoder.values import ValueRange
 
     values = np.ascontiguousarray(expression.dense(genes.used, rows))  # the same rounding for any storage
     if not np.ptp(values, axis=0).any():

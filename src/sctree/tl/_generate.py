@@ -11,10 +11,10 @@ from scipy import sparse
 
 from sctree._adata import store
 from sctree._adata.columns import as_list, obs_groups, select_cells
-from sctree._adata.decoders import read_decoder, tree_input
 from sctree._adata.genes import GeneSpace
 from sctree._arguments import Seed, check_choice, check_integer, check_present, public, seed_from
-from sctree._graph.places import Places, apportion
+from sctree.models.decoder.places import Places, apportion
+from sctree.models.decoder.stored import read_decoder, tree_input
 from sctree.models.lineage import stored as lineages
 from sctree.models.tree.stored import StoredTree, read_tree
 from sctree.tl._hdtree import load_model
@@ -22,7 +22,7 @@ from sctree.tl._hdtree import load_model
 if TYPE_CHECKING:
     from anndata import AnnData
 
-    from sctree.models.decoder import Accept
+    from sctree.models.decoder.model import Accept
 
 MAX_CELLS = 1_000_000
 Group = str | int | Sequence[str | int]
@@ -110,7 +110,7 @@ def generate(
     random = np.random.default_rng(seed)
 
     from sctree._train.device import resolve_device
-    from sctree.models.decoder import Decoder
+    from sctree.models.decoder.model import Decoder
 
     model = Decoder.from_state(entry, resolve_device(device))
     counts = genes.scale == "counts" if counts is None else counts

@@ -8,15 +8,15 @@ from functools import partial
 import numpy as np
 import torch
 
-from sctree._graph.places import Places
-from sctree._nn.diffusion import Diffusion
 from sctree._train.batches import Batches
 from sctree._train.distributed import shared_forward
 from sctree._train.loop import Curves, Losses, train
-from sctree.models.decoder import Decoder, to_states
-from sctree.models.decoder_config import DecoderConfig
-from sctree.models.decoder_readout import Readout
-from sctree.models.decoder_values import ValueRange
+from sctree.models.decoder.config import DecoderConfig
+from sctree.models.decoder.diffusion import Diffusion
+from sctree.models.decoder.model import Decoder, to_states
+from sctree.models.decoder.places import Places
+from sctree.models.decoder.readout import Readout
+from sctree.models.decoder.values import ValueRange
 from sctree.models.tree.topology import Tree
 
 _PRIOR_CELLS = 2  # a node's mean leans on its parent's with this weight, so that a leaf of one cell is no copy of it

@@ -9,7 +9,7 @@ from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
 import sctree
 from sctree._train import checkpoint
-from sctree.models import scvi_adapter
+from sctree.models.scvi import adapter as scvi_adapter
 from sctree.pp._scvi import _training_rows
 
 SMALL = {"n_hidden": 32, "n_layers": 1, "batch_size": 64, "learning_rate": 1e-2}

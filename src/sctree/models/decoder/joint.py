@@ -5,14 +5,13 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from sctree._nn.diffusion import Diffusion
 from sctree._nn.mlp import apply_in_blocks
 from sctree._nn.neighbors import nearest_neighbors
 from sctree._train.distributed import shared_forward
 from sctree._train.loop import Curves, Losses, train
-from sctree.models.decoder import Decoder
-from sctree.models.decoder_config import DecoderConfig
-from sctree.models.decoder_fit import (
+from sctree.models.decoder.config import DecoderConfig
+from sctree.models.decoder.diffusion import Diffusion
+from sctree.models.decoder.fit import (
     Cells,
     TrainingSet,
     code_scaling,
@@ -23,6 +22,7 @@ from sctree.models.decoder_fit import (
     path_features,
     train_decoder,
 )
+from sctree.models.decoder.model import Decoder
 from sctree.models.tree.codebook import Codebook
 from sctree.models.tree.fit import TreeFit
 from sctree.models.tree.merging import count_links

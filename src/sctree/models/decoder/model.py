@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from sctree._graph.places import Places
-from sctree._nn.diffusion import Denoiser, Diffusion
 from sctree._nn.mlp import export_weights, load_weights
 from sctree._train.device import seeded_generator
-from sctree.models.decoder_config import DecoderConfig
-from sctree.models.decoder_readout import Readout
-from sctree.models.decoder_values import ValueRange
+from sctree.models.decoder.config import DecoderConfig
+from sctree.models.decoder.diffusion import Denoiser, Diffusion
+from sctree.models.decoder.places import Places
+from sctree.models.decoder.readout import Readout
+from sctree.models.decoder.values import ValueRange
 
 _VALUES_PER_BLOCK = 2**20
 _FLOW_STEPS = 20

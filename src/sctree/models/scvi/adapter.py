@@ -22,7 +22,7 @@ from sctree._train.batches import Batches
 from sctree._train.device import seeded_generator
 from sctree._train.distributed import shared_forward
 from sctree._train.loop import Curves, Losses, train
-from sctree.models.scvi_config import ScviConfig
+from sctree.models.scvi.config import ScviConfig
 
 _CPU = torch.device("cpu")
 

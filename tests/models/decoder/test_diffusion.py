@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import norm
 
-from sctree._graph.places import Places, apportion
-from sctree._nn.diffusion import Diffusion
 from sctree._train.device import seeded_generator
+from sctree.models.decoder.diffusion import Diffusion
+from sctree.models.decoder.places import Places, apportion
 
 MEAN, DEVIATION = 1.0, 0.5
 

@@ -1,0 +1,1 @@
+"""The diffusion decoder: from places in the tree back to cells."""

@@ -1,0 +1,1 @@
+"""scVI through scvi-tools: a batch-corrected latent space from counts."""
