@@ -2,8 +2,9 @@
 
 from importlib.metadata import version as _version
 
+from sctree._ontology.ontology import Ontology
+
 from . import datasets, get, metrics, pl, pp, tl
-from ._graph.ontology import Ontology
 from ._settings import settings
 
 __all__ = ["Ontology", "datasets", "get", "metrics", "pl", "pp", "settings", "tl"]

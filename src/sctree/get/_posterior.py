@@ -13,7 +13,7 @@ from sctree.models.annotation.stored import read_answers, read_decider, read_ont
 if TYPE_CHECKING:
     from anndata import AnnData
 
-    from sctree._graph.ontology import Ontology
+    from sctree._ontology.ontology import Ontology
 
 
 @public

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from sctree._arguments import check_integer, public
-from sctree._graph.ontology import Ontology, term_numbers
-from sctree._graph.ontology_terms import clean, is_blank
+from sctree._ontology.ontology import Ontology, term_numbers
+from sctree._ontology.terms import clean, is_blank
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from sctree._graph.ontology import OntologySource
+    from sctree._ontology.ontology import OntologySource
 
 
 class _Pairs(NamedTuple):

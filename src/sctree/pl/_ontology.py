@@ -10,7 +10,7 @@ import numpy as np
 from sctree._adata import store
 from sctree._adata.columns import group_colors, obs_groups, select_cells
 from sctree._arguments import check_integer, public
-from sctree._graph.ontology_outline import Line, essential_terms, outline
+from sctree._ontology.outline import Line, essential_terms, outline
 from sctree.models.annotation.stored import TOOL, annotation_keys, read_answers, read_ontology, read_posterior
 from sctree.pl._canvas import MISSING_COLOR, Coloring, add_category_legend, finish, legend_width, literal, new_axes
 from sctree.pl._text import axes_inches, one_line, text_width
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from sctree._graph.ontology import Ontology
+    from sctree._ontology.ontology import Ontology
 
 _FONT = 8  # points; the other lengths are inches at this size
 _ROW = 0.175

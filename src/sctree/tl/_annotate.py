@@ -12,7 +12,7 @@ from sctree._adata import store
 from sctree._adata.batches import read_batches
 from sctree._adata.inputs import MIN_CELLS, Query, prepare_input
 from sctree._arguments import Seed, configure, public, seed_from
-from sctree._graph.ontology import ontology_to_state
+from sctree._ontology.ontology import ontology_to_state
 from sctree._settings import logger
 from sctree.models.annotation.label_column import read_labels
 from sctree.models.annotation.profiles import add_profiles, cells_for_profiles, correct_batches, input_from_state
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
     from sctree._adata.expression import Scale
-    from sctree._graph.ontology import OntologySource
+    from sctree._ontology.ontology import OntologySource
     from sctree.models.annotation.model import Annotator
 
 

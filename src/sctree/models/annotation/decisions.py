@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sctree._graph.ontology import Ontology, ontology_to_state
+from sctree._ontology.ontology import Ontology, ontology_to_state
 
 _VALUES_PER_BLOCK = 2**22
 _RISK_DECIMALS = 6  # so that rounding does not break a tie, which goes to the coarser term

@@ -10,8 +10,8 @@ import pandas as pd
 
 from sctree._adata.columns import obs_column
 from sctree._arguments import listing
-from sctree._graph.ontology import Ontology, term_numbers
-from sctree._graph.ontology_terms import clean, is_blank
+from sctree._ontology.ontology import Ontology, term_numbers
+from sctree._ontology.terms import clean, is_blank
 from sctree._settings import logger
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from sctree._adata import store
 from sctree._arguments import check_number, listing
-from sctree._graph.ontology import Ontology, ontology_from_state, term_numbers
+from sctree._ontology.ontology import Ontology, ontology_from_state, term_numbers
 from sctree._settings import logger, warn
 from sctree.models.annotation.decisions import Calibration, Decider
 

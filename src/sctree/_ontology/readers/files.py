@@ -14,9 +14,11 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from sctree._graph.ontology_formats import read_mapping, read_newick, read_obo
-from sctree._graph.ontology_tables import HEADER_WITHIN, Row, find_header, read_rows
-from sctree._graph.ontology_terms import MAX_FILE_BYTES, MAX_TERMS, Terms, clean
+from sctree._ontology.readers.mapping import read_mapping
+from sctree._ontology.readers.newick import read_newick
+from sctree._ontology.readers.obo import read_obo
+from sctree._ontology.readers.table import HEADER_WITHIN, Row, find_header, read_rows
+from sctree._ontology.terms import MAX_FILE_BYTES, MAX_TERMS, Terms, clean
 
 _DELIMITERS = "\t;,|"
 _MOST_COLUMNS = 1000

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from natsort import natsorted
 
-from sctree._graph.ontology_terms import Terms, check_depth
+from sctree._ontology.terms import Terms, check_depth
 from sctree._settings import warn
 
 if TYPE_CHECKING:

@@ -13,12 +13,13 @@ import numpy as np
 import pandas as pd
 
 from sctree._arguments import check_present, listing
-from sctree._graph.ontology_files import is_newick, read_file
-from sctree._graph.ontology_formats import read_graph, read_mapping, read_newick
-from sctree._graph.ontology_labels import LabelIndex
-from sctree._graph.ontology_order import rooted_graph
-from sctree._graph.ontology_tables import read_frame, read_levels
-from sctree._graph.ontology_terms import MAX_TERMS_IN_MATRIX, Terms, clean
+from sctree._ontology.matching import LabelIndex
+from sctree._ontology.ordering import rooted_graph
+from sctree._ontology.readers.files import is_newick, read_file
+from sctree._ontology.readers.mapping import read_graph, read_mapping
+from sctree._ontology.readers.newick import read_newick
+from sctree._ontology.readers.table import read_frame, read_levels
+from sctree._ontology.terms import MAX_TERMS_IN_MATRIX, Terms, clean
 
 if TYPE_CHECKING:
     import networkx as nx

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from sctree._arguments import listing
-from sctree._graph.ontology_terms import Terms, check_depth, clean, is_blank
+from sctree._ontology.terms import Terms, check_depth, clean, is_blank
 from sctree._settings import warn
 
 HEADER_WITHIN = 100  # rows

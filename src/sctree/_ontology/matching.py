@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from sctree._graph.ontology_terms import Terms, clean
+from sctree._ontology.terms import Terms, clean
 
 _MOST_WITH_HINTS = 50  # a search for near matches takes up to 0.1 s in the Cell Ontology
 _MOST_LISTED = 500

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from sctree import Ontology
-from sctree._graph.ontology import ontology_from_state, ontology_to_state
+from sctree._ontology.ontology import ontology_from_state, ontology_to_state
 
 EDGES = {("immune", "B cell"), ("immune", "T cell"), ("T cell", "CD4+/CD25 T"), ("T cell", "CD8 T")}
 OBO = """format-version: 1.2

@@ -1,0 +1,1 @@
+"""Ontologies: the type, the matching of labels to terms, and the readers."""
