@@ -1,1 +1,1 @@
-"""The training loop that all models share."""
+"""What the methods share in torch: the loop, devices, checkpoints, the MLP and the neighbour search."""

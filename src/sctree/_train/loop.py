@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import torch
 
-from sctree._train.batches import Batches
 from sctree._train.checkpoint import Stage
 from sctree._train.distributed import average, from_first_rank
+from sctree._train.minibatches import Batches
 from sctree._train.progress import progress_bar
 
 Losses = Mapping[str, torch.Tensor]

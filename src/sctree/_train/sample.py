@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from sctree._nn.kmeans import kmeans
-from sctree._nn.neighbors import nearest_neighbors
+from sctree._train.kmeans import kmeans
+from sctree._train.neighbors import nearest_neighbors
 
 _N_STRATA = 64
 _CELLS_FOR_STRATA = 8000

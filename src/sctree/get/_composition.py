@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 
-from sctree._adata.columns import obs_groups
 from sctree._arguments import check_choice, public
+from sctree._columns import obs_groups
 from sctree.models.tree.stored import read_tree
 
 if TYPE_CHECKING:

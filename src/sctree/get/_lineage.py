@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, get_args
 import numpy as np
 import pandas as pd
 
-from sctree._adata.columns import as_list, obs_groups, select_cells
 from sctree._arguments import check_choice, public
+from sctree._columns import as_list, obs_groups, select_cells
 from sctree.models.lineage.group_parents import parents_of
 from sctree.models.lineage.stored import Graph, leaves_of, path_between, read_lineages
 from sctree.models.tree.stored import read_latent, read_tree

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from sctree._adata.columns import as_list
 from sctree._arguments import check_integer, public
+from sctree._columns import as_list
 from sctree.models.tree.stored import marker_table, read_tree
 
 if TYPE_CHECKING:

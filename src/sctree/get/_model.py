@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sctree._adata import store
+from sctree import _store
 from sctree._arguments import public
 
 if TYPE_CHECKING:
@@ -28,8 +28,8 @@ def model(adata: AnnData, *, key: str = "hdtree") -> Any:
     -------
     A copy of the model, for inspection. To map new cells, use :func:`~sctree.tl.ingest`.
     """
-    tool = store.results(adata).get(key, "tl.hdtree")
-    entry = store.read(adata, key, tool)
+    tool = _store.results(adata).get(key, "tl.hdtree")
+    entry = _store.read(adata, key, tool)
     package, name = tool.split(".")
     module = import_module(f"..{package}._{name}", __package__)
     if not hasattr(module, "load_model"):

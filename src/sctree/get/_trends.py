@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from sctree._adata.blocks import dense
-from sctree._adata.columns import as_list
-from sctree._adata.expression import Scale, gene_matrix, survey
 from sctree._arguments import check_integer, check_number, public
+from sctree._columns import as_list
+from sctree._input.blocks import dense
+from sctree._input.expression import Scale, gene_matrix, survey
 from sctree.models.lineage.regression import FEWEST_CELLS
 from sctree.models.lineage.smoothing import BANDWIDTH, Smoother
 from sctree.models.lineage.stored import read_lineages

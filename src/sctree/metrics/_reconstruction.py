@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from sctree._adata.batches import read_batches
-from sctree._adata.genes import GeneSpace
 from sctree._arguments import Seed, check_present, public, seed_from
+from sctree._input.batches import read_batches
+from sctree._input.genes import GeneSpace
 from sctree.models.decoder.stored import find_molecules, read_counts, read_decoder, read_like_decoder
 from sctree.models.tree.stored import read_tree
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-    from sctree._adata.expression import Scale
+    from sctree._input.expression import Scale
 
 _DRAWS_FOR_MEAN = 64
 

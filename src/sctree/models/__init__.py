@@ -1,1 +1,1 @@
-"""The fitted models: arrays in, arrays out."""
+"""One package for each method, with all of it: settings, layers, fitting, and its entry in ``uns``."""

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from sctree._adata.columns import group_colors, obs_column, obs_groups
-from sctree._adata.expression import gene_matrix
 from sctree._arguments import NotFoundError, hint
+from sctree._columns import group_colors, obs_column, obs_groups
+from sctree._input.expression import gene_matrix
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from sctree._adata.blocks import dense, row_blocks, spread_rows
-from sctree._adata.columns import as_list, obs_column
-from sctree._adata.expression import gene_matrix
-from sctree._adata.genes import GeneSpace
-from sctree._adata.projection import principal_axes
 from sctree._arguments import check_integer, public
+from sctree._columns import as_list, obs_column
+from sctree._input.blocks import dense, row_blocks, spread_rows
+from sctree._input.expression import gene_matrix
+from sctree._input.genes import GeneSpace
+from sctree._input.projection import principal_axes
 from sctree.models.decoder.stored import read_decoder, read_like_decoder
 from sctree.models.tree.stored import read_tree
 from sctree.pl._canvas import (

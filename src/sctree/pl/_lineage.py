@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sctree._adata.columns import as_list
 from sctree._arguments import check_integer, public
-from sctree.models.lineage.stored import lineage_curves, lineage_keys, read_lineages
+from sctree._columns import as_list
+from sctree._store.fields import lineage_keys
+from sctree.models.lineage.stored import lineage_curves, read_lineages
 from sctree.models.tree.stored import read_latent, read_tree
 from sctree.pl._canvas import draw_cells, finish, legend_width, new_panels, read_basis, read_coloring, style_embedding
 from sctree.pl._text import axes_inches, one_line, place_labels

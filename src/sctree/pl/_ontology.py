@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sctree._adata import store
-from sctree._adata.columns import group_colors, obs_groups, select_cells
+from sctree import _store
 from sctree._arguments import check_integer, public
+from sctree._columns import group_colors, obs_groups, select_cells
 from sctree._ontology.outline import Line, essential_terms, outline
-from sctree.models.annotation.stored import TOOL, annotation_keys, read_answers, read_ontology, read_posterior
+from sctree._store.fields import annotation_keys
+from sctree.models.annotation.stored import TOOL, read_answers, read_ontology, read_posterior
 from sctree.pl._canvas import MISSING_COLOR, Coloring, add_category_legend, finish, legend_width, literal, new_axes
 from sctree.pl._text import axes_inches, one_line, text_width
 
@@ -151,7 +152,7 @@ def _posterior(adata: AnnData, key: str, terms: Ontology, cell: str) -> _Bars:
         raise TypeError(f"`cell` must be one name from adata.obs_names, not {cell!r}.")
     (row,) = select_cells(adata, cell, None)
     posterior, answer = read_posterior(adata, key)[row], int(read_answers(adata, key, terms)[row])
-    novelty = store.read_field(adata, *annotation_keys(key).novelty, TOOL).iloc[row]
+    novelty = _store.read_field(adata, *annotation_keys(key).novelty, TOOL).iloc[row]
     wanted = (posterior >= min(_LEAST_PROBABILITY, posterior.max())) | (np.arange(len(terms)) == answer)
     title = f"{one_line(cell)} (novelty {novelty:.2f})"
     return _Bars(posterior[:, None], np.full((len(terms), 1), _PLAIN_COLOR), wanted, title, "Probability", 2, answer)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from sctree._adata.columns import as_list
 from sctree._arguments import check_choice, check_integer, check_number, public
+from sctree._columns import as_list
 from sctree.models.poincare.stored import as_fitted, locate, read_map, shift_center
 from sctree.pl._canvas import Coloring, draw_cells, finish, legend_width, new_panels, read_coloring
 from sctree.pl._poincare_overlay import Overlay, group_centres, lineage_overlay, tree_overlay

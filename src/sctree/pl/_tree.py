@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sctree._adata.columns import as_list, default_colors
 from sctree._arguments import NotFoundError, check_integer, check_number, hint, public
+from sctree._columns import as_list, default_colors
 from sctree.models.tree.stored import StoredTree, marker_table, read_tree
 from sctree.pl._canvas import Coloring, finish, legend_width, new_panels, read_basis, read_coloring
 from sctree.pl._dendrogram import Dendrogram

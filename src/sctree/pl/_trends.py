@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from sctree._adata.columns import default_colors, group_colors, obs_groups
-from sctree._adata.expression import Scale
 from sctree._arguments import check_choice, check_integer, public
+from sctree._columns import default_colors, group_colors, obs_groups
+from sctree._input.expression import Scale
+from sctree._store.fields import lineage_keys
 from sctree.get._branch_genes import branch_genes
 from sctree.get._trends import trends as get_trends
 from sctree.models.lineage.smoothing import BANDWIDTH
-from sctree.models.lineage.stored import StoredLineages, lineage_keys, read_lineages
+from sctree.models.lineage.stored import StoredLineages, read_lineages
 from sctree.pl._canvas import Coloring, add_colorbar, add_legend, finish, legend_width, literal, new_axes, new_panels
 from sctree.pl._text import axes_inches, one_line, text_width
 

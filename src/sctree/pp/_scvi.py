@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from sctree._adata import store
-from sctree._adata.batches import read_batches
-from sctree._adata.genes import GeneSpace, choose_genes
-from sctree._adata.inputs import MIN_CELLS, Query
+from sctree import _store
 from sctree._arguments import Seed, configure, listing, public, seed_from
+from sctree._input.batches import read_batches
+from sctree._input.genes import GeneSpace, choose_genes
+from sctree._input.space import MIN_CELLS, Query
 from sctree._settings import logger
 from sctree.models.scvi.config import PRESETS
 from sctree.models.scvi.counts import Counts, find_counts
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from anndata import AnnData
 
-    from sctree._adata.expression import Scale
+    from sctree._input.expression import Scale
     from sctree.models.scvi.adapter import Scvi
 
 TOOL = "pp.scvi"
@@ -93,8 +93,8 @@ def scvi(
         The parameters, genes, batches and weights, and the loss curves under ``"losses"``.
     """
     config = configure(PRESETS, preset, options, n_latent=n_latent, n_steps=n_steps)
-    store.check_key(key_added)
-    store.claim(adata, key_added, TOOL, [_latent(key_added)], copy=copy)
+    _store.check_key(key_added)
+    _store.claim(adata, key_added, TOOL, [_latent(key_added)], copy=copy)
     if adata.n_obs < MIN_CELLS:
         raise ValueError(f"scVI needs at least {MIN_CELLS} cells; adata has {adata.n_obs}.")
     seed = seed_from(rng)
@@ -125,7 +125,7 @@ def scvi(
         "rng": seed,
     }
     state = model.to_state() | {"input": {"description": description, "genes": genes.to_state()}, "losses": losses}
-    return store.write(adata, key_added, store.Result(TOOL, params, state, {_latent(key_added): latent}), copy=copy)
+    return _store.write(adata, key_added, _store.Result(TOOL, params, state, {_latent(key_added): latent}), copy=copy)
 
 
 def load_model(entry: Mapping[str, Any]) -> Any:
@@ -133,9 +133,9 @@ def load_model(entry: Mapping[str, Any]) -> Any:
     return _load(entry).model
 
 
-def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[store.Field, Any]) -> store.Result:
+def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.Field, Any]) -> _store.Result:
     """The query's latent: known batches through the model as it is, new ones after surgery on a copy of it."""
-    entry = store.read(reference, key, TOOL)
+    entry = _store.read(reference, key, TOOL)
     params, n_cells = entry["params"], query.adata.n_obs
     where: dict[str, Any] = {"layer": query.layer, "use_raw": query.use_raw, "gene_symbols": query.gene_symbols}
     # Values that the reference's owner declared to be counts are taken as such in the same place of a query.
@@ -155,10 +155,10 @@ def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[store.F
         sample, rows = counts.sample(new[_training_rows(labels.codes[new], _MOST_QUERY_CELLS, seed)])
         adapted = model.adapted(names, sample, labels.codes[rows] - n_known, seed)
         latent[new] = _encode(adapted, counts, labels.codes, new)
-    return store.carried(entry, {_latent(key): latent})
+    return _store.carried(entry, {_latent(key): latent})
 
 
-def _latent(key: str) -> store.Field:
+def _latent(key: str) -> _store.Field:
     return "obsm", f"X_{key}"
 
 

@@ -8,21 +8,22 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from sctree._adata import store
-from sctree._adata.batches import read_batches
-from sctree._adata.inputs import MIN_CELLS, Query, prepare_input
+from sctree import _store
 from sctree._arguments import Seed, configure, public, seed_from
+from sctree._input.batches import read_batches
+from sctree._input.space import MIN_CELLS, Query, prepare_input
 from sctree._ontology.ontology import ontology_to_state
 from sctree._settings import logger
+from sctree._store.fields import annotation_keys
 from sctree.models.annotation.label_column import read_labels
 from sctree.models.annotation.profiles import add_profiles, cells_for_profiles, correct_batches, input_from_state
-from sctree.models.annotation.stored import TOOL, align_risk, annotation_keys, answer_fields, check_dials, make_decision
+from sctree.models.annotation.stored import TOOL, align_risk, answer_fields, check_dials, make_decision
 
 if TYPE_CHECKING:
     import pandas as pd
     from anndata import AnnData
 
-    from sctree._adata.expression import Scale
+    from sctree._input.expression import Scale
     from sctree._ontology.ontology import OntologySource
     from sctree.models.annotation.model import Annotator
 
@@ -124,11 +125,11 @@ def annotate(
     config = configure(PRESETS, preset, options, n_steps=n_steps)
     check_dials(max_error, max_novelty)
     seed, where = seed_from(rng), resolve_device(device)
-    store.check_key(key_added)
+    _store.check_key(key_added)
     keys = annotation_keys(key_added)
     if labels_key == key_added:
         raise ValueError(f"The result would replace the labels in adata.obs[{labels_key!r}]. Pass another `key_added`.")
-    store.claim(adata, key_added, TOOL, keys, copy=copy)
+    _store.claim(adata, key_added, TOOL, keys, copy=copy)
     terms, term, is_exact = read_labels(adata, labels_key, ontology, exact_key)
     if (n_labelled := int((term >= 0).sum())) < MIN_CELLS:
         raise ValueError(
@@ -174,15 +175,15 @@ def annotate(
         "options": dataclasses.asdict(config),
         "rng": seed,
     }
-    result = store.Result(TOOL, params, state, _fields(key_added, state, model, points))
-    return store.write(adata, key_added, result, copy=copy)
+    result = _store.Result(TOOL, params, state, _fields(key_added, state, model, points))
+    return _store.write(adata, key_added, result, copy=copy)
 
 
-def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[store.Field, Any]) -> store.Result:
+def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.Field, Any]) -> _store.Result:
     """The query's annotation under the reference's model and rule."""
-    entry = store.read(reference, key, TOOL)
+    entry = _store.read(reference, key, TOOL)
     points = input_from_state(entry["input"]).transform(query)
-    return store.carried(entry, _fields(key, entry, load_model(entry), points))
+    return _store.carried(entry, _fields(key, entry, load_model(entry), points))
 
 
 def load_model(entry: Mapping[str, Any]) -> Annotator:
@@ -192,7 +193,7 @@ def load_model(entry: Mapping[str, Any]) -> Annotator:
     return Annotator.from_state(entry["model"])
 
 
-def _fields(key: str, state: Mapping[str, Any], model: Annotator, points: np.ndarray) -> dict[store.Field, Any]:
+def _fields(key: str, state: Mapping[str, Any], model: Annotator, points: np.ndarray) -> dict[_store.Field, Any]:
     keys = annotation_keys(key)
     posterior, novelty = model.posterior(points), model.novelty(points)
     return answer_fields(key, state, posterior, novelty) | {keys.novelty: novelty, keys.posterior: posterior}

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sctree._adata import store
-from sctree._adata.expression import Scale, gene_matrix, survey
+from sctree import _store
 from sctree._arguments import check_integer, listing, public
+from sctree._input.expression import Scale, gene_matrix, survey
 from sctree._settings import logger, warn
 from sctree.models.lineage.forks import children_of
 from sctree.models.lineage.regression import FEWEST_CELLS, N_KNOTS, Spline, along, between, collect
@@ -63,7 +63,7 @@ def branch_genes(
     """
     check_integer("n_knots", n_knots, 2, 20)
     stored = read_lineages(adata, key)
-    store.claim(adata, key, TOOL, [], copy=copy)
+    _store.claim(adata, key, TOOL, [], copy=copy)
     matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
     expression = survey(matrix, input_scale)
     members = {number: stored.cells_on(number) for number in stored.with_cells(stored.numbers(None), FEWEST_CELLS)}
@@ -100,7 +100,7 @@ def branch_genes(
         "fork": _stacked(sides, len(matrix.genes)),
     }
     logger.info(f"Wrote uns[{key!r}]['genes']; read it with `sctree.get.branch_genes`.")
-    return store.amend(adata, key, {"genes": genes}, copy=copy)
+    return _store.amend(adata, key, {"genes": genes}, copy=copy)
 
 
 def _stacked(tests: dict[int, dict[str, np.ndarray]], n_genes: int) -> dict[str, Any]:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sctree._adata import store
-from sctree._adata.keys import tree_keys
+from sctree import _store
 from sctree._arguments import NotFoundError, check_integer, check_number, check_present, public
 from sctree._settings import logger
+from sctree._store.fields import tree_keys
 from sctree.models.tree.stored import TOOL, Cut, StoredTree, cut_fields, read_latent, read_tree
 
 if TYPE_CHECKING:
@@ -125,13 +125,13 @@ def rename_clusters(
 
 def _write(adata: AnnData, stored: StoredTree, cut: Cut, column: str | None, *, copy: bool) -> AnnData | None:
     column = stored.column if column is None else column
-    store.check_key(column)
+    _store.check_key(column)
     keys = tree_keys(column)
     taken = [] if column in stored.entry["cuts"] else [("uns", column)]  # `key=` must name one thing only
-    store.claim(adata, stored.key, TOOL, [keys.cluster, keys.confidence, *taken], copy=copy)
+    _store.claim(adata, stored.key, TOOL, [keys.cluster, keys.confidence, *taken], copy=copy)
     latent = read_latent(adata, stored) if adata.n_obs else stored.entry["nodes"]["code"][:0]
     fields = cut_fields(stored.entry, column, cut, latent, stored.leaf)
     if adata.n_obs:
         fields[keys.cluster] = fields[keys.cluster].remove_unused_categories()
     cuts = {**stored.entry["cuts"], column: cut.to_state()}
-    return store.amend(adata, stored.key, {"cuts": cuts}, fields, copy=copy)
+    return _store.amend(adata, stored.key, {"cuts": cuts}, fields, copy=copy)

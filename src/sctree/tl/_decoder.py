@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from sctree._adata import store
-from sctree._adata.batches import read_batches
-from sctree._adata.genes import GeneSpace
-from sctree._adata.inputs import MIN_CELLS, InputSpace
+from sctree import _store
 from sctree._arguments import Seed, configure, public, seed_from
+from sctree._input.batches import read_batches
+from sctree._input.genes import GeneSpace
+from sctree._input.space import MIN_CELLS, InputSpace
 from sctree._settings import logger
 from sctree.models.decoder.stored import decoder_genes, find_molecules, read_counts, read_unscaled
 from sctree.models.tree.stored import TOOL, Cut, StoredTree, read_latent, read_tree
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
     from anndata import AnnData
 
-    from sctree._adata.expression import Expression, Scale
+    from sctree._input.expression import Expression, Scale
     from sctree.models.decoder.config import DecoderConfig
     from sctree.models.decoder.fit import TrainingSet
     from sctree.models.tree.fit import TreeFit
@@ -95,7 +95,7 @@ def decoder(
 
     config = configure(PRESETS, preset, options, joint=joint, n_steps=n_steps)
     stored = read_tree(adata, key, follow_obs=False)
-    store.claim(adata, stored.key, TOOL, [], copy=copy)
+    _store.claim(adata, stored.key, TOOL, [], copy=copy)
     if adata.n_obs < MIN_CELLS:
         raise ValueError(f"The decoder needs at least {MIN_CELLS} cells; adata has {adata.n_obs}.")
     seed, fitted_with = seed_from(rng), stored.entry["params"]
@@ -145,16 +145,16 @@ def decoder(
     state = {"params": params, "genes": genes.to_state(), "batches": batches.categories, "sizes": sizes}
     state |= model.to_state() | {"losses": losses}
     if moved is None:
-        return store.amend(adata, stored.key, {"decoder": state}, copy=copy)
-    return store.write(adata, stored.key, _new_tree(stored, moved, state), copy=copy)
+        return _store.amend(adata, stored.key, {"decoder": state}, copy=copy)
+    return _store.write(adata, stored.key, _new_tree(stored, moved, state), copy=copy)
 
 
-def _new_tree(stored: StoredTree, fit: TreeFit, decoder_state: Mapping[str, Any]) -> store.Result:
+def _new_tree(stored: StoredTree, fit: TreeFit, decoder_state: Mapping[str, Any]) -> _store.Result:
     key, params = stored.key, stored.entry["params"]
     cut = Cut.at(fit.model.tree.cut(int(params["n_clusters"])))
     state = _state(fit) | {"input": stored.entry["input"], "cuts": {key: cut.to_state()}, "decoder": decoder_state}
     state["losses"] = {**stored.entry["losses"], **fit.losses}
-    return store.Result(TOOL, params, state, _fields(state, key, {key: cut}, fit.model, fit.latent, fit.leaf))
+    return _store.Result(TOOL, params, state, _fields(state, key, {key: cut}, fit.model, fit.latent, fit.leaf))
 
 
 def _training_set(

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sctree._adata import store
-from sctree._adata.columns import obs_groups
+from sctree import _store
 from sctree._arguments import public
+from sctree._columns import obs_groups
 from sctree.models.tree.stored import TOOL, StoredTree, read_tree
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def dendrogram(adata: AnnData, *, key: str = "hdtree", copy: bool = False) -> An
     from scipy.cluster import hierarchy
 
     stored = read_tree(adata, key)
-    store.claim(adata, stored.key, TOOL, [], copy=copy)
+    _store.claim(adata, stored.key, TOOL, [], copy=copy)
     groups = obs_groups(adata, key)
     names = [str(name) for name in groups.categories]
     if len(names) < 2:
@@ -62,7 +62,7 @@ def dendrogram(adata: AnnData, *, key: str = "hdtree", copy: bool = False) -> An
         "categories_idx_ordered": drawing["leaves"],
         "dendrogram_info": {name: drawing[name] for name in ("icoord", "dcoord", "ivl", "leaves")},
     }
-    return store.amend(adata, stored.key, {}, {("uns", f"dendrogram_{key}"): entry}, copy=copy)
+    return _store.amend(adata, stored.key, {}, {("uns", f"dendrogram_{key}"): entry}, copy=copy)
 
 
 def _linkage(stored: StoredTree, names: list[str]) -> np.ndarray:

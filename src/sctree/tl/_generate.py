@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sctree._adata import store
-from sctree._adata.columns import as_list, obs_groups, select_cells
-from sctree._adata.genes import GeneSpace
+from sctree import _store
 from sctree._arguments import Seed, check_choice, check_integer, check_present, public, seed_from
+from sctree._columns import as_list, obs_groups, select_cells
+from sctree._input.genes import GeneSpace
 from sctree.models.decoder.places import Places, apportion
 from sctree.models.decoder.stored import read_decoder, tree_input
 from sctree.models.lineage import stored as lineages
@@ -203,7 +203,7 @@ def _routed_to(wanted: np.ndarray, stored: StoredTree, *, counts: bool) -> Accep
 
 
 def _lineage_path(adata: AnnData, stored: StoredTree, key: str, name: str) -> np.ndarray:
-    tree_key = store.read(adata, key, lineages.TOOL)["depends_on"]
+    tree_key = _store.read(adata, key, lineages.TOOL)["depends_on"]
     if tree_key != stored.key:
         raise ValueError(
             f"The lineages in adata.uns[{key!r}] run through the tree {tree_key!r}, not {stored.key!r}. "
@@ -239,7 +239,7 @@ def _annotated(
         known = obs_groups(adata, stored.column).categories.astype(str)
         colors = dict(zip(known, adata.uns.get(f"{stored.column}_colors", ()), strict=False))
         if colors.keys() >= set(clusters.categories):
-            cells.uns["cluster_colors"] = store.storable([colors[name] for name in clusters.categories])
+            cells.uns["cluster_colors"] = _store.storable([colors[name] for name in clusters.categories])
     return cells
 
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from sctree._adata import store
-from sctree._adata.inputs import InputSpace, Query, prepare_input
-from sctree._adata.keys import tree_keys
-from sctree._adata.neighbors import stored_neighbors
+from sctree import _store
 from sctree._arguments import Seed, check_integer, configure, public, seed_from
+from sctree._input.neighbors import stored_neighbors
+from sctree._input.space import InputSpace, Query, prepare_input
+from sctree._store.fields import tree_keys
 from sctree.models.tree.merging import choose_n_clusters
 from sctree.models.tree.stored import TOOL, Cut, cut_fields, read_tree
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from anndata import AnnData
 
-    from sctree._adata.expression import Scale
+    from sctree._input.expression import Scale
     from sctree.models.tree.fit import TreeFit
     from sctree.models.tree.model import HDTree
 
@@ -117,8 +117,8 @@ def hdtree(
             raise ValueError(f"`n_clusters={n_clusters}` is more than the {adata.n_obs} cells.")
         if n_clusters > 2**config.depth:
             raise ValueError(f"A tree of `depth={config.depth}` has at most {2**config.depth} clusters.")
-    store.check_key(key_added)
-    store.claim(adata, key_added, TOOL, tree_keys(key_added), copy=copy)
+    _store.check_key(key_added)
+    _store.claim(adata, key_added, TOOL, tree_keys(key_added), copy=copy)
     seed = seed_from(rng)
     neighbors = None if neighbors_key is None else stored_neighbors(adata, neighbors_key, config.n_neighbors)
 
@@ -148,7 +148,7 @@ def hdtree(
     }
     state = _state(fit) | {"input": space.to_state(), "cuts": {key_added: cut.to_state()}}
     fields = _fields(state, key_added, {key_added: cut}, fit.model, fit.latent, fit.leaf)
-    return store.write(adata, key_added, store.Result(TOOL, params, state, fields), copy=copy)
+    return _store.write(adata, key_added, _store.Result(TOOL, params, state, fields), copy=copy)
 
 
 def load_model(entry: Mapping[str, Any]) -> HDTree:
@@ -158,15 +158,15 @@ def load_model(entry: Mapping[str, Any]) -> HDTree:
     return HDTree.from_state(entry)
 
 
-def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[store.Field, Any]) -> store.Result:
+def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.Field, Any]) -> _store.Result:
     """The query's place in the reference's tree, for each of its cuts."""
-    entry = store.read(reference, key, TOOL)
+    entry = _store.read(reference, key, TOOL)
     model = load_model(entry)
     latent = model.encode(InputSpace.from_state(entry["input"]).transform(query))
     has_paths = tree_keys(key).path[1] in reference.obsm
     cuts = {column: read_tree(reference if has_paths else reference[:0], column).cut for column in entry["cuts"]}
     entry = {**entry, "cuts": {column: cut.to_state() for column, cut in cuts.items()}}
-    return store.carried(entry, _fields(entry, key, cuts, model, latent, model.route(latent)))
+    return _store.carried(entry, _fields(entry, key, cuts, model, latent, model.route(latent)))
 
 
 def _state(fit: TreeFit) -> dict[str, Any]:
@@ -179,9 +179,9 @@ def _state(fit: TreeFit) -> dict[str, Any]:
 
 def _fields(
     entry: Mapping[str, Any], key: str, cuts: Mapping[str, Cut], model: HDTree, latent: np.ndarray, leaf: np.ndarray
-) -> dict[store.Field, Any]:
+) -> dict[_store.Field, Any]:
     keys = tree_keys(key)
-    fields: dict[store.Field, Any] = {keys.latent: latent, keys.path: model.tree.paths[leaf]}
+    fields: dict[_store.Field, Any] = {keys.latent: latent, keys.path: model.tree.paths[leaf]}
     for column, cut in cuts.items():
         fields |= cut_fields(entry, column, cut, latent, leaf)
     return fields

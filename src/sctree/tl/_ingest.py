@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sctree._adata import store
-from sctree._adata.columns import as_list
-from sctree._adata.inputs import Query
+from sctree import _store
 from sctree._arguments import check_present, public
+from sctree._columns import as_list
+from sctree._input.space import Query
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-    from sctree._adata.expression import Scale
+    from sctree._input.expression import Scale
 
 
 @public
@@ -68,41 +68,41 @@ def ingest(
             raise TypeError(f"`{name}` must be an AnnData, not {type(adata).__name__}.")
     if query is reference and not copy:
         raise ValueError("The query is the reference itself. Pass `copy=True` to map its own cells.")
-    tools = store.results(reference)
+    tools = _store.results(reference)
     keys = _in_order(reference, list(tools) if key is None else as_list(key))
     if not keys:
         raise ValueError(
             "The reference holds no model. Call a tool such as `sctree.tl.hdtree` on it first; the query comes first."
         )
     for name in keys:
-        store.claim(query, name, tools[name], [], copy=copy)
+        _store.claim(query, name, tools[name], [], copy=copy)
 
-    mapped: dict[store.Field, Any] = {}
+    mapped: dict[_store.Field, Any] = {}
     cells = Query(query, layer, use_raw, gene_symbols, input_scale, batch_key, mapped)
     results = {}
     for name in keys:
         package, tool = tools[name].split(".")
         results[name] = import_module(f"..{package}._{tool}", __package__).transfer(reference, name, cells, mapped)
-        store.claim(query, name, tools[name], results[name].fields, copy=copy)
+        _store.claim(query, name, tools[name], results[name].fields, copy=copy)
         mapped |= results[name].fields
 
-    target = store.duplicate(query) if copy else query
-    with store.all_or_nothing(target):
+    target = _store.duplicate(query) if copy else query
+    with _store.all_or_nothing(target):
         for name, result in results.items():
-            store.write(target, name, result)
-        store.copy_colors(reference, target, [name for slot, name in mapped if slot == "obs"])
+            _store.write(target, name, result)
+        _store.copy_colors(reference, target, [name for slot, name in mapped if slot == "obs"])
     return target if copy else None
 
 
 def _in_order(reference: AnnData, wanted: list[str]) -> list[str]:
     """The wanted results, each after those that it needs."""
-    tools = store.results(reference)
+    tools = _store.results(reference)
     ordered: dict[str, None] = {}
 
     def visit(key: str, above: tuple[str, ...]) -> None:
         check_present(key, tools, "the reference's results")
-        store.read(reference, key, tools[key])
-        for needed in store.needs(reference, key):
+        _store.read(reference, key, tools[key])
+        for needed in _store.needs(reference, key):
             if needed not in above:
                 visit(needed, (key, *above))
         ordered[key] = None

@@ -9,21 +9,21 @@ import numpy as np
 import pandas as pd
 from scipy.special import entr
 
-from sctree._adata import store
-from sctree._adata.columns import as_list, group_colors, obs_column, obs_groups, select_cells
-from sctree._adata.keys import tree_keys
+from sctree import _store
 from sctree._arguments import check_choice, check_integer, listing, public
+from sctree._columns import as_list, group_colors, obs_column, obs_groups, select_cells
 from sctree._settings import logger, warn
+from sctree._store.fields import lineage_keys, tree_keys
 from sctree.models.lineage.fit import LineageFit, Root, find_roots, fit_lineages
 from sctree.models.lineage.placement import Placement
-from sctree.models.lineage.stored import TOOL, Graph, lineage_keys, state_graph
+from sctree.models.lineage.stored import TOOL, Graph, state_graph
 from sctree.models.tree.stored import StoredTree, read_latent, read_tree
 from sctree.models.tree.topology import Tree
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-    from sctree._adata.inputs import Query
+    from sctree._input.space import Query
 
 _MOST_STORED_NAMES = 100
 _NEARLY_ALL = 0.9
@@ -104,8 +104,8 @@ def lineage(
     if min_links is not None:
         check_integer("min_links", min_links)
     stored = read_tree(adata, key)
-    store.check_key(key_added)
-    store.claim(adata, key_added, TOOL, lineage_keys(key_added), copy=copy)
+    _store.check_key(key_added)
+    _store.claim(adata, key_added, TOOL, lineage_keys(key_added), copy=copy)
     if not adata.n_obs:
         raise ValueError("adata has no cells, so none can be the root.")
     labels = None if groupby is None else obs_groups(adata, groupby)
@@ -140,21 +140,21 @@ def lineage(
     logger.info(f"Lineages: {listing(names)}.")
     _warn_of_unreached(fit.time, "Add a root among them, or pass `join=True` to bridge the gaps.")
     _warn_of_undirected(roots, fit.placement.root[state], clock)
-    result = store.Result(TOOL, params, {"lineages": lineages, "states": fit.placement.to_state()}, fields, stored.key)
-    return store.write(adata, key_added, result, copy=copy)
+    result = _store.Result(TOOL, params, {"lineages": lineages, "states": fit.placement.to_state()}, fields, stored.key)
+    return _store.write(adata, key_added, result, copy=copy)
 
 
-def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[store.Field, Any]) -> store.Result:
+def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.Field, Any]) -> _store.Result:
     """The query's pseudotime and fates on the reference's lineages."""
-    entry = store.read(reference, key, TOOL)
+    entry = _store.read(reference, key, TOOL)
     keys, tree = tree_keys(entry["depends_on"]), Tree(reference.uns[entry["depends_on"]]["nodes"]["parent"])
     state = np.searchsorted(tree.leaves, mapped[keys.path].max(1))
     time, fates = Placement.from_state(entry["states"]).place(mapped[keys.latent], state)
     _warn_of_unreached(time, "They fall among reference cells that have none either.")
-    return store.carried(entry, _fields(key, [str(name) for name in entry["lineages"]["name"]], np.abs(time), fates))
+    return _store.carried(entry, _fields(key, [str(name) for name in entry["lineages"]["name"]], np.abs(time), fates))
 
 
-def _fields(key: str, names: list[str], time: np.ndarray, fates: np.ndarray) -> dict[store.Field, Any]:
+def _fields(key: str, names: list[str], time: np.ndarray, fates: np.ndarray) -> dict[_store.Field, Any]:
     keys = lineage_keys(key)
     return {
         keys.pseudotime: time,

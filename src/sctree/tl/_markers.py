@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sctree._adata import store
-from sctree._adata.blocks import Block, row_sums, spread_rows
-from sctree._adata.expression import Expression, Scale, gene_matrix, survey
+from sctree import _store
 from sctree._arguments import check_integer, public
+from sctree._input.blocks import Block, row_sums, spread_rows
+from sctree._input.expression import Expression, Scale, gene_matrix, survey
 from sctree._settings import logger
 from sctree.models.tree.markers import group_sums, sibling_markers
 from sctree.models.tree.stored import TOOL, read_tree
@@ -66,7 +66,7 @@ def markers(
     """
     check_integer("n_genes", n_genes)
     stored = read_tree(adata, key, follow_obs=False)
-    store.claim(adata, stored.key, TOOL, [], copy=copy)
+    _store.claim(adata, stored.key, TOOL, [], copy=copy)
     matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
     expression = survey(matrix, input_scale, rows=_a_few_runs(adata.n_obs))
     if expression.scale == "scaled":
@@ -82,7 +82,7 @@ def markers(
     table = sibling_markers(stored.tree, stored.sizes, sums, n_genes, log_base)
     table["gene"] = matrix.genes.to_numpy()[table["gene"]]
     params = {"n_genes": n_genes, "source": matrix.source, "gene_symbols": gene_symbols, "scale": expression.scale}
-    return store.amend(adata, stored.key, {"markers": {"params": params, "table": table}}, copy=copy)
+    return _store.amend(adata, stored.key, {"markers": {"params": params, "table": table}}, copy=copy)
 
 
 def _a_few_runs(n_cells: int) -> np.ndarray:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
-from sctree._adata import store
-from sctree._adata.inputs import InputSpace, Query, prepare_input
-from sctree._adata.neighbors import stored_neighbors
+from sctree import _store
 from sctree._arguments import Seed, configure, public, seed_from
-from sctree.models.poincare.stored import TOOL, map_fields, map_keys
+from sctree._input.neighbors import stored_neighbors
+from sctree._input.space import InputSpace, Query, prepare_input
+from sctree._store.fields import map_keys
+from sctree.models.poincare.stored import TOOL, map_fields
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     import numpy as np
     from anndata import AnnData
 
-    from sctree._adata.expression import Scale
+    from sctree._input.expression import Scale
     from sctree.models.poincare.model import PoincareMap
 
 
@@ -105,7 +106,7 @@ def poincare(
     dimensions = None if n_components == 2 and isinstance(n_components, int) else n_components
     config = configure(PRESETS, preset, options, n_components=dimensions, n_steps=n_steps)
     seed, chosen_device = seed_from(rng), resolve_device(device)
-    store.claim(adata, key_added, TOOL, map_keys(key_added), copy=copy)
+    _store.claim(adata, key_added, TOOL, map_keys(key_added), copy=copy)
     neighbors = None if neighbors_key is None else stored_neighbors(adata, neighbors_key, config.graph_neighbors)
     points, space = prepare_input(
         adata, use_rep=use_rep, layer=layer, mask_var=mask_var, batch_key=batch_key, input_scale=input_scale, seed=seed
@@ -124,7 +125,7 @@ def poincare(
         "rng": seed,
     }
     state = {**model.to_state(), "input": space.to_state(), "losses": losses}
-    return store.write(adata, key_added, store.Result(TOOL, params, state, map_fields(key_added, placed)), copy=copy)
+    return _store.write(adata, key_added, _store.Result(TOOL, params, state, map_fields(key_added, placed)), copy=copy)
 
 
 def load_model(entry: Mapping[str, Any]) -> PoincareMap:
@@ -134,8 +135,8 @@ def load_model(entry: Mapping[str, Any]) -> PoincareMap:
     return PoincareMap.from_state(entry)
 
 
-def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[store.Field, Any]) -> store.Result:
+def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.Field, Any]) -> _store.Result:
     """The query's places on the reference's map."""
-    entry = store.read(reference, key, TOOL)
+    entry = _store.read(reference, key, TOOL)
     points = InputSpace.from_state(entry["input"]).transform(query)
-    return store.carried(entry, map_fields(key, load_model(entry).transform(points)))
+    return _store.carried(entry, map_fields(key, load_model(entry).transform(points)))

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from sctree._adata import store
+from sctree import _store
 from sctree._arguments import check_integer, public
+from sctree._store.fields import map_keys, neighbor_keys
 from sctree.models.poincare import geometry
 from sctree.models.poincare.connectivities import connectivities, neighbor_matrix
-from sctree.models.poincare.stored import TOOL, map_keys, neighbor_keys, read_map
+from sctree.models.poincare.stored import TOOL, read_map
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -48,7 +49,7 @@ def poincare_neighbors(
     points = read_map(adata, key)
     check_integer("n_neighbors", n_neighbors, 2, len(points))
     keys = neighbor_keys(key)
-    store.claim(adata, key, TOOL, keys, copy=copy)
+    _store.claim(adata, key, TOOL, keys, copy=copy)
     distances, neighbors = geometry.nearest_neighbors(points, n_neighbors - 1)
     summary = {
         "distances_key": keys.distances[1],
@@ -65,4 +66,4 @@ def poincare_neighbors(
         keys.connectivities: connectivities(distances, neighbors),
         keys.summary: summary,
     }
-    return store.amend(adata, key, {}, fields, copy=copy)
+    return _store.amend(adata, key, {}, fields, copy=copy)

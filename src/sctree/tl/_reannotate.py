@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from sctree._adata import store
+from sctree import _store
 from sctree._arguments import public
+from sctree._store.fields import annotation_keys
 from sctree.models.annotation.stored import (
     TOOL,
     align_risk,
-    annotation_keys,
     answer_fields,
     check_dials,
     make_decision,
@@ -59,15 +59,15 @@ def reannotate(
     Replaces ``obs["annotation"]``, ``obs["annotation_confidence"]`` and the rule in ``uns["annotation"]``, in `adata`
     or in the copy that it returns.
     """
-    entry = store.read(adata, key, TOOL)
+    entry = _store.read(adata, key, TOOL)
     check_dials(max_error, max_novelty)
-    store.claim(adata, key, TOOL, [], copy=copy)
+    _store.claim(adata, key, TOOL, [], copy=copy)
     posterior = read_posterior(adata, key)
-    novelty = store.read_field(adata, *annotation_keys(key).novelty, TOOL).to_numpy()
+    novelty = _store.read_field(adata, *annotation_keys(key).novelty, TOOL).to_numpy()
     costs = align_risk(risk, read_ontology(adata, key))
     changes = {
         "decision": make_decision(entry, costs, max_error, max_novelty),
         "params": {**entry["params"], "max_error": max_error, "max_novelty": max_novelty},
     }
     fields = answer_fields(key, {**entry, **changes}, posterior, novelty)
-    return store.amend(adata, key, changes, fields, copy=copy)
+    return _store.amend(adata, key, changes, fields, copy=copy)

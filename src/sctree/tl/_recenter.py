@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sctree._adata import store
+from sctree import _store
 from sctree._arguments import public
-from sctree.models.poincare.stored import TOOL, as_fitted, locate, map_fields, map_keys, read_map, shift_center
+from sctree._store.fields import map_keys
+from sctree.models.poincare.stored import TOOL, as_fitted, locate, map_fields, read_map, shift_center
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -55,7 +56,7 @@ def recenter(
         Where the root lay on the map as it was fitted.
     """
     points = read_map(adata, key)
-    store.claim(adata, key, TOOL, map_keys(key), copy=copy)
+    _store.claim(adata, key, TOOL, map_keys(key), copy=copy)
     old = np.asarray(adata.uns[key]["center"])
     new = np.zeros_like(old) if root is None else as_fitted(adata, key, locate(adata, points, root, groupby))
-    return store.amend(adata, key, {"center": new}, map_fields(key, shift_center(points, old, new)), copy=copy)
+    return _store.amend(adata, key, {"center": new}, map_fields(key, shift_center(points, old, new)), copy=copy)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sctree._adata import store
-from sctree._adata.inputs import MIN_CELLS, InputSpace
+from sctree import _store
 from sctree._arguments import Seed, check_integer, public, seed_from
+from sctree._input.space import MIN_CELLS, InputSpace
 from sctree.models.tree.stored import TOOL, read_tree
 from sctree.tl._hdtree import load_model
 
@@ -59,7 +59,7 @@ def support(
     """
     check_integer("n_resamples", n_resamples, 1, 100)
     stored = read_tree(adata, key, follow_obs=False)
-    store.claim(adata, stored.key, TOOL, [], copy=copy)
+    _store.claim(adata, stored.key, TOOL, [], copy=copy)
     if adata.n_obs < MIN_CELLS:
         raise ValueError(f"Support needs at least {MIN_CELLS} cells; adata has {adata.n_obs}.")
     seed = seed_from(rng)
@@ -84,4 +84,4 @@ def support(
         "stability": stable,
         "separation": separate,
     }
-    return store.amend(adata, stored.key, {"splits": {**stored.entry["splits"], **scores}}, copy=copy)
+    return _store.amend(adata, stored.key, {"splits": {**stored.entry["splits"], **scores}}, copy=copy)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.neighbors import NearestNeighbors
 
-from sctree._nn.neighbors import nearest_neighbors
+from sctree._train.neighbors import nearest_neighbors
 from sctree.models.tree.contrastive import info_nce, soft_logits, squared_hyperbolic_distances
 from sctree.models.tree.merging import merge_groups
 from sctree.models.tree.routing import route, separating_codes

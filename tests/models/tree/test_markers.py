@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.cluster import hierarchy
 
 import sctree
-from sctree._adata import blocks
+from sctree._input import blocks
 
 
 @pytest.fixture

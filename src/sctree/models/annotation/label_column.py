@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from sctree._adata.columns import obs_column
 from sctree._arguments import listing
+from sctree._columns import obs_column
 from sctree._ontology.ontology import Ontology, term_numbers
 from sctree._ontology.terms import clean, is_blank
 from sctree._settings import logger

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from sctree._nn.neighbors import nearest_neighbors
+from sctree._train.neighbors import nearest_neighbors
 
 _CELLS_FOR_POCKETS = 4000
 _CHANCE_OF_POCKET = 1e-4

@@ -11,10 +11,10 @@ import torch
 from scipy.special import softmax
 
 from sctree._arguments import check_integer, check_number
-from sctree._nn.mlp import apply_in_blocks, export_weights, load_weights
-from sctree._nn.neighbors import nearest_neighbors
 from sctree._train.device import seeded_generator
 from sctree._train.loop import Curves, train
+from sctree._train.mlp import apply_in_blocks, export_weights, load_weights
+from sctree._train.neighbors import nearest_neighbors
 from sctree.models.annotation.classifiers import Committee, fit_discriminant, fit_pooling, leading_axes, share_out
 from sctree.models.annotation.decisions import Calibration
 from sctree.models.annotation.labels import Labels, assign_folds, find_pockets, sample_every_group

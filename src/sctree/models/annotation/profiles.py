@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sctree._adata.batches import BatchCorrection
-from sctree._adata.expression import Expression, gene_matrix, survey
-from sctree._adata.inputs import InputSpace
-from sctree._adata.projection import N_COMPONENTS, Projection
+from sctree._input.batches import BatchCorrection
+from sctree._input.expression import Expression, gene_matrix, survey
+from sctree._input.projection import N_COMPONENTS, Projection
+from sctree._input.space import InputSpace
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-    from sctree._adata.expression import Scale
+    from sctree._input.expression import Scale
 
 _MOST_VALUES = 2 * 10**7
 _GENES_IN_PEAK = 5

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from sctree._adata import store
+from sctree import _store
 from sctree._arguments import check_number, listing
 from sctree._ontology.ontology import Ontology, ontology_from_state, term_numbers
 from sctree._settings import logger, warn
+from sctree._store.fields import annotation_keys
 from sctree.models.annotation.decisions import Calibration, Decider
 
 if TYPE_CHECKING:
@@ -21,31 +22,15 @@ TOOL = "tl.annotate"
 _MANY_NOVEL = 0.2
 
 
-class AnnotationKeys(NamedTuple):
-    """The fields of ``tl.annotate``."""
-
-    label: store.Field
-    confidence: store.Field
-    novelty: store.Field
-    posterior: store.Field
-
-
-def annotation_keys(key: str) -> AnnotationKeys:
-    """The fields of the annotation `key`."""
-    return AnnotationKeys(
-        ("obs", key), ("obs", f"{key}_confidence"), ("obs", f"{key}_novelty"), ("obsm", f"{key}_posterior")
-    )
-
-
 def read_ontology(adata: AnnData, key: str) -> Ontology:
     """The terms in use, in the order of the posterior's columns."""
-    return ontology_from_state(store.read(adata, key, TOOL)["ontology"])
+    return ontology_from_state(_store.read(adata, key, TOOL)["ontology"])
 
 
 def read_posterior(adata: AnnData, key: str) -> np.ndarray:
     """Cells × terms."""
-    n_terms = len(store.read(adata, key, TOOL)["ontology"]["names"])
-    posterior = np.asarray(store.read_field(adata, *annotation_keys(key).posterior, TOOL))
+    n_terms = len(_store.read(adata, key, TOOL)["ontology"]["names"])
+    posterior = np.asarray(_store.read_field(adata, *annotation_keys(key).posterior, TOOL))
     if posterior.shape[1:] != (n_terms,):
         raise ValueError(f"adata.obsm['{key}_posterior'] is not from the fit in adata.uns[{key!r}]. Annotate again.")
     return posterior
@@ -53,7 +38,7 @@ def read_posterior(adata: AnnData, key: str) -> np.ndarray:
 
 def read_answers(adata: AnnData, key: str, ontology: Ontology) -> np.ndarray:
     """Each cell's answer, as a position in ``ontology.names``."""
-    codes, names = pd.factorize(store.read_field(adata, *annotation_keys(key).label, TOOL), use_na_sentinel=False)
+    codes, names = pd.factorize(_store.read_field(adata, *annotation_keys(key).label, TOOL), use_na_sentinel=False)
     return term_numbers(ontology, names, f"The values of adata.obs[{key!r}]")[codes]
 
 
@@ -119,7 +104,7 @@ def make_decision(
 
 def answer_fields(
     key: str, state: Mapping[str, Any], posterior: np.ndarray, novelty: np.ndarray
-) -> dict[store.Field, Any]:
+) -> dict[_store.Field, Any]:
     """Each cell's answer and its confidence, under the rule in ``state["decision"]``."""
     ontology, rule = ontology_from_state(state["ontology"]), state["decision"]
     max_novelty = rule.get("max_novelty", 1)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from sctree._nn.mlp import Linear, mlp
+from sctree._train.mlp import Linear, mlp
 
 N_TIMES = 1000
 _FREQUENCIES = 8

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 import torch
 
-from sctree._train.batches import Batches
 from sctree._train.distributed import shared_forward
 from sctree._train.loop import Curves, Losses, train
+from sctree._train.minibatches import Batches
 from sctree.models.decoder.config import DecoderConfig
 from sctree.models.decoder.diffusion import Diffusion
 from sctree.models.decoder.model import Decoder, to_states

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from sctree._nn.mlp import apply_in_blocks
-from sctree._nn.neighbors import nearest_neighbors
 from sctree._train.distributed import shared_forward
 from sctree._train.loop import Curves, Losses, train
+from sctree._train.mlp import apply_in_blocks
+from sctree._train.neighbors import nearest_neighbors
 from sctree.models.decoder.config import DecoderConfig
 from sctree.models.decoder.diffusion import Diffusion
 from sctree.models.decoder.fit import (

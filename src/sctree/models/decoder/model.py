@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from sctree._nn.mlp import export_weights, load_weights
 from sctree._train.device import seeded_generator
+from sctree._train.mlp import export_weights, load_weights
 from sctree.models.decoder.config import DecoderConfig
 from sctree.models.decoder.diffusion import Denoiser, Diffusion
 from sctree.models.decoder.places import Places

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from sctree._nn.mlp import Linear, mlp
+from sctree._train.mlp import Linear, mlp
 
 _N_HIDDEN = 64
 _N_FOR_SPREAD = 16  # hidden units that the spreads depend on

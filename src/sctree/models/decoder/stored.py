@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from sctree._adata.blocks import dense, row_blocks
-from sctree._adata.expression import Expression, GeneMatrix, Scale, gene_matrix, survey
-from sctree._adata.genes import GeneSpace, choose_genes
-from sctree._adata.inputs import InputSpace
 from sctree._arguments import NotFoundError
+from sctree._input.blocks import dense, row_blocks
+from sctree._input.expression import Expression, GeneMatrix, Scale, gene_matrix, survey
+from sctree._input.genes import GeneSpace, choose_genes
+from sctree._input.space import InputSpace
 from sctree._settings import logger
 from sctree.models.tree.stored import StoredTree
 

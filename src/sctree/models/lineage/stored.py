@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from sctree._adata import store
-from sctree._adata.columns import as_list, obs_column
+from sctree import _store
 from sctree._arguments import check_present, listing
+from sctree._columns import as_list, obs_column
 from sctree._settings import warn
+from sctree._store.fields import lineage_keys
 from sctree.models.lineage.directing import core_of
 from sctree.models.lineage.forks import Segment, assign_segments, commitment, segments_of
 from sctree.models.lineage.graph import MIN_LINKS, StateGraph, cheapest_ways, paper_costs, way_to
@@ -27,21 +28,6 @@ Graph = Literal["neighbors", "paper"]
 _POINTS_PER_CURVE = 10
 _CELLS_PER_POINT = 15
 _FEW_CELLS = 80  # below this, each cell has so few neighbours that a single link counts
-
-
-class LineageKeys(NamedTuple):
-    """The fields of ``tl.lineage``."""
-
-    pseudotime: store.Field
-    branch: store.Field
-    entropy: store.Field
-    fates: store.Field
-
-
-def lineage_keys(key: str) -> LineageKeys:
-    """The fields of the lineages under `key`."""
-    columns = [("obs", f"{key}_{name}") for name in ("pseudotime", "branch", "entropy")]
-    return LineageKeys(columns[0], columns[1], columns[2], ("obsm", f"{key}_fates"))
 
 
 @dataclass(frozen=True)
@@ -99,17 +85,17 @@ class StoredLineages:
 
 def read_lineages(adata: AnnData, key: str) -> StoredLineages:
     """The lineages under `key`."""
-    entry, keys = store.read(adata, key, TOOL), lineage_keys(key)
+    entry, keys = _store.read(adata, key, TOOL), lineage_keys(key)
     if not adata.n_obs:
         return StoredLineages(key, entry, np.zeros(0), np.zeros((0, len(entry["lineages"]["name"]))))
-    store.read_field(adata, *keys.pseudotime, TOOL)
+    _store.read_field(adata, *keys.pseudotime, TOOL)
     time = obs_column(adata, keys.pseudotime[1]).to_numpy(dtype=np.float64, na_value=np.nan)
-    return StoredLineages(key, entry, time, np.asarray(store.read_field(adata, *keys.fates, TOOL)))
+    return StoredLineages(key, entry, time, np.asarray(_store.read_field(adata, *keys.fates, TOOL)))
 
 
 def lineage_nodes(adata: AnnData, key: str, name: str) -> np.ndarray:
     """The tree's nodes along one lineage, from its root to its end. Needs no cells."""
-    stored = StoredLineages(key, store.read(adata, key, TOOL), np.zeros(0), np.zeros(0))
+    stored = StoredLineages(key, _store.read(adata, key, TOOL), np.zeros(0), np.zeros(0))
     path = np.asarray(stored.entry["lineages"]["path"][stored.numbers([name])[0]], dtype=np.int64)
     return path[path >= 0]
 

@@ -7,12 +7,12 @@ import math
 import numpy as np
 import torch
 
-from sctree._nn.mlp import apply_in_blocks
 from sctree._settings import warn
-from sctree._train.batches import Batches
 from sctree._train.device import seeded_generator
 from sctree._train.distributed import from_first_rank
 from sctree._train.loop import Curves, train
+from sctree._train.minibatches import Batches
+from sctree._train.mlp import apply_in_blocks
 from sctree._train.sample import training_sample
 from sctree.models.poincare import geometry
 from sctree.models.poincare.config import PoincareConfig

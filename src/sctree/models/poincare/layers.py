@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from sctree._nn.mlp import Linear
+from sctree._train.mlp import Linear
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", message=".*torch.jit.*")

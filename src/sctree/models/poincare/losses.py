@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from sctree._nn.neighbors import nearest_neighbors
 from sctree._train.distributed import from_first_rank
+from sctree._train.neighbors import nearest_neighbors
 from sctree.models.poincare.config import GRAPH_NEIGHBORS, PoincareConfig
 from sctree.models.poincare.graph_distances import connected_graph, path_lengths
 from sctree.models.poincare.layers import distance, pairwise_distances

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from sctree._nn.mlp import apply_in_blocks, export_weights, load_weights, mlp
 from sctree._train.device import seeded_generator
 from sctree._train.distributed import shared_forward
+from sctree._train.mlp import apply_in_blocks, export_weights, load_weights, mlp
 from sctree.models.poincare import geometry
 from sctree.models.poincare.config import PoincareConfig
 from sctree.models.poincare.layers import MobiusBlock

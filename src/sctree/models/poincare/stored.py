@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sctree._adata import store
-from sctree._adata.blocks import spread_rows
-from sctree._adata.columns import select_cells
-from sctree._adata.store import Field
+from sctree import _store
+from sctree._columns import select_cells
+from sctree._input.blocks import spread_rows
+from sctree._store.fields import Field, map_keys
 from sctree.models.poincare import geometry
 
 if TYPE_CHECKING:
@@ -18,32 +18,6 @@ if TYPE_CHECKING:
 
 TOOL = "tl.poincare"
 _CELLS_FOR_MEDOID = 20_000
-
-
-class MapKeys(NamedTuple):
-    """The fields of ``tl.poincare``."""
-
-    points: Field
-    distance: Field
-
-
-class NeighborKeys(NamedTuple):
-    """The fields of ``tl.poincare_neighbors``."""
-
-    distances: Field
-    connectivities: Field
-    summary: Field
-
-
-def map_keys(key: str) -> MapKeys:
-    """The fields of the map `key`."""
-    return MapKeys(("obsm", f"X_{key}"), ("obs", f"{key}_distance"))
-
-
-def neighbor_keys(key: str) -> NeighborKeys:
-    """The fields of the map's neighbour graph, named as ``sc.pp.neighbors`` would under ``{key}_neighbors``."""
-    name = f"{key}_neighbors"
-    return NeighborKeys(("obsp", f"{name}_distances"), ("obsp", f"{name}_connectivities"), ("uns", name))
 
 
 def map_fields(key: str, points: np.ndarray) -> dict[Field, Any]:
@@ -54,9 +28,9 @@ def map_fields(key: str, points: np.ndarray) -> dict[Field, Any]:
 
 def read_map(adata: AnnData, key: str) -> np.ndarray:
     """The cells' places in the ball, in float64."""
-    entry = store.read(adata, key, TOOL)
+    entry = _store.read(adata, key, TOOL)
     slot, name = map_keys(key).points
-    points = np.asarray(store.read_field(adata, slot, name, TOOL), dtype=np.float64)
+    points = np.asarray(_store.read_field(adata, slot, name, TOOL), dtype=np.float64)
     if points.shape[1:] != np.shape(entry["center"]) or not geometry.is_inside(points):
         raise ValueError(
             f"adata.obsm[{name!r}] was changed: it no longer holds points of the unit ball of this fit. "

@@ -18,10 +18,10 @@ import pandas as pd
 import torch
 from scipy import sparse
 
-from sctree._train.batches import Batches
 from sctree._train.device import seeded_generator
 from sctree._train.distributed import shared_forward
 from sctree._train.loop import Curves, Losses, train
+from sctree._train.minibatches import Batches
 from sctree.models.scvi.config import ScviConfig
 
 _CPU = torch.device("cpu")

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
-from sctree._adata.blocks import dense, row_blocks, row_sums
-from sctree._adata.expression import Expression, GeneMatrix, Scale, gene_matrix, survey
-from sctree._adata.genes import GeneSpace
+from sctree._input.blocks import dense, row_blocks, row_sums
+from sctree._input.expression import Expression, GeneMatrix, Scale, gene_matrix, survey
+from sctree._input.genes import GeneSpace
 from sctree._settings import warn
 
 if TYPE_CHECKING:

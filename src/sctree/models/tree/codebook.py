@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from sctree._nn.neighbors import squared_distances
+from sctree._train.neighbors import squared_distances
 
 COMMITMENT = 0.25
 _FIRST_SHARPNESS = 7.0  # the logit of a cell that sits on its code

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch.nn import functional
 
-from sctree._nn.neighbors import squared_distances
+from sctree._train.neighbors import squared_distances
 
 _LONGEST_TANGENT = 5.0  # beyond it, float32 cannot tell neighbours apart on the hyperboloid
 

@@ -8,12 +8,12 @@ from typing import cast
 import numpy as np
 import torch
 
-from sctree._nn.kmeans import kmeans
-from sctree._nn.mlp import apply_in_blocks
-from sctree._nn.neighbors import nearest_neighbors
 from sctree._train.device import seeded_generator
 from sctree._train.distributed import from_first_rank
+from sctree._train.kmeans import kmeans
 from sctree._train.loop import Curves
+from sctree._train.mlp import apply_in_blocks
+from sctree._train.neighbors import nearest_neighbors
 from sctree._train.sample import training_sample
 from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.merging import choose_n_clusters, count_links, merge_groups

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from sctree._nn.mlp import apply_in_blocks, export_weights, load_weights, mlp
 from sctree._train.device import seeded_generator
+from sctree._train.mlp import apply_in_blocks, export_weights, load_weights, mlp
 from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.routing import route
 from sctree.models.tree.topology import Tree

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from sctree._adata import store
-from sctree._adata.columns import obs_groups
-from sctree._adata.keys import tree_keys
+from sctree import _store
 from sctree._arguments import NotFoundError, hint
+from sctree._columns import obs_groups
+from sctree._store.fields import tree_keys
 from sctree.models.tree.routing import confidence
 from sctree.models.tree.topology import Tree
 
@@ -87,13 +87,13 @@ def read_tree(adata: AnnData, key: str, *, follow_obs: bool = True) -> StoredTre
 
     With `follow_obs`, clusters bear the names that ``obs`` gives them now.
     """
-    tree_key = next((k for k in store.keys_of(adata, TOOL) if key in adata.uns[k].get("cuts", ())), key)
-    entry = store.read(adata, tree_key, TOOL)
+    tree_key = next((k for k in _store.keys_of(adata, TOOL) if key in adata.uns[k].get("cuts", ())), key)
+    entry = _store.read(adata, tree_key, TOOL)
     tree, stored = Tree(entry["nodes"]["parent"]), entry["cuts"][key]
     cut = Cut(np.asarray(stored["nodes"]), [str(name) for name in stored["names"]])
     leaf = np.zeros(0, dtype=np.int64)
     if adata.n_obs:  # a child's number is higher than its parent's
-        leaf = np.asarray(store.read_field(adata, *tree_keys(tree_key).path, TOOL)).max(1).astype(np.int64)
+        leaf = np.asarray(_store.read_field(adata, *tree_keys(tree_key).path, TOOL)).max(1).astype(np.int64)
         if follow_obs and key in adata.obs.columns:
             cut = _renamed(cut, tree.cluster_of(cut.nodes)[leaf], obs_groups(adata, key), key)
     return StoredTree(tree_key, key, entry, tree, cut, leaf)
@@ -101,7 +101,7 @@ def read_tree(adata: AnnData, key: str, *, follow_obs: bool = True) -> StoredTre
 
 def read_latent(adata: AnnData, stored: StoredTree) -> np.ndarray:
     """The cells' positions in the tree's latent space."""
-    return np.asarray(store.read_field(adata, *tree_keys(stored.key).latent, TOOL))
+    return np.asarray(_store.read_field(adata, *tree_keys(stored.key).latent, TOOL))
 
 
 def read_links(stored: StoredTree) -> np.ndarray:
@@ -113,7 +113,7 @@ def read_links(stored: StoredTree) -> np.ndarray:
 
 def cut_fields(
     entry: Mapping[str, Any], column: str, cut: Cut, latent: np.ndarray, leaf: np.ndarray
-) -> dict[store.Field, Any]:
+) -> dict[_store.Field, Any]:
     """Each cell's cluster in `cut` and its confidence."""
     tree, keys = Tree(entry["nodes"]["parent"]), tree_keys(column)
     category = pd.Index(cut.categories).get_indexer(cut.names)

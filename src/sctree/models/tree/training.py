@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from sctree._train.batches import Batches
 from sctree._train.distributed import shared_forward
 from sctree._train.loop import Curves, Losses, train
+from sctree._train.minibatches import Batches
 from sctree.models.tree.codebook import Codebook
 from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.contrastive import info_nce, plain_logits, soft_logits

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from sctree._nn.neighbors import nearest_neighbors
+from sctree._train.neighbors import nearest_neighbors
 
 _PROBES = 3000
 _NEIGHBORS = 15

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from sctree._nn.neighbors import nearest_neighbors
+from sctree._train.neighbors import nearest_neighbors
 
 _ROUNDS = 15
 

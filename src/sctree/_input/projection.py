@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import linalg, sparse
 
-from sctree._adata.blocks import Block, dense, regrouped, row_sums, spread_rows
-from sctree._adata.expression import Expression, gene_matrix, survey
-from sctree._adata.genes import GeneSpace
-from sctree._adata.rare import FEWEST_CELLS, rare_axes
+from sctree._input.blocks import Block, dense, regrouped, row_sums, spread_rows
+from sctree._input.expression import Expression, gene_matrix, survey
+from sctree._input.genes import GeneSpace
+from sctree._input.rare import FEWEST_CELLS, rare_axes
 
 if TYPE_CHECKING:
     from anndata import AnnData

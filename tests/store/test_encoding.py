@@ -8,7 +8,7 @@ from comparing import assert_same
 from planted import QUICK
 
 import sctree
-from sctree._adata.store import storable
+from sctree._store.encoding import storable
 
 
 def test_a_fit_reopens_whole(fitted, reopen):

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from sctree._adata.columns import obs_column
+from sctree._columns import obs_column
 
 if TYPE_CHECKING:
     from anndata import AnnData

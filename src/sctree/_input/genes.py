@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sctree._adata.blocks import Block, dense, row_blocks, row_sums, scale_rows, spread_rows, stored_values
-from sctree._adata.expression import Expression, GeneMatrix
 from sctree._arguments import check_present, listing
+from sctree._input.blocks import Block, dense, row_blocks, row_sums, scale_rows, spread_rows, stored_values
+from sctree._input.expression import Expression, GeneMatrix
 from sctree._settings import logger, warn
 
 N_VARIABLE_GENES = 2000

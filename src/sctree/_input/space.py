@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sctree._adata.batches import BatchCorrection, read_batches
-from sctree._adata.blocks import dense, row_blocks
-from sctree._adata.expression import Scale, check_finite, gene_matrix, survey
-from sctree._adata.genes import choose_genes
-from sctree._adata.projection import Projection, fit_projection, recover_projection
-from sctree._adata.shared import shared_projection
 from sctree._arguments import check_present
+from sctree._input.batches import BatchCorrection, read_batches
+from sctree._input.blocks import dense, row_blocks
+from sctree._input.cache import shared_projection
+from sctree._input.expression import Scale, check_finite, gene_matrix, survey
+from sctree._input.genes import choose_genes
+from sctree._input.projection import Projection, fit_projection, recover_projection
 from sctree._settings import logger
 
 if TYPE_CHECKING:

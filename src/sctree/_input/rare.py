@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from scipy import sparse
 
-from sctree._adata.blocks import Block, dense
+from sctree._input.blocks import Block, dense
 
 FEWEST_CELLS = 10_000
 _MOST_AXES = 10

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from sctree._adata.expression import Expression
-from sctree._adata.genes import ID_COLUMNS
-from sctree._adata.projection import Projection, fit_projection
+from sctree._input.expression import Expression
+from sctree._input.genes import ID_COLUMNS
+from sctree._input.projection import Projection, fit_projection
 
 if TYPE_CHECKING:
     from anndata import AnnData

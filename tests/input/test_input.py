@@ -14,7 +14,8 @@ from scipy import sparse
 from sklearn.metrics import adjusted_rand_score, f1_score
 
 import sctree
-from sctree._adata import blocks, shared, store
+from sctree._input import blocks
+from sctree._input import cache as shared
 
 
 def fit(adata, **arguments):
@@ -82,7 +83,7 @@ def test_detected_scale_can_be_overridden(counts):
 
 
 def test_own_projection_is_scanpys_pca(counts):
-    from sctree._adata.inputs import prepare_input
+    from sctree._input.space import prepare_input
 
     none = dict.fromkeys(["use_rep", "layer", "mask_var", "batch_key", "input_scale"])
     expected = sc.pp.pca(logged(counts).X.toarray(), n_comps=5, svd_solver="arpack")

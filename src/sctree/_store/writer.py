@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from sctree._adata.columns import default_colors, obs_groups
-from sctree._arguments import NotFoundError, hint, listing
+from sctree._arguments import listing
+from sctree._columns import default_colors, obs_groups
 from sctree._settings import logger
+from sctree._store.encoding import check_key, storable
+from sctree._store.fields import Field
+from sctree._store.migrations import FORMAT_VERSION
+from sctree._store.reader import fields_of, needs, results, tool_of
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-FORMAT_VERSION = 1
-Field = tuple[str, str]  # an attribute of AnnData and a key in it, such as ("obs", "hdtree")
 _SLOTS = ("obsm", "obsp", "varm", "uns")
 _BOOKKEEPING = ("tool", "format_version", "params", "depends_on", "fields")
 
@@ -50,7 +50,7 @@ def claim(adata: AnnData, key: str, tool: str, fields: Iterable[Field], *, copy:
             "adata is a view of another AnnData, so the results would vanish with it. "
             "Make it an object of its own with `adata = adata.copy()`, or pass `copy=True`."
         )
-    ours = {("uns", key), *fields_of(adata.uns[key])} if _tool_of(adata.uns.get(key)) == tool else set()
+    ours = {("uns", key), *fields_of(adata.uns[key])} if tool_of(adata.uns.get(key)) == tool else set()
     for slot, name in dict.fromkeys([*fields, ("uns", key)]):
         check_key(name)
         if name in getattr(adata, slot) and (slot, name) not in ours:
@@ -58,14 +58,6 @@ def claim(adata: AnnData, key: str, tool: str, fields: Iterable[Field], *, copy:
                 f"adata.{slot}[{name!r}] exists and is not from an earlier `{tool}` under this key. "
                 "Pass another `key_added`, or rename or delete it."
             )
-
-
-def check_key(key: object) -> None:
-    """Refuse a key that .h5ad or .zarr could not hold."""
-    if not isinstance(key, str):
-        raise TypeError(f"A key must be a string, not {key!r}.")
-    if not key.strip(". ") or re.search(r"[/\\\0]|^__|^\.z", key) or key in ("_index", "zarr.json"):
-        raise ValueError(f"{key!r} cannot be saved as a key. Choose a plain name without slashes.")
 
 
 def write(adata: AnnData, key: str, result: Result, *, copy: bool = False) -> AnnData | None:
@@ -98,45 +90,6 @@ def amend(
         entry = target.uns[key]
         _put(target, key, {**entry, **storable(state)}, fields or {}, known=fields_of(entry))
     return target if copy else None
-
-
-def read(adata: AnnData, key: str, tool: str) -> Mapping[str, Any]:
-    """The ``uns`` entry that `tool`, such as ``"tl.hdtree"``, wrote under `key`."""
-    entry = adata.uns.get(key)
-    if _tool_of(entry) != tool:
-        others = f" For another fit, pass its key. {hint(key, keys)}" if (keys := keys_of(adata, tool)) else ""
-        raise NotFoundError(f"adata.uns[{key!r}] holds no result of `{tool}`. Call `sctree.{tool}` first.{others}")
-    if entry["format_version"] > FORMAT_VERSION:
-        raise ValueError(
-            f"adata.uns[{key!r}] has format version {entry['format_version']}, but this sctree reads up to "
-            f"version {FORMAT_VERSION}. Upgrade sctree."
-        )
-    return entry
-
-
-def read_field(adata: AnnData, slot: str, name: str, tool: str) -> Any:
-    """A per-cell or per-gene field that `tool` wrote."""
-    if name not in getattr(adata, slot):
-        raise NotFoundError(f"adata.{slot}[{name!r}] is missing. Call `sctree.{tool}` again to restore it.")
-    return getattr(adata, slot)[name]
-
-
-def results(adata: AnnData) -> dict[str, str]:
-    """The tool behind each of sctree's entries in ``uns``."""
-    return {key: tool for key, entry in adata.uns.items() if (tool := _tool_of(entry))}
-
-
-def keys_of(adata: AnnData, tool: str) -> list[str]:
-    """The keys of all results of `tool`."""
-    return [key for key, other in results(adata).items() if other == tool]
-
-
-def needs(adata: AnnData, key: str) -> list[str]:
-    """The results that this one builds on, or whose latent space is its input."""
-    entry = adata.uns[key]
-    source = ("obsm", entry.get("input", {}).get("use_rep"))
-    others = (other for other in results(adata) if other != key)
-    return [other for other in others if other == entry.get("depends_on") or source in fields_of(adata.uns[other])]
 
 
 def remove(adata: AnnData, key: str) -> None:
@@ -182,36 +135,6 @@ def all_or_nothing(adata: AnnData) -> Iterator[None]:
         for slot, content in slots.items():
             setattr(adata, slot, content)
         raise
-
-
-def storable(value: Any) -> Any:
-    """`value` in the few forms that survive both .h5ad and .zarr; anything else is a ``TypeError``."""
-    if isinstance(value, Mapping):
-        for name in value:
-            check_key(name)
-        return {name: storable(item) for name, item in value.items()}
-    if isinstance(value, np.generic):
-        return value.item()
-    if value is None or isinstance(value, str | bool | int | float):
-        return value
-    if isinstance(value, PurePath):
-        return str(value)
-    if isinstance(value, list | tuple | np.ndarray | pd.Index | pd.Series | pd.api.extensions.ExtensionArray):
-        array = np.asarray(value)
-        if array.dtype.kind in "biuf":
-            return array.item() if array.ndim == 0 else array.copy()
-        if all(isinstance(item, str) for item in np.asarray(value, dtype=object).flat):
-            return np.array([str(item) for item in array.flat], dtype=object).reshape(array.shape)
-    raise TypeError(f"Cannot store {value!r} in an AnnData.")
-
-
-def _tool_of(entry: Any) -> str | None:
-    return entry.get("tool") if isinstance(entry, Mapping) and "format_version" in entry else None
-
-
-def fields_of(entry: Mapping[str, Any]) -> list[Field]:
-    """The fields that belong to a ``uns`` entry."""
-    return [(slot, name) for slot, name in (str(path).split("/", 1) for path in entry["fields"])]
 
 
 def _put(adata: AnnData, key: str, entry: dict[str, Any], fields: Mapping[Field, Any], known: list[Field]) -> None:

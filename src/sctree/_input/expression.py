@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sctree._adata.blocks import Block, dense, row_blocks, row_sums, scale_rows, stored_values
 from sctree._arguments import check_choice, check_present
+from sctree._input.blocks import Block, dense, row_blocks, row_sums, scale_rows, stored_values
 from sctree._settings import logger
 
 if TYPE_CHECKING:

@@ -1,1 +1,0 @@
-"""Everything that reads from or writes to an AnnData."""

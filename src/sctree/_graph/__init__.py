@@ -1,1 +1,0 @@
-"""Trees, ontologies, paths and layouts: numpy, scipy and networkx only."""

@@ -1,0 +1,1 @@
+"""From an AnnData to a model's input: genes, scale, projection, batches and row blocks."""

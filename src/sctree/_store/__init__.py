@@ -1,0 +1,26 @@
+"""The stored format: the one writer and reader, every field's name, the tools' names and the migrations."""
+
+from .encoding import check_key, storable
+from .fields import Field
+from .reader import fields_of, keys_of, needs, read, read_field, results
+from .writer import Result, all_or_nothing, amend, carried, claim, copy_colors, duplicate, write
+
+__all__ = [
+    "Field",
+    "Result",
+    "all_or_nothing",
+    "amend",
+    "carried",
+    "check_key",
+    "claim",
+    "copy_colors",
+    "duplicate",
+    "fields_of",
+    "keys_of",
+    "needs",
+    "read",
+    "read_field",
+    "results",
+    "storable",
+    "write",
+]
