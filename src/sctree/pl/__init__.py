@@ -1,10 +1,11 @@
 """Plots of stored results."""
 
+from sctree.pl._poincare.plot import poincare
+from sctree.pl._tree.plot import tree
+
 from ._generated import generated, generated_path
 from ._lineage import lineage
 from ._ontology import ontology
-from ._poincare import poincare
-from ._tree import tree
 from ._trends import trends
 
 __all__ = ["generated", "generated_path", "lineage", "ontology", "poincare", "tree", "trends"]

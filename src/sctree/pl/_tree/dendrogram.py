@@ -9,9 +9,9 @@ import numpy as np
 
 from sctree._settings import warn
 from sctree.pl._canvas import MISSING_COLOR, Coloring, add_category_legend, add_colorbar, literal
-from sctree.pl._dendrogram_layout import FONT, GAP, SMALL_FONT, Layout
 from sctree.pl._text import axes_inches, one_line, text_width
-from sctree.pl._tree_view import BRANCH_COLOR, WEAK_SUPPORT, TreeView
+from sctree.pl._tree.layout import FONT, GAP, SMALL_FONT, Layout
+from sctree.pl._tree.view import BRANCH_COLOR, WEAK_SUPPORT, TreeView
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

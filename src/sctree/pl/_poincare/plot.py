@@ -11,7 +11,7 @@ from sctree._arguments import check_choice, check_integer, check_number, public
 from sctree._columns import as_list
 from sctree.models.poincare.stored import as_fitted, locate, read_map, shift_center
 from sctree.pl._canvas import Coloring, draw_cells, finish, legend_width, new_panels, read_coloring
-from sctree.pl._poincare_overlay import Overlay, group_centres, lineage_overlay, tree_overlay
+from sctree.pl._poincare.overlay import Overlay, group_centres, lineage_overlay, tree_overlay
 from sctree.pl._text import one_line, place_labels
 
 if TYPE_CHECKING:

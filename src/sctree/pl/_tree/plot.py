@@ -11,11 +11,11 @@ from sctree._arguments import NotFoundError, check_integer, check_number, hint, 
 from sctree._columns import as_list, default_colors
 from sctree.models.tree.stored import StoredTree, marker_table, read_tree
 from sctree.pl._canvas import Coloring, finish, legend_width, new_panels, read_basis, read_coloring
-from sctree.pl._dendrogram import Dendrogram
-from sctree.pl._dendrogram_layout import Layout
 from sctree.pl._text import axes_inches, one_line
-from sctree.pl._tree_overlay import draw_overlay, label_overlay, overlay_side
-from sctree.pl._tree_view import TreeView
+from sctree.pl._tree.dendrogram import Dendrogram
+from sctree.pl._tree.layout import Layout
+from sctree.pl._tree.overlay import draw_overlay, label_overlay, overlay_side
+from sctree.pl._tree.view import TreeView
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -8,7 +8,7 @@ import numpy as np
 
 from sctree.pl._canvas import Coloring, draw_cells, style_embedding
 from sctree.pl._text import place_labels
-from sctree.pl._tree_view import BRANCH_COLOR, TreeView
+from sctree.pl._tree.view import BRANCH_COLOR, TreeView
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

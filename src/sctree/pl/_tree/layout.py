@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sctree.pl._text import text_width
-from sctree.pl._tree_view import TreeView
+from sctree.pl._tree.view import TreeView
 
 FONT = 8
 SMALL_FONT = 6.5

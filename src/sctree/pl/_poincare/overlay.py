@@ -11,7 +11,7 @@ from sctree.models.lineage.stored import lineage_curves
 from sctree.models.poincare import geometry
 from sctree.models.poincare.stored import medoid_of
 from sctree.models.tree.stored import read_tree
-from sctree.pl._tree_view import TreeView
+from sctree.pl._tree.view import TreeView
 
 if TYPE_CHECKING:
     from anndata import AnnData

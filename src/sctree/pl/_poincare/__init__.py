@@ -1,0 +1,1 @@
+"""The Poincaré disk, and what is drawn over it."""

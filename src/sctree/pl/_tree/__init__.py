@@ -1,0 +1,1 @@
+"""The tree as a dendrogram, or over an embedding."""
