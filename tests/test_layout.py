@@ -4,24 +4,39 @@ import sys
 from pathlib import Path
 
 import pytest
+from releases import FOLDERS
 
 import sctree
 
 PACKAGE = Path(sctree.__file__).parent
 LAYERS = [
     ("pp", "tl"),
-    ("get", "pl"),
+    ("pl",),
+    ("get",),
     ("metrics", "datasets"),
     ("models",),
-    ("_adata",),
+    ("_ontology",),
+    ("_input",),
+    ("_store",),
     ("_train",),
-    ("_nn",),
-    ("_graph",),
-    ("_disk",),
-    ("_settings", "_arguments"),
+    ("_stats", "_columns"),
+    ("_settings",),
+    ("_arguments",),
+    ("_docs",),
 ]
 RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names}
-WITHOUT = {"torch": {"get", "pl", "_graph", "_disk", "datasets"}, "anndata": {"models", "_train", "_nn", "_graph"}}
+METHODS = sorted(path.parent.name for path in PACKAGE.glob("models/*/__init__.py"))
+READ_EVERYTHING = """
+import sys, anndata, matplotlib, sctree
+matplotlib.use("Agg")
+adata = anndata.read_h5ad(sys.argv[1])
+for name in "tree newick markers fates lineage_graph branch_genes posterior annotation_levels ontology".split():
+    getattr(sctree.get, name)(adata)
+for name in "tree lineage trends poincare ontology".split():
+    getattr(sctree.pl, name)(adata, show=False)
+sctree.tl.cut(adata, n_clusters=2)
+print(sctree.get.newick(adata), *{"torch", "scvi", "geoopt", "lightning"} & set(sys.modules))
+"""
 
 
 def imports(path):
@@ -36,22 +51,28 @@ def imports(path):
             yield from ((*base, *module, alias.name) for alias in node.names)
 
 
+def test_every_part_has_a_layer():
+    parts = {path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")}
+    assert parts - {"__init__"} == set(RANK)
+
+
 @pytest.mark.parametrize("layer", RANK)
 def test_imports_run_down_the_layers(layer):
-    paths = [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/*.py")]
-    assert paths
-    for path in paths:
+    for path in [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]:
         for module in imports(path):
             if module[0] == "sctree":
-                assert RANK[module[1]] >= RANK[layer], f"{path.name} imports {'.'.join(module)}"
-            is_adapter = (path.stem, module[0]) == ("scvi_adapter", "anndata")  # scvi-tools takes nothing else
-            assert is_adapter or layer not in WITHOUT.get(module[0], ()), f"{path.name} imports {module[0]}"
+                assert module[1] == layer or RANK[module[1]] > RANK[layer], f"{path} imports {'.'.join(module)}"
+            assert module[0] != "torch" or layer in ("models", "_train"), f"{path} imports torch"
 
 
-def test_importing_and_reading_results_load_no_deep_learning_library(fitted, tmp_path):
-    fitted.write_h5ad(tmp_path / "fit.h5ad")
-    script = (
-        "import sys, anndata, sctree; adata = anndata.read_h5ad(sys.argv[1]); sctree.tl.cut(adata, n_clusters=2);"
-        "print(sctree.get.newick(adata), *{'torch', 'scvi', 'geoopt', 'lightning'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "fit.h5ad"], text=True) == "(1,2);\n"
+@pytest.mark.parametrize("method", METHODS)
+def test_a_method_imports_no_other_but_the_tree(method):
+    for path in PACKAGE.glob(f"models/{method}/**/*.py"):
+        others = {module[2] for module in imports(path) if module[:2] == ("sctree", "models")}
+        assert others <= {method, "tree"}, f"{path} imports {others}"
+
+
+def test_getters_and_plots_load_no_deep_learning_library():
+    stored = "".join(f"import sctree.models.{method}.stored\n" for method in METHODS)
+    command = [sys.executable, "-c", stored + READ_EVERYTHING, FOLDERS[0] / "reference.h5ad"]
+    assert subprocess.check_output(command, text=True) == "(1,2);\n"

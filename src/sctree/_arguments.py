@@ -13,6 +13,8 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
+from sctree._docs import expand
+
 P = ParamSpec("P")
 T = TypeVar("T")
 Seed = int | np.random.Generator | None
@@ -104,20 +106,28 @@ def seed_from(rng: Seed) -> int:
     return int(rng)
 
 
-def configure(presets: Mapping[str, T], preset: str, options: Mapping[str, Any] | None, **arguments: Any) -> T:
-    """The preset's dataclass, changed by `options` and by those `arguments` that are not ``None``."""
+def configure(
+    presets: Mapping[str, T], names: Mapping[str, str], preset: str, options: Mapping[str, Any] | None, **arguments: Any
+) -> T:
+    """The preset's dataclass, changed by `options` and by those `arguments` that are not ``None``.
+
+    `names` gives the attribute behind each option.
+    """
     check_choice("preset", preset, presets)
     if not isinstance(options, Mapping | None):
         raise TypeError(f"`options` must be a dict, not {options!r}.")
     config: Any = presets[preset]
     changes = {**(options or {}), **{name: value for name, value in arguments.items() if value is not None}}
     for name in changes:
-        check_present(name, [field.name for field in dataclasses.fields(config)], "the model's options")
-    return dataclasses.replace(config, **changes)
+        check_present(name, names, "the model's options")
+    return dataclasses.replace(config, **{names[name]: value for name, value in changes.items()})
 
 
 def public(function: Callable[P, T]) -> Callable[P, T]:
-    """Make a misspelt keyword, or something else in place of an AnnData, raise an error that helps."""
+    """Make a misspelt keyword, or something else in place of an AnnData, raise an error that helps.
+
+    It also fills in the docstring's shared text.
+    """
     parameters = inspect.signature(function).parameters
     takes_adata = next(iter(parameters), None) == "adata"
 
@@ -131,4 +141,5 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
             raise TypeError(f"{function.__name__}() takes an AnnData first, not {type(args[0]).__name__}.")
         return function(*args, **kwargs)
 
+    checked.__doc__ = function.__doc__ and expand(function.__doc__)
     return checked

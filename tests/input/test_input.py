@@ -264,7 +264,7 @@ def test_divergence_leaves_the_old_fit(fitted):
         sctree.tl.hdtree(fitted, options={"learning_rate": 1e30}, **QUICK)
 
 
-@pytest.mark.parametrize(("module", "name"), [(torch.optim.AdamW, "step"), (store, "default_colors")])
+@pytest.mark.parametrize(("module", "name"), [(torch.optim.AdamW, "step"), (_store.writer, "default_colors")])
 def test_an_interrupt_in_training_or_writing_leaves_the_old_fit(fitted, monkeypatch, module, name):
     def interrupt(*_):
         raise KeyboardInterrupt

@@ -3,11 +3,13 @@
 from .encoding import check_key, storable
 from .fields import Field
 from .reader import fields_of, keys_of, needs, read, read_field, results
+from .schema import Schema
 from .writer import Result, all_or_nothing, amend, carried, claim, copy_colors, duplicate, write
 
 __all__ = [
     "Field",
     "Result",
+    "Schema",
     "all_or_nothing",
     "amend",
     "carried",

@@ -2,26 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    pass
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    pass
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    pass
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    pass
-
+from typing import NamedTuple
 
 Field = tuple[str, str]  # an attribute of AnnData and a key in it, such as ("obs", "hdtree")
 
@@ -95,3 +76,8 @@ def annotation_keys(key: str) -> AnnotationKeys:
     return AnnotationKeys(
         ("obs", key), ("obs", f"{key}_confidence"), ("obs", f"{key}_novelty"), ("obsm", f"{key}_posterior")
     )
+
+
+def scvi_latent(key: str) -> Field:
+    """The field of ``pp.scvi``."""
+    return "obsm", f"X_{key}"

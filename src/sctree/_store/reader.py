@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from sctree._arguments import NotFoundError, hint
 from sctree._store.fields import Field
-from sctree._store.migrations import FORMAT_VERSION
+from sctree._store.migrations import migrate
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -19,12 +19,7 @@ def read(adata: AnnData, key: str, tool: str) -> Mapping[str, Any]:
     if tool_of(entry) != tool:
         others = f" For another fit, pass its key. {hint(key, keys)}" if (keys := keys_of(adata, tool)) else ""
         raise NotFoundError(f"adata.uns[{key!r}] holds no result of `{tool}`. Call `sctree.{tool}` first.{others}")
-    if entry["format_version"] > FORMAT_VERSION:
-        raise ValueError(
-            f"adata.uns[{key!r}] has format version {entry['format_version']}, but this sctree reads up to "
-            f"version {FORMAT_VERSION}. Upgrade sctree."
-        )
-    return entry
+    return migrate(entry, key)
 
 
 def read_field(adata: AnnData, slot: str, name: str, tool: str) -> Any:

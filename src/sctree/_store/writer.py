@@ -15,7 +15,7 @@ from sctree._columns import default_colors, obs_groups
 from sctree._settings import logger
 from sctree._store.encoding import check_key, storable
 from sctree._store.fields import Field
-from sctree._store.migrations import FORMAT_VERSION
+from sctree._store.migrations import FORMAT_VERSION, migrate
 from sctree._store.reader import fields_of, needs, results, tool_of
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def amend(
     """Add or replace parts of a result, and leave the rest and what depends on it. Returns what a tool returns."""
     target = duplicate(adata) if copy else adata
     with all_or_nothing(target):
-        entry = target.uns[key]
+        entry = migrate(target.uns[key], key)
         _put(target, key, {**entry, **storable(state)}, fields or {}, known=fields_of(entry))
     return target if copy else None
 

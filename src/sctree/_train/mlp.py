@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 _ROWS_PER_BLOCK = 8192
+_LINEAR_WEIGHTS = {"weight": "weight", "bias": "bias"}
 
 
 class Linear(nn.Module):
@@ -38,14 +39,22 @@ def mlp(
     return nn.Sequential(*layers[:-1])
 
 
-def export_weights(module: nn.Module) -> dict[str, np.ndarray]:
-    """The module's weights as arrays."""
-    return {name: tensor.detach().cpu().numpy().copy() for name, tensor in module.state_dict().items()}
+def export_weights(module: nn.Module, names: Mapping[str, str]) -> dict[str, np.ndarray]:
+    """The module's weights as arrays. `names` gives the attribute behind each word of a stored, dotted key."""
+    stored = {attribute: word for word, attribute in (_LINEAR_WEIGHTS | dict(names)).items()}
+    tensors = module.state_dict()
+    return {_translate(path, stored): tensor.detach().cpu().numpy().copy() for path, tensor in tensors.items()}
 
 
-def load_weights(module: nn.Module, weights: Mapping[str, np.ndarray]) -> None:
+def load_weights(module: nn.Module, weights: Mapping[str, np.ndarray], names: Mapping[str, str]) -> None:
     """The inverse of `export_weights`."""
-    module.load_state_dict({name: torch.tensor(np.asarray(array)) for name, array in weights.items()})
+    attributes = _LINEAR_WEIGHTS | dict(names)
+    tensors = {_translate(key, attributes): torch.tensor(np.asarray(array)) for key, array in weights.items()}
+    module.load_state_dict(tensors)
+
+
+def _translate(path: str, words: Mapping[str, str]) -> str:
+    return ".".join(word if word.isdigit() else words[word] for word in path.split("."))
 
 
 @torch.no_grad()

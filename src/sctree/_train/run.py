@@ -18,7 +18,8 @@ from sctree._train.distributed import launched_together, together
 def training_run(device: torch.device, checkpoint: str | PathLike[str] | None, *inputs: object) -> Iterator[None]:
     """Within the block, ``train`` shares its work under torchrun and saves its progress to `checkpoint`.
 
-    `inputs` are the arrays and settings that decide the fit.
+    `inputs` decide the fit: arrays, numbers, ``None``, and the options as the text of their `Schema.identity`. Their
+    order is part of the stored format.
     """
     with ExitStack() as stack:
         identity = _digest(inputs) if checkpoint is not None or launched_together() else ""
@@ -32,5 +33,9 @@ def training_run(device: torch.device, checkpoint: str | PathLike[str] | None, *
 def _digest(inputs: tuple[object, ...]) -> str:
     digest = hashlib.sha256()
     for item in inputs:
-        digest.update(np.ascontiguousarray(item).data if isinstance(item, np.ndarray) else repr(item).encode())
+        digest.update(np.ascontiguousarray(item).data if isinstance(item, np.ndarray) else _as_text(item).encode())
     return digest.hexdigest()
+
+
+def _as_text(item: object) -> str:
+    return item if isinstance(item, str) else repr(item)

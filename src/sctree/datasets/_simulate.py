@@ -47,8 +47,7 @@ def simulate_tree(
         Number of batches. Each multiplies every gene by a factor of its own.
     mean_counts
         Mean count of a gene in a cell at the root.
-    rng
-        Seed or generator.
+    {rng}
 
     Returns
     -------

@@ -40,8 +40,7 @@ def branch_genes(
         Only these lineages, or the sides that lead to them. By default, all.
     n_genes
         The most genes for each side or lineage. By default, all.
-    key
-        The lineages' key.
+    {lineage_key}
 
     Returns
     -------

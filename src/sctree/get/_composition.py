@@ -38,8 +38,7 @@ def composition(
     normalize
         ``"sample"`` gives shares of the sample's cells. ``"parent"`` gives shares of the sample's cells in the node's
         parent, which a change elsewhere in the tree leaves alone; NaN where the parent has none.
-    key
-        The tree's key, or the column of one of its cuts.
+    {cut_key}
 
     Returns
     -------

@@ -38,8 +38,7 @@ def geodesic(
         The column of ``obs`` that holds the labels.
     n_points
         The number of points, with both ends; at most 10,000.
-    key
-        The map's key.
+    {map_key}
 
     Returns
     -------

@@ -29,8 +29,7 @@ def fates(adata: AnnData, *, key: str = "lineage") -> pd.DataFrame:
     ----------
     adata
         An AnnData after :func:`~sctree.tl.lineage`.
-    key
-        The lineages' key.
+    {lineage_key}
 
     Returns
     -------
@@ -52,8 +51,7 @@ def lineage_graph(adata: AnnData, *, groupby: str | None = None, key: str = "lin
         An AnnData after :func:`~sctree.tl.lineage`.
     groupby
         Any column of ``obs`` with groups. By default, the tree's clusters.
-    key
-        The lineages' key.
+    {lineage_key}
 
     Returns
     -------
@@ -107,8 +105,7 @@ def path(
     graph
         ``"neighbors"`` steps between the tree's smallest leaves where their cells are neighbours. ``"paper"`` is the
         published graph: the tree's edges with a penalty for depth, and the three nearest codes within each level.
-    key
-        The tree's key, or the column of one of its cuts.
+    {cut_key}
 
     Returns
     -------

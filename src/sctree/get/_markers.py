@@ -34,8 +34,7 @@ def markers(
         One or several clusters, by name, or nodes, by number. By default, all nodes down to the clusters.
     n_genes
         The most genes for each node. By default, all that were kept.
-    key
-        The tree's key, or the column of one of its cuts.
+    {cut_key}
 
     Returns
     -------

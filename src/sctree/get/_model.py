@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from sctree import _store
 from sctree._arguments import public
+from sctree._store import tools
+from sctree.models.registry import LOADERS
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -28,10 +29,8 @@ def model(adata: AnnData, *, key: str = "hdtree") -> Any:
     -------
     A copy of the model, for inspection. To map new cells, use :func:`~sctree.tl.ingest`.
     """
-    tool = _store.results(adata).get(key, "tl.hdtree")
+    tool = _store.results(adata).get(key, tools.TREE)
     entry = _store.read(adata, key, tool)
-    package, name = tool.split(".")
-    module = import_module(f"..{package}._{name}", __package__)
-    if not hasattr(module, "load_model"):
+    if tool not in LOADERS:
         raise ValueError(f"adata.uns[{key!r}] is a result of `{tool}`, which fits no model of its own.")
-    return module.load_model(entry)
+    return LOADERS[tool](entry)

@@ -27,8 +27,7 @@ def posterior(adata: AnnData, *, kind: Literal["stop", "subtree"] = "stop", key:
     kind
         ``"stop"``: the cell is of this type and none of its subtypes; each row sums to 1. ``"subtree"``: it is of
         this type or any subtype; the root has 1, and no term has more than its parent.
-    key
-        The annotation to read.
+    {annotation_key}
 
     Returns
     -------
@@ -52,8 +51,7 @@ def annotation_levels(adata: AnnData, *, key: str = "annotation") -> pd.DataFram
     ----------
     adata
         Cells after :func:`~sctree.tl.annotate` or :func:`~sctree.tl.ingest`.
-    key
-        The annotation to read.
+    {annotation_key}
 
     Returns
     -------
@@ -80,7 +78,6 @@ def ontology(adata: AnnData, *, key: str = "annotation") -> Ontology:
     ----------
     adata
         Cells after :func:`~sctree.tl.annotate` or :func:`~sctree.tl.ingest`.
-    key
-        The annotation to read.
+    {annotation_key}
     """
     return read_ontology(adata, key)

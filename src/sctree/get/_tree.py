@@ -21,8 +21,7 @@ def tree(adata: AnnData, *, key: str = "hdtree") -> nx.DiGraph:
     ----------
     adata
         An AnnData after :func:`~sctree.tl.hdtree`. Cells are counted anew, and nodes without any are left out.
-    key
-        The tree's key, or the column of one of its cuts.
+    {cut_key}
 
     Returns
     -------
@@ -54,8 +53,7 @@ def newick(adata: AnnData, *, key: str = "hdtree") -> str:
     ----------
     adata
         An AnnData after :func:`~sctree.tl.hdtree`.
-    key
-        The tree's key, or the column of one of its cuts.
+    {cut_key}
 
     Returns
     -------

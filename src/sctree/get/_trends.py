@@ -53,16 +53,11 @@ def trends(
         one follows quicker changes, and more noise. It widens where cells are scarce.
     level
         The interval's confidence level.
-    key
-        The lineages' key.
-    layer
-        The layer to read instead of ``X``.
-    use_raw
-        Whether to read ``.raw``. By default, if there is one and no `layer` is given.
-    gene_symbols
-        The column of ``var`` that holds the names in `genes`.
-    input_scale
-        ``"counts"``, ``"log"`` or ``"scaled"``, if the genes' scale is misjudged.
+    {lineage_key}
+    {layer}
+    {use_raw}
+    {gene_symbols}
+    {input_scale}
 
     Returns
     -------

@@ -49,14 +49,10 @@ def reconstruction(
         Whether to read ``.raw``. By default, only if ``X`` is scaled and the decoder's values were not.
     gene_symbols
         The column of ``var`` with names like the decoder's.
-    input_scale
-        ``"counts"``, ``"log"`` or ``"scaled"``, if the genes' scale is misjudged.
-    key
-        The tree's key.
-    rng
-        Seed or generator.
-    device
-        ``"auto"`` (CUDA when present), ``"cpu"`` or a GPU such as ``"cuda:0"``.
+    {input_scale}
+    {tree_key}
+    {rng}
+    {device}
 
     Returns
     -------

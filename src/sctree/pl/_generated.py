@@ -81,14 +81,11 @@ def generated(
         The area of a dot, in square points.
     cmap
         The colour map for numbers.
-    key
-        The tree's key, or the column of one of its cuts.
+    {cut_key}
     ax
         Draw only the generated cells' panel, into these axes.
-    show
-        Whether to show the figure; by default, as scanpy's settings say.
-    return_fig
-        Return the figure.
+    {show}
+    {return_fig}
 
     Returns
     -------
@@ -160,10 +157,8 @@ def generated_path(
         The number of panels in a row.
     ax
         The axes to draw into, for a single gene.
-    show
-        Whether to show the figure; by default, as scanpy's settings say.
-    return_fig
-        Return the figure.
+    {show}
+    {return_fig}
 
     Returns
     -------

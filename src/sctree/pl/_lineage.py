@@ -62,8 +62,7 @@ def lineage(
         The size of a cell's dot.
     cmap
         The colour map for numbers.
-    key
-        The lineages' key.
+    {lineage_key}
     layer
         The layer to read genes from.
     use_raw
@@ -74,10 +73,8 @@ def lineage(
         The number of panels side by side.
     ax
         The axes to draw one panel on.
-    show
-        Whether to show the figure. By default, as in scanpy's settings.
-    return_fig
-        Return the figure instead of showing it.
+    {show}
+    {return_fig}
 
     Returns
     -------

@@ -83,10 +83,8 @@ def ontology(
         The annotation to draw.
     ax
         Axes to draw in; text shrinks to fit them. By default a new figure is sized to fit the ontology.
-    show
-        Whether to show the figure. By default, as ``scanpy.settings.autoshow`` says.
-    return_fig
-        Return the figure instead of showing it.
+    {show}
+    {return_fig}
 
     Returns
     -------

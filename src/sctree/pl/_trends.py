@@ -69,22 +69,16 @@ def trends(
         How much the curves are smoothed, as in :func:`sctree.get.trends`.
     cmap
         The heatmap's colour map.
-    key
-        The lineages' key.
-    layer
-        The layer to read instead of ``X``.
-    use_raw
-        Whether to read ``.raw``. By default, if there is one and no `layer` is given.
+    {lineage_key}
+    {layer}
+    {use_raw}
     gene_symbols
         The column of ``var`` that holds the genes' names.
-    input_scale
-        ``"counts"``, ``"log"`` or ``"scaled"``, if the genes' scale is misjudged.
+    {input_scale}
     ax
         The axes to draw the heatmap, or one gene's curves, on.
-    show
-        Whether to show the figure. By default, as in scanpy's settings.
-    return_fig
-        Return the figure instead of showing it.
+    {show}
+    {return_fig}
 
     Returns
     -------

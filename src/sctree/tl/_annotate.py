@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,13 +10,14 @@ import numpy as np
 from sctree import _store
 from sctree._arguments import Seed, configure, public, seed_from
 from sctree._input.batches import read_batches
-from sctree._input.space import MIN_CELLS, Query, prepare_input
+from sctree._input.space import MIN_CELLS, prepare_input
 from sctree._ontology.ontology import ontology_to_state
 from sctree._settings import logger
 from sctree._store.fields import annotation_keys
 from sctree.models.annotation.label_column import read_labels
-from sctree.models.annotation.profiles import add_profiles, cells_for_profiles, correct_batches, input_from_state
-from sctree.models.annotation.stored import TOOL, align_risk, answer_fields, check_dials, make_decision
+from sctree.models.annotation.profiles import add_profiles, cells_for_profiles, correct_batches
+from sctree.models.annotation.stored import OPTIONS, TOOL, align_risk, check_dials, make_decision
+from sctree.models.annotation.transfer import annotation_fields
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
     from sctree._input.expression import Scale
     from sctree._ontology.ontology import OntologySource
-    from sctree.models.annotation.model import Annotator
 
 
 @public
@@ -80,28 +79,20 @@ def annotate(
     use_rep
         The key in ``obsm`` to learn from, or ``"X"``. By default, ``"X_pca"`` or an own projection, together with
         the genes behind it.
-    layer
-        The layer to project instead of ``X``.
-    mask_var
-        The genes to project: a Boolean column of ``var``, or an array.
-    batch_key
-        The column of ``obs`` with each cell's batch, to correct for.
-    input_scale
-        ``"counts"``, ``"log"`` or ``"scaled"``, if the scale is misjudged.
+    {fit_layer}
+    {mask_var}
+    {batch_key}
+    {input_scale}
     n_steps
         Training steps. By default they grow with the number of labelled cells.
     preset
         ``"paper"`` trains only the networks, with a free logit for every term.
     options
         Changes to the preset, such as ``{"n_folds": 10}``. The page on annotation lists them.
-    key_added
-        The name of the result.
-    rng
-        A seed or a generator.
-    device
-        ``"auto"``, ``"cpu"`` or a CUDA device.
-    copy
-        Return a copy instead of writing to `adata`.
+    {key_added}
+    {rng}
+    {device}
+    {copy}
 
     Returns
     -------
@@ -122,7 +113,7 @@ def annotate(
     from sctree.models.annotation.labels import Labels, sample_every_group
     from sctree.models.annotation.model import PRESETS, fit_annotator
 
-    config = configure(PRESETS, preset, options, n_steps=n_steps)
+    config = configure(PRESETS, OPTIONS.keys, preset, options, n_steps=n_steps)
     check_dials(max_error, max_novelty)
     seed, where = seed_from(rng), resolve_device(device)
     _store.check_key(key_added)
@@ -172,28 +163,8 @@ def annotate(
         "batch_key": batch_key,
         "input_scale": input_scale,
         "preset": preset,
-        "options": dataclasses.asdict(config),
+        "options": OPTIONS.dump(config),
         "rng": seed,
     }
-    result = _store.Result(TOOL, params, state, _fields(key_added, state, model, points))
+    result = _store.Result(TOOL, params, state, annotation_fields(key_added, state, model, points))
     return _store.write(adata, key_added, result, copy=copy)
-
-
-def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.Field, Any]) -> _store.Result:
-    """The query's annotation under the reference's model and rule."""
-    entry = _store.read(reference, key, TOOL)
-    points = input_from_state(entry["input"]).transform(query)
-    return _store.carried(entry, _fields(key, entry, load_model(entry), points))
-
-
-def load_model(entry: Mapping[str, Any]) -> Annotator:
-    """The fitted model in a ``uns`` entry."""
-    from sctree.models.annotation.model import Annotator
-
-    return Annotator.from_state(entry["model"])
-
-
-def _fields(key: str, state: Mapping[str, Any], model: Annotator, points: np.ndarray) -> dict[_store.Field, Any]:
-    keys = annotation_keys(key)
-    posterior, novelty = model.posterior(points), model.novelty(points)
-    return answer_fields(key, state, posterior, novelty) | {keys.novelty: novelty, keys.posterior: posterior}

@@ -43,18 +43,12 @@ def branch_genes(
         An AnnData after :func:`lineage`, in memory, backed or lazy. Counts are normalised and logged as they are read.
     n_knots
         The spline's knots, from 2 (a straight line) to 20.
-    key
-        The lineages' key.
-    layer
-        The layer to read instead of ``X``.
-    use_raw
-        Whether to read ``.raw``. By default, if there is one and no `layer` is given.
-    gene_symbols
-        The column of ``var`` whose names the genes get.
-    input_scale
-        ``"counts"``, ``"log"`` or ``"scaled"``, if the genes' scale is misjudged.
-    copy
-        Return a copy instead of writing to `adata`.
+    {lineage_key}
+    {layer}
+    {use_raw}
+    {gene_symbols}
+    {input_scale}
+    {copy}
 
     Returns
     -------

@@ -40,13 +40,11 @@ def cut(
     min_support
         Of the splits that give `n_clusters`, leave out those with less :func:`support`, and all below them.
         One cluster may be left: the data then show no tree.
-    key
-        The tree's key.
+    {tree_key}
     key_added
         A new column for the clusters, which getters and plots then accept as their `key`. By default they replace
         the column `key`.
-    copy
-        Return a copy instead of writing to `adata`.
+    {copy}
 
     Returns
     -------
@@ -93,12 +91,10 @@ def rename_clusters(
         An AnnData after :func:`hdtree`.
     names
         The new name for each cluster that changes, such as ``{"7": "T cells", "12": "T cells"}``.
-    key
-        The tree's key, or the column of one of its cuts.
+    {cut_key}
     key_added
         A new column for the clusters. By default they replace the column `key`.
-    copy
-        Return a copy instead of writing to `adata`.
+    {copy}
 
     Returns
     -------

@@ -14,9 +14,9 @@ from sctree._input.batches import read_batches
 from sctree._input.genes import GeneSpace
 from sctree._input.space import MIN_CELLS, InputSpace
 from sctree._settings import logger
-from sctree.models.decoder.stored import decoder_genes, find_molecules, read_counts, read_unscaled
+from sctree.models.decoder.stored import OPTIONS, decoder_genes, find_molecules, read_counts, read_unscaled
 from sctree.models.tree.stored import TOOL, Cut, StoredTree, read_latent, read_tree
-from sctree.tl._hdtree import _fields, _state, load_model
+from sctree.models.tree.transfer import fit_entry, load_model, tree_fields
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -64,8 +64,7 @@ def decoder(
         The genes to learn: a column of ``var`` or a Boolean array. By default, the highly variable genes.
     batch_key
         The column of ``obs`` whose batches are learnt apart. By default, the tree's.
-    input_scale
-        ``"counts"``, ``"log"`` or ``"scaled"``, if the genes' scale is misjudged.
+    {input_scale}
     joint
         First train the tree's encoder and codes together with the decoder, on the paper's joint loss. This makes a
         new tree, which replaces the old one as a new call of :func:`hdtree` would. By default, the preset's choice.
@@ -75,16 +74,12 @@ def decoder(
         ``"paper"`` gives the published settings: diffusion over all genes, and the joint loss.
     options
         Changes to the preset, by name; see :doc:`/generation`.
-    checkpoint
-        A file that holds the progress of training, so that the same call resumes after the process is killed.
+    {checkpoint}
     key
         The tree's key. Each tree has one decoder.
-    rng
-        Seed or generator.
-    device
-        ``"auto"`` (CUDA when present), ``"cpu"`` or a GPU such as ``"cuda:0"``.
-    copy
-        Return a copy instead of writing to `adata`.
+    {rng}
+    {device}
+    {copy}
 
     Returns
     -------
@@ -93,7 +88,7 @@ def decoder(
     """
     from sctree.models.decoder.config import PRESETS
 
-    config = configure(PRESETS, preset, options, joint=joint, n_steps=n_steps)
+    config = configure(PRESETS, OPTIONS.keys, preset, options, joint=joint, n_steps=n_steps)
     stored = read_tree(adata, key, follow_obs=False)
     _store.claim(adata, stored.key, TOOL, [], copy=copy)
     if adata.n_obs < MIN_CELLS:
@@ -120,7 +115,7 @@ def decoder(
     logger.info(f"Learning {len(genes.used)} genes of {expression.matrix.source} from {len(rows)} cells.")
     tree, codes, leaf = stored.tree, stored.entry["nodes"]["code"], stored.leaf
     generator, moved = seeded_generator(seed, target), None
-    with training_run(target, checkpoint, data.values, data.batch, codes, config, seed):
+    with training_run(target, checkpoint, data.values, data.batch, codes, OPTIONS.identity(config), seed):
         if config.joint:
             points = InputSpace.from_state(stored.entry["input"]).of_fitted(adata, fitted_with)
             start, n_clusters = load_model(stored.entry), int(fitted_with["n_clusters"])
@@ -152,9 +147,9 @@ def decoder(
 def _new_tree(stored: StoredTree, fit: TreeFit, decoder_state: Mapping[str, Any]) -> _store.Result:
     key, params = stored.key, stored.entry["params"]
     cut = Cut.at(fit.model.tree.cut(int(params["n_clusters"])))
-    state = _state(fit) | {"input": stored.entry["input"], "cuts": {key: cut.to_state()}, "decoder": decoder_state}
+    state = fit_entry(fit) | {"input": stored.entry["input"], "cuts": {key: cut.to_state()}, "decoder": decoder_state}
     state["losses"] = {**stored.entry["losses"], **fit.losses}
-    return _store.Result(TOOL, params, state, _fields(state, key, {key: cut}, fit.model, fit.latent, fit.leaf))
+    return _store.Result(TOOL, params, state, tree_fields(state, key, {key: cut}, fit.model, fit.latent, fit.leaf))
 
 
 def _training_set(

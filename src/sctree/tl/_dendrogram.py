@@ -26,10 +26,8 @@ def dendrogram(adata: AnnData, *, key: str = "hdtree", copy: bool = False) -> An
     ----------
     adata
         An AnnData after :func:`hdtree`, with at least two clusters.
-    key
-        The tree's key, or the column of one of its cuts.
-    copy
-        Return a copy instead of writing to `adata`.
+    {cut_key}
+    {copy}
 
     Returns
     -------

@@ -17,7 +17,7 @@ from sctree.models.decoder.places import Places, apportion
 from sctree.models.decoder.stored import read_decoder, tree_input
 from sctree.models.lineage import stored as lineages
 from sctree.models.tree.stored import StoredTree, read_tree
-from sctree.tl._hdtree import load_model
+from sctree.models.tree.transfer import load_model
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -72,14 +72,11 @@ def generate(
         ``True`` gives counts and ``False`` log-normalised values. By default, the scale that the decoder was given.
     sampler
         ``"flow"`` takes 20 deterministic steps from the noise, ``"ancestral"`` the DDPM's 1,000 random ones.
-    key
-        The tree's key, or the column of one of its cuts.
+    {cut_key}
     lineage_key
         The key of the lineages.
-    rng
-        Seed or generator.
-    device
-        ``"auto"`` (CUDA when present), ``"cpu"`` or a GPU such as ``"cuda:0"``.
+    {rng}
+    {device}
 
     Returns
     -------

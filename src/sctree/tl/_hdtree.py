@@ -10,10 +10,11 @@ import numpy as np
 from sctree import _store
 from sctree._arguments import Seed, check_integer, configure, public, seed_from
 from sctree._input.neighbors import stored_neighbors
-from sctree._input.space import InputSpace, Query, prepare_input
+from sctree._input.space import prepare_input
 from sctree._store.fields import tree_keys
 from sctree.models.tree.merging import choose_n_clusters
-from sctree.models.tree.stored import TOOL, Cut, cut_fields, read_tree
+from sctree.models.tree.stored import OPTIONS, TOOL, Cut
+from sctree.models.tree.transfer import fit_entry, tree_fields
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
     from sctree._input.expression import Scale
-    from sctree.models.tree.fit import TreeFit
-    from sctree.models.tree.model import HDTree
 
 
 @public
@@ -60,17 +59,11 @@ def hdtree(
         The exact number of clusters, at most 500. By default it is chosen from the data.
     depth
         The most levels below the root, up to 32. By default the tree is as deep as the data make it.
-    use_rep
-        The ``obsm`` key to fit on, or ``"X"`` for the variable genes. By default ``"X_pca"`` if present, else 50
-        principal components computed here.
-    layer
-        The layer to project instead of ``X``.
-    mask_var
-        The genes to project: a column of ``var`` or a Boolean array.
-    batch_key
-        The column of ``obs`` whose differences are removed within the model.
-    input_scale
-        ``"counts"``, ``"log"`` or ``"scaled"``, if the genes' scale is misjudged.
+    {use_rep}
+    {fit_layer}
+    {mask_var}
+    {batch_key}
+    {input_scale}
     neighbors_key
         Train on the neighbours that scanpy stored under this key, such as ``"neighbors"``, instead of searching.
     distance
@@ -81,17 +74,11 @@ def hdtree(
         ``"paper"`` gives the published settings.
     options
         Changes to the preset, by name; see :doc:`/tree`.
-    checkpoint
-        A file that holds the progress of training, so that the same call resumes after the process is killed. It is
-        removed when the fit ends.
-    key_added
-        The key of the result, and the stem of its fields' names.
-    rng
-        Seed or generator.
-    device
-        ``"auto"`` (CUDA when present), ``"cpu"`` or a GPU such as ``"cuda:0"``.
-    copy
-        Return a copy instead of writing to `adata`.
+    {checkpoint}
+    {key_added}
+    {rng}
+    {device}
+    {copy}
 
     Returns
     -------
@@ -110,7 +97,7 @@ def hdtree(
     """
     from sctree.models.tree.config import MAX_CLUSTERS, PRESETS
 
-    config = configure(PRESETS, preset, options, depth=depth, distance=distance, n_steps=n_steps)
+    config = configure(PRESETS, OPTIONS.keys, preset, options, depth=depth, distance=distance, n_steps=n_steps)
     if n_clusters is not None:
         check_integer("n_clusters", n_clusters, 1, MAX_CLUSTERS)
         if n_clusters > adata.n_obs:
@@ -130,7 +117,7 @@ def hdtree(
     points, space = prepare_input(
         adata, use_rep=use_rep, layer=layer, mask_var=mask_var, batch_key=batch_key, input_scale=input_scale, seed=seed
     )
-    with training_run(target, checkpoint, points, config, n_clusters, seed, neighbors):
+    with training_run(target, checkpoint, points, OPTIONS.identity(config), n_clusters, seed, neighbors):
         fit = fit_hdtree(points, config, n_clusters=n_clusters, seed=seed, device=target, given_neighbors=neighbors)
     tree = fit.model.tree
     cut = Cut.at(tree.cut(n_clusters or choose_n_clusters(tree, fit.links, adata.n_obs)))
@@ -146,42 +133,6 @@ def hdtree(
         "preset": preset,
         "rng": seed,
     }
-    state = _state(fit) | {"input": space.to_state(), "cuts": {key_added: cut.to_state()}}
-    fields = _fields(state, key_added, {key_added: cut}, fit.model, fit.latent, fit.leaf)
+    state = fit_entry(fit) | {"input": space.to_state(), "cuts": {key_added: cut.to_state()}}
+    fields = tree_fields(state, key_added, {key_added: cut}, fit.model, fit.latent, fit.leaf)
     return _store.write(adata, key_added, _store.Result(TOOL, params, state, fields), copy=copy)
-
-
-def load_model(entry: Mapping[str, Any]) -> HDTree:
-    """The stored model, on the CPU."""
-    from sctree.models.tree.model import HDTree
-
-    return HDTree.from_state(entry)
-
-
-def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.Field, Any]) -> _store.Result:
-    """The query's place in the reference's tree, for each of its cuts."""
-    entry = _store.read(reference, key, TOOL)
-    model = load_model(entry)
-    latent = model.encode(InputSpace.from_state(entry["input"]).transform(query))
-    has_paths = tree_keys(key).path[1] in reference.obsm
-    cuts = {column: read_tree(reference if has_paths else reference[:0], column).cut for column in entry["cuts"]}
-    entry = {**entry, "cuts": {column: cut.to_state() for column, cut in cuts.items()}}
-    return _store.carried(entry, _fields(entry, key, cuts, model, latent, model.route(latent)))
-
-
-def _state(fit: TreeFit) -> dict[str, Any]:
-    state, tree = fit.model.to_state(), fit.model.tree
-    state["nodes"] |= {"size": tree.sizes(fit.leaf), "centroid": tree.means(fit.leaf, fit.latent).astype(np.float32)}
-    source, target = np.nonzero(np.triu(fit.links))
-    links = {"source": source, "target": target, "count": fit.links[source, target].astype(np.int64)}
-    return state | {"links": links, "losses": fit.losses}
-
-
-def _fields(
-    entry: Mapping[str, Any], key: str, cuts: Mapping[str, Cut], model: HDTree, latent: np.ndarray, leaf: np.ndarray
-) -> dict[_store.Field, Any]:
-    keys = tree_keys(key)
-    fields: dict[_store.Field, Any] = {keys.latent: latent, keys.path: model.tree.paths[leaf]}
-    for column, cut in cuts.items():
-        fields |= cut_fields(entry, column, cut, latent, leaf)
-    return fields

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from sctree import _store
 from sctree._arguments import check_present, public
 from sctree._columns import as_list
 from sctree._input.space import Query
+from sctree.models.registry import TRANSFERS
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -81,8 +81,7 @@ def ingest(
     cells = Query(query, layer, use_raw, gene_symbols, input_scale, batch_key, mapped)
     results = {}
     for name in keys:
-        package, tool = tools[name].split(".")
-        results[name] = import_module(f"..{package}._{tool}", __package__).transfer(reference, name, cells, mapped)
+        results[name] = TRANSFERS[tools[name]](reference, name, cells, mapped)
         _store.claim(query, name, tools[name], results[name].fields, copy=copy)
         mapped |= results[name].fields
 

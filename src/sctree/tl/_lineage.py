@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, get_args
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 import pandas as pd
-from scipy.special import entr
 
 from sctree import _store
 from sctree._arguments import check_choice, check_integer, listing, public
 from sctree._columns import as_list, group_colors, obs_column, obs_groups, select_cells
 from sctree._settings import logger, warn
-from sctree._store.fields import lineage_keys, tree_keys
+from sctree._store.fields import lineage_keys
 from sctree.models.lineage.fit import LineageFit, Root, find_roots, fit_lineages
-from sctree.models.lineage.placement import Placement
 from sctree.models.lineage.stored import TOOL, Graph, state_graph
+from sctree.models.lineage.transfer import lineage_fields, warn_of_unreached
 from sctree.models.tree.stored import StoredTree, read_latent, read_tree
-from sctree.models.tree.topology import Tree
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-    from sctree._input.space import Query
 
 _MOST_STORED_NAMES = 100
 _NEARLY_ALL = 0.9
@@ -72,12 +69,9 @@ def lineage(
         Tie groups without such a connection together where they are closest, so that every cell gets a pseudotime.
     graph
         ``"paper"`` takes paths and pseudotime from the published graph of codes, which joins all cells.
-    key
-        The tree's key, or the column of one of its cuts.
-    key_added
-        The key of the result, and the stem of its fields' names.
-    copy
-        Return a copy instead of writing to `adata`.
+    {cut_key}
+    {key_added}
+    {copy}
 
     Returns
     -------
@@ -134,34 +128,14 @@ def lineage(
         "key": key,
     }
     lineages = {"name": names, "path": _padded(fit.paths, -1), "pseudotime": _padded(fit.path_times, np.nan)}
-    fields = _fields(key_added, names, fit.time, fit.fates)
+    fields = lineage_fields(key_added, names, fit.time, fit.fates)
     if colors := _label_colors(adata, groupby or key, names):
         fields["uns", f"{key_added}_branch_colors"] = colors
     logger.info(f"Lineages: {listing(names)}.")
-    _warn_of_unreached(fit.time, "Add a root among them, or pass `join=True` to bridge the gaps.")
+    warn_of_unreached(fit.time, "Add a root among them, or pass `join=True` to bridge the gaps.")
     _warn_of_undirected(roots, fit.placement.root[state], clock)
     result = _store.Result(TOOL, params, {"lineages": lineages, "states": fit.placement.to_state()}, fields, stored.key)
     return _store.write(adata, key_added, result, copy=copy)
-
-
-def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.Field, Any]) -> _store.Result:
-    """The query's pseudotime and fates on the reference's lineages."""
-    entry = _store.read(reference, key, TOOL)
-    keys, tree = tree_keys(entry["depends_on"]), Tree(reference.uns[entry["depends_on"]]["nodes"]["parent"])
-    state = np.searchsorted(tree.leaves, mapped[keys.path].max(1))
-    time, fates = Placement.from_state(entry["states"]).place(mapped[keys.latent], state)
-    _warn_of_unreached(time, "They fall among reference cells that have none either.")
-    return _store.carried(entry, _fields(key, [str(name) for name in entry["lineages"]["name"]], np.abs(time), fates))
-
-
-def _fields(key: str, names: list[str], time: np.ndarray, fates: np.ndarray) -> dict[_store.Field, Any]:
-    keys = lineage_keys(key)
-    return {
-        keys.pseudotime: time,
-        keys.branch: pd.Categorical.from_codes(np.where(np.isnan(time), -1, fates.argmax(1)), names),
-        keys.entropy: entr(fates).sum(1).clip(0),
-        keys.fates: fates,
-    }
 
 
 def _read_clock(adata: AnnData, name: str) -> np.ndarray:
@@ -227,14 +201,6 @@ def _label_colors(adata: AnnData, column: str, names: list[str]) -> list[str]:
 def _padded(rows: list[np.ndarray], fill: float) -> np.ndarray:
     width = max(map(len, rows))
     return np.array([np.pad(row, (0, width - len(row)), constant_values=fill) for row in rows])
-
-
-def _warn_of_unreached(time: np.ndarray, advice: str) -> None:
-    if n_unreached := np.isnan(time).sum():
-        warn(
-            f"{n_unreached} of {len(time)} cells have no credible connection to a root, so their pseudotime and "
-            f"fates are NaN. {advice}"
-        )
 
 
 def _warn_of_undirected(roots: list[Root], root_of_cell: np.ndarray, clock: np.ndarray | None) -> None:

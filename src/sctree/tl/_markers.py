@@ -46,18 +46,12 @@ def markers(
         An AnnData after :func:`hdtree`, in memory, backed or lazy. Counts are normalised and logged as they are read.
     n_genes
         The most genes to keep for each node.
-    key
-        The tree's key.
-    layer
-        The layer to read instead of ``X``.
-    use_raw
-        Whether to read ``.raw``. By default, if there is one and no `layer` is given.
-    gene_symbols
-        The column of ``var`` whose names the markers get.
-    input_scale
-        ``"counts"``, ``"log"`` or ``"scaled"``, if the genes' scale is misjudged.
-    copy
-        Return a copy instead of writing to `adata`.
+    {tree_key}
+    {layer}
+    {use_raw}
+    {gene_symbols}
+    {input_scale}
+    {copy}
 
     Returns
     -------

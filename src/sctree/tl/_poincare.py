@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal
 from sctree import _store
 from sctree._arguments import Seed, configure, public, seed_from
 from sctree._input.neighbors import stored_neighbors
-from sctree._input.space import InputSpace, Query, prepare_input
+from sctree._input.space import prepare_input
 from sctree._store.fields import map_keys
-from sctree.models.poincare.stored import TOOL, map_fields
+from sctree.models.poincare.stored import OPTIONS, TOOL, map_fields
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
     from sctree._input.expression import Scale
-    from sctree.models.poincare.model import PoincareMap
 
 
 @public
@@ -60,31 +59,19 @@ def poincare(
         ``"paper"`` gives Contrastive Poincaré Maps as published.
     options
         Changes to the preset, such as ``{"global_weight": 12}``. :doc:`/poincare` lists them.
-    use_rep
-        The key in ``obsm`` to learn from, or ``"X"`` for the variable genes. By default ``"X_pca"`` if present,
-        else principal components that are computed privately.
-    layer
-        Compute principal components from this layer.
-    mask_var
-        Compute principal components from these genes: a boolean column of ``var``, or a mask.
-    batch_key
-        A column of ``obs`` with batches to correct for.
-    input_scale
-        ``"counts"``, ``"log"`` or ``"scaled"``, if the scale of the genes is misjudged.
+    {use_rep}
+    {fit_layer}
+    {mask_var}
+    {batch_key}
+    {input_scale}
     neighbors_key
         Train on the neighbours that scanpy stored under this key, such as ``"neighbors"``, instead of searching.
         All cells then train, so the time grows with their number.
-    checkpoint
-        A file that holds the progress of training, so that the same call resumes after the process is killed. It is
-        removed when the fit ends.
-    key_added
-        The name of the result.
-    rng
-        A seed or a generator.
-    device
-        ``"auto"``, ``"cpu"``, ``"cuda"`` or one GPU such as ``"cuda:1"``.
-    copy
-        Return a copy instead of writing to `adata`.
+    {checkpoint}
+    {key_added}
+    {rng}
+    {device}
+    {copy}
 
     Returns
     -------
@@ -104,14 +91,14 @@ def poincare(
 
     # The argument's default must not hide a value in `options`.
     dimensions = None if n_components == 2 and isinstance(n_components, int) else n_components
-    config = configure(PRESETS, preset, options, n_components=dimensions, n_steps=n_steps)
+    config = configure(PRESETS, OPTIONS.keys, preset, options, n_components=dimensions, n_steps=n_steps)
     seed, chosen_device = seed_from(rng), resolve_device(device)
     _store.claim(adata, key_added, TOOL, map_keys(key_added), copy=copy)
     neighbors = None if neighbors_key is None else stored_neighbors(adata, neighbors_key, config.graph_neighbors)
     points, space = prepare_input(
         adata, use_rep=use_rep, layer=layer, mask_var=mask_var, batch_key=batch_key, input_scale=input_scale, seed=seed
     )
-    with training_run(chosen_device, checkpoint, points, config, seed, neighbors):
+    with training_run(chosen_device, checkpoint, points, OPTIONS.identity(config), seed, neighbors):
         model, placed, losses = fit_poincare(points, config, seed=seed, device=chosen_device, neighbors=neighbors)
     params = {
         "n_components": config.n_components,
@@ -126,17 +113,3 @@ def poincare(
     }
     state = {**model.to_state(), "input": space.to_state(), "losses": losses}
     return _store.write(adata, key_added, _store.Result(TOOL, params, state, map_fields(key_added, placed)), copy=copy)
-
-
-def load_model(entry: Mapping[str, Any]) -> PoincareMap:
-    """The fitted map in an entry of ``uns``, centred as it is now."""
-    from sctree.models.poincare.model import PoincareMap
-
-    return PoincareMap.from_state(entry)
-
-
-def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.Field, Any]) -> _store.Result:
-    """The query's places on the reference's map."""
-    entry = _store.read(reference, key, TOOL)
-    points = InputSpace.from_state(entry["input"]).transform(query)
-    return _store.carried(entry, map_fields(key, load_model(entry).transform(points)))

@@ -30,10 +30,8 @@ def poincare_neighbors(
         Cells after :func:`~sctree.tl.poincare`.
     n_neighbors
         The size of a neighbourhood. As in scanpy, it counts the cell itself.
-    key
-        The map's key.
-    copy
-        Return a copy instead of writing to `adata`.
+    {map_key}
+    {copy}
 
     Returns
     -------

@@ -51,8 +51,7 @@ def reannotate(
         The cost of each answer (rows) for each true type (columns). By default, their distance in the ontology.
     key
         The annotation to change.
-    copy
-        Return a copy instead of writing to `adata`.
+    {copy}
 
     Returns
     -------

@@ -39,10 +39,8 @@ def recenter(
         ``None`` restores the map as it was fitted.
     groupby
         The column of ``obs`` that holds the labels.
-    key
-        The map's key.
-    copy
-        Return a copy instead of writing to `adata`.
+    {map_key}
+    {copy}
 
     Returns
     -------

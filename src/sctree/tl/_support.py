@@ -10,7 +10,7 @@ from sctree import _store
 from sctree._arguments import Seed, check_integer, public, seed_from
 from sctree._input.space import MIN_CELLS, InputSpace
 from sctree.models.tree.stored import TOOL, read_tree
-from sctree.tl._hdtree import load_model
+from sctree.models.tree.transfer import load_model
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -42,14 +42,10 @@ def support(
         An AnnData after :func:`hdtree`, still with the input of that fit.
     n_resamples
         The number of new fits.
-    key
-        The tree's key.
-    rng
-        Seed or generator.
-    device
-        ``"auto"`` (CUDA when present), ``"cpu"`` or a GPU such as ``"cuda:0"``.
-    copy
-        Return a copy instead of writing to `adata`.
+    {tree_key}
+    {rng}
+    {device}
+    {copy}
 
     Returns
     -------

@@ -20,6 +20,7 @@ from sctree.models.annotation.decisions import Calibration
 from sctree.models.annotation.labels import Labels, assign_folds, find_pockets, sample_every_group
 from sctree.models.annotation.loss import partial_label_loss
 from sctree.models.annotation.novelty import Novelty
+from sctree.models.annotation.stored import WEIGHTS
 
 _CELLS_FOR_NOISE = 2000
 _NEIGHBORS_FOR_NOISE = 15
@@ -100,7 +101,7 @@ class Annotator:
     def to_state(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
         return vars(self) | {
-            "committee": export_weights(self.committee),
+            "committee": export_weights(self.committee, WEIGHTS),
             "novelty_model": self.novelty_model.to_state(),
         }
 
@@ -109,7 +110,7 @@ class Annotator:
         """The inverse of `to_state`."""
         n_members, n_in, n_hidden = state["committee"]["hidden_weight"].shape
         committee = Committee(n_members, n_in, n_hidden, len(state["stops"]), seeded_generator(0, device))
-        load_weights(committee, state["committee"])
+        load_weights(committee, state["committee"], WEIGHTS)
         return cls(**{**state, "committee": committee, "novelty_model": Novelty.from_state(state["novelty_model"])})
 
 

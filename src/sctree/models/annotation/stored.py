@@ -12,13 +12,38 @@ from sctree import _store
 from sctree._arguments import check_number, listing
 from sctree._ontology.ontology import Ontology, ontology_from_state, term_numbers
 from sctree._settings import logger, warn
+from sctree._store import tools
 from sctree._store.fields import annotation_keys
 from sctree.models.annotation.decisions import Calibration, Decider
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-TOOL = "tl.annotate"
+TOOL = tools.ANNOTATION
+OPTIONS = _store.Schema(
+    {
+        "n_steps": "n_steps",
+        "batch_size": "batch_size",
+        "learning_rate": "learning_rate",
+        "n_hidden": "n_hidden",
+        "noise": "noise",
+        "n_folds": "n_folds",
+        "max_cells": "max_cells",
+        "calibration_share": "calibration_share",
+        "discriminants": "discriminants",
+        "gene_profiles": "gene_profiles",
+        "pockets": "pockets",
+        "stop_anywhere": "stop_anywhere",
+    },
+    label="AnnotatorConfig",
+)
+WEIGHTS = {
+    "hidden_weight": "hidden_weight",
+    "hidden_bias": "hidden_bias",
+    "out_weight": "out_weight",
+    "out_bias": "out_bias",
+    "linear_weight": "linear_weight",
+}
 _MANY_NOVEL = 0.2
 
 

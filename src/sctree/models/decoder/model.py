@@ -17,6 +17,7 @@ from sctree.models.decoder.config import DecoderConfig
 from sctree.models.decoder.diffusion import Denoiser, Diffusion
 from sctree.models.decoder.places import Places
 from sctree.models.decoder.readout import Readout
+from sctree.models.decoder.stored import OPTIONS, WEIGHTS
 from sctree.models.decoder.values import ValueRange
 
 _VALUES_PER_BLOCK = 2**20
@@ -170,15 +171,19 @@ class Decoder(nn.Module):
 
     def to_state(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
-        return {"config": asdict(self.config), "values": asdict(self.values), "weights": export_weights(self)}
+        return {
+            "config": OPTIONS.dump(self.config),
+            "values": asdict(self.values),
+            "weights": export_weights(self, WEIGHTS),
+        }
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any], device: torch.device | str = "cpu") -> Decoder:
         """The inverse of `to_state`."""
-        config = DecoderConfig(**{name: np.asarray(value).item() for name, value in state["config"].items()})
+        config = DecoderConfig(**OPTIONS.load(state["config"]))
         tables = {name: torch.tensor(np.asarray(array)) for name, array in state["weights"].items() if "." not in name}
         model = cls(config, ValueRange.from_state(state["values"]), tables, seeded_generator(0))
-        load_weights(model, state["weights"])
+        load_weights(model, state["weights"], WEIGHTS)
         return model.to(device)
 
 

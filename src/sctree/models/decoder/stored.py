@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from sctree import _store
 from sctree._arguments import NotFoundError
 from sctree._input.blocks import dense, row_blocks
 from sctree._input.expression import Expression, GeneMatrix, Scale, gene_matrix, survey
@@ -22,6 +23,45 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
 COUNTS_LAYER = "counts"
+OPTIONS = _store.Schema(
+    {
+        "compress": "compress",
+        "n_components": "n_components",
+        "n_hidden": "n_hidden",
+        "n_blocks": "n_blocks",
+        "schedule": "schedule",
+        "target": "target",
+        "joint": "joint",
+        "diffusion_weight": "diffusion_weight",
+        "n_steps": "n_steps",
+        "batch_size": "batch_size",
+        "learning_rate": "learning_rate",
+        "anneal": "anneal",
+        "max_cells": "max_cells",
+    },
+    label="DecoderConfig",
+)
+WEIGHTS = {
+    "axes": "axes",
+    "node_means": "node_means",
+    "batch_means": "batch_means",
+    "spread": "spread",
+    "state_mean": "state_mean",
+    "state_scale": "state_scale",
+    "paths": "paths",
+    "denoiser": "denoiser",
+    "context": "context",
+    "first": "first",
+    "blocks": "blocks",
+    "last": "last",
+    "gain": "gain",
+    "readout": "readout",
+    "scale": "scale",
+    "trunk": "trunk",
+    "logit": "logit",
+    "level": "level",
+    "log_spread": "log_spread",
+}
 _CELLS_FOR_CHECK = 500
 _LARGEST_CHECKED_COUNT = 100  # above it, logs in float32 may no longer tell whole numbers from others
 

@@ -13,6 +13,7 @@ from sctree import _store
 from sctree._arguments import check_present, listing
 from sctree._columns import as_list, obs_column
 from sctree._settings import warn
+from sctree._store import tools
 from sctree._store.fields import lineage_keys
 from sctree.models.lineage.directing import core_of
 from sctree.models.lineage.forks import Segment, assign_segments, commitment, segments_of
@@ -22,7 +23,7 @@ from sctree.models.tree.stored import StoredTree, read_links, read_tree
 if TYPE_CHECKING:
     from anndata import AnnData
 
-TOOL = "tl.lineage"
+TOOL = tools.LINEAGE
 Centre = Callable[[np.ndarray], np.ndarray]
 Graph = Literal["neighbors", "paper"]
 _POINTS_PER_CURVE = 10

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from sctree._train.mlp import apply_in_blocks, export_weights, load_weights, mlp
 from sctree.models.poincare import geometry
 from sctree.models.poincare.config import PoincareConfig
 from sctree.models.poincare.layers import MobiusBlock
+from sctree.models.poincare.stored import OPTIONS, WEIGHTS
 
 
 def _relu() -> nn.Module:
@@ -90,8 +91,8 @@ class PoincareMap:
     def to_state(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
         return {
-            "config": asdict(self.config),
-            "weights": export_weights(self.encoder),
+            "config": OPTIONS.dump(self.config),
+            "weights": export_weights(self.encoder, WEIGHTS),
             "medoid": self.medoid,
             "rotation": self.rotation,
             "center": self.center,
@@ -100,10 +101,8 @@ class PoincareMap:
     @classmethod
     def from_state(cls, state: Mapping[str, Any], device: torch.device | str = "cpu") -> PoincareMap:
         """The inverse of `to_state`."""
-        options: dict[str, Any] = {
-            name: value.item() if isinstance(value, np.generic) else value for name, value in state["config"].items()
-        }
+        options = OPTIONS.load(state["config"])
         config = PoincareConfig(**options)
         encoder = Encoder(len(state["weights"]["shift"]), config, seeded_generator(0, device))
-        load_weights(encoder, state["weights"])
+        load_weights(encoder, state["weights"], WEIGHTS)
         return cls(config, encoder, *(np.asarray(state[name]) for name in ("medoid", "rotation", "center")))

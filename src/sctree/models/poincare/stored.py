@@ -10,13 +10,48 @@ import numpy as np
 from sctree import _store
 from sctree._columns import select_cells
 from sctree._input.blocks import spread_rows
+from sctree._store import tools
 from sctree._store.fields import Field, map_keys
 from sctree.models.poincare import geometry
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-TOOL = "tl.poincare"
+TOOL = tools.POINCARE
+OPTIONS = _store.Schema(
+    {
+        "n_components": "n_components",
+        "rescale": "rescale",
+        "width": "width",
+        "n_layers": "n_layers",
+        "n_mobius_layers": "n_mobius_layers",
+        "positives": "positives",
+        "n_neighbors": "n_neighbors",
+        "corruption": "corruption",
+        "similarity": "similarity",
+        "kernel_width": "kernel_width",
+        "temperature": "temperature",
+        "global_weight": "global_weight",
+        "n_landmarks": "n_landmarks",
+        "spread": "spread",
+        "optimizer": "optimizer",
+        "learning_rate": "learning_rate",
+        "hyperbolic_learning_rate": "hyperbolic_learning_rate",
+        "batch_size": "batch_size",
+        "n_steps": "n_steps",
+        "n_epochs": "n_epochs",
+        "patience": "patience",
+        "max_cells": "max_cells",
+    },
+    label="PoincareConfig",
+)
+WEIGHTS = {
+    "shift": "shift",
+    "scale": "scale",
+    "projection": "projection",
+    "hyperbolic": "hyperbolic",
+    "layers": "layers",
+}
 _CELLS_FOR_MEDOID = 20_000
 
 

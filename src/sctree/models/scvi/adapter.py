@@ -10,7 +10,7 @@ import copy
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from sctree._train.distributed import shared_forward
 from sctree._train.loop import Curves, Losses, train
 from sctree._train.minibatches import Batches
 from sctree.models.scvi.config import ScviConfig
+from sctree.models.scvi.stored import OPTIONS
 
 _CPU = torch.device("cpu")
 
@@ -92,12 +93,12 @@ class Scvi:
     def to_state(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
         weights = {name: weight.numpy() for name, weight in self.model.module.state_dict().items()}
-        return {"config": asdict(self.config), "batches": list(self.batches), "weights": weights}
+        return {"config": OPTIONS.dump(self.config), "batches": list(self.batches), "weights": weights}
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any], genes: Sequence[str], batch_key: str) -> Scvi:
         """The inverse of `to_state`."""
-        options = {name: v.item() if isinstance(v, np.generic) else v for name, v in state["config"].items()}
+        options = OPTIONS.load(state["config"])
         loaded = cls.new(ScviConfig(**options), genes, [str(name) for name in state["batches"]], batch_key, 0)
         loaded.model.module.load_state_dict({name: torch.tensor(value) for name, value in state["weights"].items()})
         loaded.model.module.eval()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from sctree._train.device import seeded_generator
 from sctree._train.mlp import apply_in_blocks, export_weights, load_weights, mlp
 from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.routing import route
+from sctree.models.tree.stored import OPTIONS, WEIGHTS
 from sctree.models.tree.topology import Tree
 from sctree.models.tree.whitening import Whitening
 
@@ -53,8 +54,8 @@ class HDTree:
     def to_state(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
         return {
-            "config": asdict(self.config),
-            "encoder": export_weights(self.encoder),
+            "config": OPTIONS.dump(self.config),
+            "encoder": export_weights(self.encoder, WEIGHTS),
             "nodes": {"parent": self.tree.parent, "code": self.codes},
             "splits": {"sharpness": self.sharpness},
         }
@@ -62,8 +63,8 @@ class HDTree:
     @classmethod
     def from_state(cls, state: Mapping[str, Any], device: torch.device | str = "cpu") -> HDTree:
         """The inverse of `to_state`."""
-        config = HDTreeConfig(**{name: np.asarray(value).item() for name, value in state["config"].items()})
+        config = HDTreeConfig(**OPTIONS.load(state["config"]))
         encoder = new_encoder(len(state["encoder"]["0.mean"]), config, seeded_generator(0))
-        load_weights(encoder, state["encoder"])
+        load_weights(encoder, state["encoder"], WEIGHTS)
         nodes = state["nodes"]
         return cls(config, encoder.to(device), Tree(nodes["parent"]), nodes["code"], state["splits"]["sharpness"])

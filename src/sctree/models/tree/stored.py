@@ -12,6 +12,7 @@ import pandas as pd
 from sctree import _store
 from sctree._arguments import NotFoundError, hint
 from sctree._columns import obs_groups
+from sctree._store import tools
 from sctree._store.fields import tree_keys
 from sctree.models.tree.routing import confidence
 from sctree.models.tree.topology import Tree
@@ -19,7 +20,35 @@ from sctree.models.tree.topology import Tree
 if TYPE_CHECKING:
     from anndata import AnnData
 
-TOOL = "tl.hdtree"
+TOOL = tools.TREE
+OPTIONS = _store.Schema(
+    {
+        "n_latent": "n_latent",
+        "n_hidden": "n_hidden",
+        "n_layers": "n_layers",
+        "whiten": "whiten",
+        "n_neighbors": "n_neighbors",
+        "augmentation": "augmentation",
+        "contrast": "contrast",
+        "distance": "distance",
+        "degrees_of_freedom": "degrees_of_freedom",
+        "codebook": "codebook",
+        "depth": "depth",
+        "n_codes": "n_codes",
+        "quantization": "quantization",
+        "quantization_weight": "quantization_weight",
+        "n_steps": "n_steps",
+        "batch_size": "batch_size",
+        "learning_rate": "learning_rate",
+        "anneal": "anneal",
+        "max_cells": "max_cells",
+    },
+    label="HDTreeConfig",
+)
+WEIGHTS = {
+    "mean": "mean",
+    "matrix": "matrix",
+}
 
 
 @dataclass(frozen=True)

@@ -71,8 +71,7 @@ def poincare(
         Draw the lineages of :func:`~sctree.tl.lineage` as geodesics: ``True``, or their key.
     legend_loc
         Where categories are named: ``"right margin"``, ``"on data"``, or ``None`` for nowhere.
-    key
-        The map's key.
+    {map_key}
     layer
         The layer to read a gene from.
     use_raw
@@ -87,10 +86,8 @@ def poincare(
         The number of panels side by side.
     ax
         Axes to draw a single panel in.
-    show
-        Whether to show the figure. By default, as ``scanpy.settings.autoshow`` says.
-    return_fig
-        Return the figure instead of showing it.
+    {show}
+    {return_fig}
 
     Returns
     -------

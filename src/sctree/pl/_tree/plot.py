@@ -65,8 +65,7 @@ def tree(
         Whether to print each fork's support and dash the weak ones. By default, after :func:`~sctree.tl.support`.
     node_numbers
         Whether to print the forks' numbers, by which getters know them.
-    key
-        The tree's key, or the column of one of its cuts.
+    {cut_key}
     layer
         The layer to read a gene from.
     use_raw
@@ -81,10 +80,8 @@ def tree(
         The number of panels side by side.
     ax
         Axes to draw in; text shrinks to fit them. By default a new figure is sized to fit the tree.
-    show
-        Whether to show the figure. By default, as ``scanpy.settings.autoshow`` says.
-    return_fig
-        Return the figure instead of showing it.
+    {show}
+    {return_fig}
 
     Returns
     -------

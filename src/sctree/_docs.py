@@ -1,0 +1,67 @@
+"""Text that several public docstrings share. A line that holds only ``{name}`` stands for its entry here."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+
+_PARAMETERS = {
+    "use_rep": """use_rep
+    The ``obsm`` key to fit on, or ``"X"`` for the variable genes. By default ``"X_pca"`` if present, else 50
+    principal components computed here.""",
+    "fit_layer": """layer
+    The layer to project instead of ``X``.""",
+    "mask_var": """mask_var
+    The genes to project: a Boolean column of ``var``, or an array.""",
+    "batch_key": """batch_key
+    The column of ``obs`` with each cell's batch, whose differences are removed within the model.""",
+    "input_scale": """input_scale
+    ``"counts"``, ``"log"`` or ``"scaled"``, if the genes' scale is misjudged.""",
+    "layer": """layer
+    The layer to read instead of ``X``.""",
+    "use_raw": """use_raw
+    Whether to read ``.raw``. By default, if there is one and no `layer` is given.""",
+    "gene_symbols": """gene_symbols
+    The column of ``var`` that holds the genes' names.""",
+    "checkpoint": """checkpoint
+    A file that holds the progress of training, so that the same call resumes after the process is killed. It is
+    removed when the fit ends.""",
+    "tree_key": """key
+    The tree's key.""",
+    "cut_key": """key
+    The tree's key, or the column of one of its cuts.""",
+    "lineage_key": """key
+    The lineages' key.""",
+    "map_key": """key
+    The map's key.""",
+    "annotation_key": """key
+    The annotation's key.""",
+    "key_added": """key_added
+    The key of the result, and the stem of its fields' names.""",
+    "rng": """rng
+    A seed or a generator.""",
+    "device": """device
+    ``"auto"`` (CUDA when present), ``"cpu"`` or a GPU such as ``"cuda:0"``.""",
+    "copy": """copy
+    Return a copy instead of writing to `adata`.""",
+    "show": """show
+    Whether to show the figure. By default, as ``scanpy.settings.autoshow`` says.""",
+    "return_fig": """return_fig
+    Return the figure instead of showing it.""",
+}
+
+_REFERENCES = {
+    "cite_hdtree": """Zang et al., *Hierarchical Quantized Diffusion Based Tree Generation Method for Hierarchical
+Representation and Lineage Analysis*.""",
+    "cite_poincare": "Bhasker et al., *Contrastive Poincaré Maps for single-cell data analysis*.",
+    "cite_stop_at_node": """*Stop-at-Node Posterior, Partial-Label Likelihood, and Bayes-Risk Decoding*, as set out in
+:doc:`/annotation`.""",
+}
+
+_PLACEHOLDER = re.compile(r"^( *)\{(\w+)\}$", re.MULTILINE)
+
+
+def expand(docstring: str) -> str:
+    """The docstring with its placeholders filled in."""
+    shared = _PARAMETERS | _REFERENCES
+    return _PLACEHOLDER.sub(lambda line: textwrap.indent(shared[line[2]], line[1]), docstring)

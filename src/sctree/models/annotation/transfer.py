@@ -1,0 +1,42 @@
+"""Rebuilds a stored annotator, and maps a query with it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sctree import _store
+from sctree._input.space import Query
+from sctree._store.fields import annotation_keys
+from sctree.models.annotation.profiles import input_from_state
+from sctree.models.annotation.stored import TOOL, answer_fields
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+    from sctree.models.annotation.model import Annotator
+
+
+def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.Field, Any]) -> _store.Result:
+    """The query's annotation under the reference's model and rule."""
+    entry = _store.read(reference, key, TOOL)
+    points = input_from_state(entry["input"]).transform(query)
+    return _store.carried(entry, annotation_fields(key, entry, load_model(entry), points))
+
+
+def load_model(entry: Mapping[str, Any]) -> Annotator:
+    """The fitted model in a ``uns`` entry."""
+    from sctree.models.annotation.model import Annotator
+
+    return Annotator.from_state(entry["model"])
+
+
+def annotation_fields(
+    key: str, state: Mapping[str, Any], model: Annotator, points: np.ndarray
+) -> dict[_store.Field, Any]:
+    """The fields of cells at `points` of the model's input."""
+    keys = annotation_keys(key)
+    posterior, novelty = model.posterior(points), model.novelty(points)
+    return answer_fields(key, state, posterior, novelty) | {keys.novelty: novelty, keys.posterior: posterior}

@@ -1,0 +1,29 @@
+"""Rebuilds a stored map, and maps a query with it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from sctree import _store
+from sctree._input.space import InputSpace, Query
+from sctree.models.poincare.stored import TOOL, map_fields
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+    from sctree.models.poincare.model import PoincareMap
+
+
+def load_model(entry: Mapping[str, Any]) -> PoincareMap:
+    """The fitted map in an entry of ``uns``, centred as it is now."""
+    from sctree.models.poincare.model import PoincareMap
+
+    return PoincareMap.from_state(entry)
+
+
+def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.Field, Any]) -> _store.Result:
+    """The query's places on the reference's map."""
+    entry = _store.read(reference, key, TOOL)
+    points = InputSpace.from_state(entry["input"]).transform(query)
+    return _store.carried(entry, map_fields(key, load_model(entry).transform(points)))

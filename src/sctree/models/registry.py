@@ -1,0 +1,35 @@
+"""What each tool's stored result can do later, by the tool's name in the file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from sctree._store import Field, Result, tools
+from sctree.models.annotation import transfer as annotation
+from sctree.models.lineage import transfer as lineage
+from sctree.models.poincare import transfer as poincare
+from sctree.models.scvi import transfer as scvi
+from sctree.models.tree import transfer as tree
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+    from sctree._input.space import Query
+
+# For `tl.ingest`: from the reference, the result's key, the query and its fields so far, to the query's result.
+TRANSFERS: dict[str, Callable[[AnnData, str, Query, Mapping[Field, Any]], Result]] = {
+    tools.TREE: tree.transfer,
+    tools.LINEAGE: lineage.transfer,
+    tools.POINCARE: poincare.transfer,
+    tools.ANNOTATION: annotation.transfer,
+    tools.SCVI: scvi.transfer,
+}
+
+# For `get.model`: from the entry in uns to the model.
+LOADERS: dict[str, Callable[[Mapping[str, Any]], Any]] = {
+    tools.TREE: tree.load_model,
+    tools.POINCARE: poincare.load_model,
+    tools.ANNOTATION: annotation.load_model,
+    tools.SCVI: scvi.load_model,
+}

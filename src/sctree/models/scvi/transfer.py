@@ -1,0 +1,92 @@
+"""Rebuilds a stored scVI model, and maps a query with it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from sctree import _store
+from sctree._arguments import listing
+from sctree._input.batches import read_batches
+from sctree._input.genes import GeneSpace
+from sctree._input.space import Query
+from sctree._settings import logger
+from sctree._store import tools
+from sctree._store.fields import scvi_latent
+from sctree.models.scvi.counts import Counts, find_counts
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+    from sctree.models.scvi.adapter import Scvi
+
+
+TOOL = tools.SCVI
+_MOST_QUERY_CELLS = 20_000
+_CELLS_OF_EVERY_BATCH = 200
+
+
+def load_model(entry: Mapping[str, Any]) -> Any:
+    """The stored ``scvi.model.SCVI``, on the CPU. Its methods need an AnnData with the counts of its genes in ``X``."""
+    return _load(entry).model
+
+
+def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.Field, Any]) -> _store.Result:
+    """The query's latent: known batches through the model as it is, new ones after surgery on a copy of it."""
+    entry = _store.read(reference, key, TOOL)
+    params, n_cells = entry["params"], query.adata.n_obs
+    where: dict[str, Any] = {"layer": query.layer, "use_raw": query.use_raw, "gene_symbols": query.gene_symbols}
+    # Values that the reference's owner declared to be counts are taken as such in the same place of a query.
+    scale = query.input_scale or (params.get("input_scale") if params.get("layer") == query.layer else None)
+    expression = find_counts(query.adata, input_scale=scale, usual_layer=params.get("layer"), **where)
+    counts = Counts.aligned(expression.matrix, GeneSpace.from_state(entry["input"]["genes"]))
+    labels = _query_batches(query, params.get("batch_key"), [str(name) for name in entry["batches"]])
+
+    model = _load(entry)
+    n_known, latent = len(model.batches), np.empty((n_cells, model.config.n_latent), dtype=np.float32)
+    known, new = np.flatnonzero(labels.codes < n_known), np.flatnonzero(labels.codes >= n_known)
+    if len(known):
+        latent[known] = encode(model, counts, labels.codes, known)
+    if len(new):
+        names, seed = list(labels.categories[n_known:]), int(params["rng"])
+        logger.info(f"Adapting scVI to the new batches {listing(names)}.")
+        sample, rows = counts.sample(new[training_rows(labels.codes[new], _MOST_QUERY_CELLS, seed)])
+        adapted = model.adapted(names, sample, labels.codes[rows] - n_known, seed)
+        latent[new] = encode(adapted, counts, labels.codes, new)
+    return _store.carried(entry, {scvi_latent(key): latent})
+
+
+def _load(entry: Mapping[str, Any]) -> Scvi:
+    from sctree.models.scvi.adapter import Scvi
+
+    genes = GeneSpace.from_state(entry["input"]["genes"])
+    return Scvi.from_state(entry, genes.names[genes.used].tolist(), entry["params"].get("batch_key") or "batch")
+
+
+def encode(model: Scvi, counts: Counts, batch: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The latent positions of some rows."""
+    return model.encode((values, batch[part]) for part, values in counts.blocks(rows))
+
+
+def _query_batches(query: Query, fitted_key: str | None, known: list[str]) -> pd.Categorical:
+    """Each cell's batch, with the model's own as the first categories."""
+    if fitted_key is None:
+        return pd.Categorical.from_codes(np.zeros(query.adata.n_obs, dtype=int), known)
+    if query.batch_key is None and fitted_key not in query.adata.obs.columns:
+        name = "query"
+        while name in known:
+            name += "*"
+        labels = pd.Categorical([name] * query.adata.n_obs)
+    else:
+        labels = read_batches(query.adata, query.batch_key or fitted_key)
+    return labels.set_categories([*known, *labels.categories.difference(known)])
+
+
+def training_rows(batch: np.ndarray, size: int, seed: int) -> np.ndarray:
+    """Sorted rows of a uniform sample of `size` cells, and some of every batch so that none goes untrained."""
+    order = np.random.default_rng(seed).permutation(len(batch))
+    within_batch = pd.Series(order).groupby(batch[order]).cumcount().to_numpy()
+    return np.union1d(order[:size], order[within_batch < _CELLS_OF_EVERY_BATCH])
