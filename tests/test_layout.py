@@ -75,4 +75,4 @@ def test_a_method_imports_no_other_but_the_tree(method):
 def test_getters_and_plots_load_no_deep_learning_library():
     stored = "".join(f"import sctree.models.{method}.stored\n" for method in METHODS)
     command = [sys.executable, "-c", stored + READ_EVERYTHING, FOLDERS[0] / "reference.h5ad"]
-    assert subprocess.check_output(command, text=True) == "(1,2);\n"
+    assert subprocess.check_output(command, text=True) == "(1,2)0.849;\n"

@@ -42,7 +42,8 @@ def select_cells(adata: AnnData, names: str | Sequence[str], groupby: str | None
     if not wanted:
         raise ValueError("The list of cells or labels is empty.")
     if groupby is None:
-        labels, where = adata.obs_names, "adata.obs_names (to name a label, pass its column as `groupby`)"
+        labels = adata.obs_names
+        where = "adata.obs_names (to name a label, pass its column as `groupby`)"
     else:
         groups = obs_groups(adata, groupby)
         labels = pd.Index([*groups.categories.astype(str), None], dtype=object)[groups.codes]

@@ -58,9 +58,12 @@ def in_notebook() -> bool:
 
 def warn(message: str) -> None:
     """Issue a ``UserWarning`` that points at the user's own line."""
-    package, frame, level = Path(__file__).parent, sys._getframe(), 1
+    package = Path(__file__).parent
+    frame = sys._getframe()
+    level = 1
     while frame.f_back and Path(frame.f_code.co_filename).is_relative_to(package):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warnings.warn(message, UserWarning, stacklevel=level)
 
 

@@ -16,6 +16,7 @@ from sklearn.metrics import adjusted_rand_score, f1_score
 import sctree
 from sctree._input import blocks
 from sctree._input import cache as shared
+from sctree._store import writer
 
 
 def fit(adata, **arguments):
@@ -264,7 +265,7 @@ def test_divergence_leaves_the_old_fit(fitted):
         sctree.tl.hdtree(fitted, options={"learning_rate": 1e30}, **QUICK)
 
 
-@pytest.mark.parametrize(("module", "name"), [(torch.optim.AdamW, "step"), (_store.writer, "default_colors")])
+@pytest.mark.parametrize(("module", "name"), [(torch.optim.AdamW, "step"), (writer, "default_colors")])
 def test_an_interrupt_in_training_or_writing_leaves_the_old_fit(fitted, monkeypatch, module, name):
     def interrupt(*_):
         raise KeyboardInterrupt

@@ -101,7 +101,8 @@ class BatchCorrection:
         return corrected
 
     def _fit_new_batch(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        sample, offsets = points[rows[:: len(rows) // _MOST_CELLS + 1]] - self.origin, np.zeros(self.centres.shape)
+        sample = points[rows[:: len(rows) // _MOST_CELLS + 1]] - self.origin
+        offsets = np.zeros(self.centres.shape)
         for _ in range(_ROUNDS):
             soft = _assign(_correct(sample, self.centres, offsets), self.centres)
             mass = soft.sum(0)[:, None]
@@ -148,7 +149,8 @@ def _fit_offsets(sums: np.ndarray, mass: np.ndarray, shares: np.ndarray, shifts:
     for _ in range(30):
         centres = (weight * (sums - mass * shifts[:, None])).sum(0) / ((weight * mass).sum(0) + 1e-9)
         shifts = (weight * (sums - mass * centres)).sum(1) / (weight * mass).sum(1)
-        centres, shifts = centres + shares @ shifts, shifts - shares @ shifts
+        centres = centres + shares @ shifts
+        shifts = shifts - shares @ shifts
     offsets = shifts[:, None] + (sums - mass * (centres + shifts[:, None])) / (mass + ridge)
     return [part.astype(np.float32) for part in (centres, shifts, offsets)]
 

@@ -83,13 +83,19 @@ def gene_matrix(
         raise ValueError("`use_raw=True`, but adata.raw is not set.")
     if layer is not None:
         check_present(layer, [name for name in adata.layers if name is not None], "adata.layers")
-        values, var, source = adata.layers[layer], adata.var, f"layers[{layer!r}]"
+        values = adata.layers[layer]
+        var = adata.var
+        source = f"layers[{layer!r}]"
     elif adata.raw is not None and (use_raw or use_raw is None):
-        values, var, source = adata.raw.X, adata.raw.var, "raw.X"
+        values = adata.raw.X
+        var = adata.raw.var
+        source = "raw.X"
         if use_raw is None:
             logger.info("Reading genes from adata.raw; pass `use_raw=False` for adata.X.")
     else:
-        values, var, source = adata.X, adata.var, "X"
+        values = adata.X
+        var = adata.var
+        source = "X"
     if values is None or values.shape[1] == 0:
         raise ValueError(f"adata.{source} holds no gene values.")
     if hasattr(var, "to_memory"):
@@ -107,11 +113,16 @@ def survey(matrix: GeneMatrix, scale: Scale | None = None, rows: np.ndarray | No
         check_choice("input_scale", scale, get_args(Scale))
     if len(matrix.cells) == 0:
         raise ValueError("adata has no cells.")
-    lowest, highest, whole, checksum, sums = 0.0, 0.0, True, 0, []
+    lowest = 0.0
+    highest = 0.0
+    whole = True
+    checksum = 0
+    sums = []
     for part, block in row_blocks(matrix.values, rows):
         check_finite(block, matrix.cells[part], matrix.genes, f"adata.{matrix.source}")
         values = stored_values(block)
-        lowest, highest = min(lowest, values.min(initial=0)), max(highest, values.max(initial=0))
+        lowest = min(lowest, values.min(initial=0))
+        highest = max(highest, values.max(initial=0))
         whole = whole and bool((values == np.rint(values)).all())
         sums.append(row_sums(block))
         for array in (values, block.indices, block.indptr) if sparse.issparse(block) else (values,):
@@ -136,7 +147,8 @@ def check_finite(block: Block, cells: pd.Index, genes: pd.Index | None, where: s
         return
     entries = sparse.coo_array(block)
     first = np.flatnonzero(~np.isfinite(entries.data))[0]
-    row, column = entries.row[first], entries.col[first]
+    row = entries.row[first]
+    column = entries.col[first]
     feature = f"column {column}" if genes is None else f"gene {genes[column]!r}"
     raise ValueError(
         f"{where} has {'NaN' if np.isnan(entries.data[first]) else 'inf'} for cell {cells[row]!r}, {feature}. "

@@ -26,7 +26,8 @@ ID_COLUMNS = ("gene_ids", "gene_id", "ensembl_id", "feature_id")
 
 def choose_genes(expression: Expression, mask_var: str | np.ndarray | None = None) -> np.ndarray:
     """Columns of the masked genes, else of the marked highly variable ones, else of 2,000 chosen here."""
-    var, n_genes = expression.matrix.var, len(expression.matrix.genes)
+    var = expression.matrix.var
+    n_genes = len(expression.matrix.genes)
     if mask_var is None and "highly_variable" in var and var["highly_variable"].any():
         return np.flatnonzero(var["highly_variable"].to_numpy(dtype=bool, na_value=False))
     if mask_var is None:
@@ -87,7 +88,8 @@ class GeneSpace:
         blocks = [block for _, block in expression.blocks(rows)]
         mean = np.concatenate([dense(block[:, used]) for block in blocks]).mean(0, dtype=np.float64)
         base = _log_base(expression, blocks)
-        share, totals = np.zeros(len(matrix.genes)), np.full(3, np.nan)
+        share = np.zeros(len(matrix.genes))
+        totals = np.full(3, np.nan)
         if not np.isnan(base):
             linear = [_unlog(block, base) for block in blocks]
             share = np.sum([row_sums(block.T) for block in linear], axis=0)
@@ -111,7 +113,8 @@ class GeneSpace:
     def blocks(self, query: Expression) -> Iterator[np.ndarray]:
         """The query's values of the model's genes on the reference's scale, in dense row blocks."""
         column = self.align(query.matrix)
-        shared, present = np.flatnonzero(column >= 0), column[self.used] >= 0
+        shared = np.flatnonzero(column >= 0)
+        present = column[self.used] >= 0
         target = self.totals * (self.share[shared].sum(dtype=np.float64) if len(shared) < len(column) else 1)
         source_base = self._base_to_convert_from(query, column[shared], target)
         for part, block in row_blocks(query.matrix.values):

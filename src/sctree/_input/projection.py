@@ -105,7 +105,8 @@ def principal_axes(
     axes = linalg.eigh(covariance, subset_by_index=(size - n_components, size - 1))[1][:, ::-1]
     axes = axes if basis is None else basis @ axes
     signs = np.sign(axes[np.abs(axes).argmax(0), np.arange(n_components)])
-    axes, mean = (axes * signs).astype(np.float32), np.asarray(mean)
+    axes = (axes * signs).astype(np.float32)
+    mean = np.asarray(mean)
     has_room = len(rows) >= FEWEST_CELLS and len(used) > n_components
     return rare_axes(sample, mean, axes) if with_rare and has_room else axes, mean
 
@@ -137,7 +138,8 @@ def _is_small(error: np.ndarray, points: np.ndarray) -> bool:
 
 def _clip_range(scaled: np.ndarray) -> np.ndarray:
     """The range that `sc.pp.scale` clipped to, which shows as a round extreme. Before scanpy 1.10 it had no bottom."""
-    low, high = scaled.min(), scaled.max()
+    low = scaled.min()
+    high = scaled.max()
     limit = next(
         (extreme for extreme in (high, -low) if extreme >= max(high, 2) and extreme == extreme.round(1)), np.inf
     )
@@ -146,7 +148,8 @@ def _clip_range(scaled: np.ndarray) -> np.ndarray:
 
 def _from_unscaled(adata: AnnData, scaled: Expression, projection: Projection, points: np.ndarray) -> Projection | None:
     """The same map starting from log values, since a query's own scaling would not be the reference's."""
-    var, used = scaled.matrix.var, projection.genes.used
+    var = scaled.matrix.var
+    used = projection.genes.used
     if scaled.scale != "scaled" or not {"mean", "std"} <= set(var.columns):
         return None
     shift, spread = (var[column].to_numpy(np.float64)[used] for column in ("mean", "std"))

@@ -25,7 +25,8 @@ def rare_axes(sample: Sequence[Block], mean: np.ndarray, axes: np.ndarray) -> np
 
     The cells in which a rare type's marker is highest are alike in its other markers too, so their mean is long.
     """
-    mean, most = mean.astype(np.float32), axes.shape[1] + _MOST_AXES
+    mean = mean.astype(np.float32)
+    most = axes.shape[1] + _MOST_AXES
     starts = np.cumsum([0, *(block.shape[0] for block in sample)])
 
     def beyond_axes(cells: np.ndarray) -> np.ndarray:
@@ -73,7 +74,9 @@ def _distinct(groups: np.ndarray) -> np.ndarray:
 
 def _highest(blocks: Iterable[np.ndarray], count: int) -> np.ndarray:
     """Columns × `count`: the rows, numbered through all blocks, that hold each column's highest values."""
-    values, rows, start = [], [], 0
+    values = []
+    rows = []
+    start = 0
     for block in blocks:
         columns = np.ascontiguousarray(block.T)
         best = np.argpartition(columns, -min(count, len(block)), axis=1)[:, -count:]

@@ -246,7 +246,8 @@ def term_numbers(ontology: Ontology, labels: Iterable[object], what: str = "The 
 
 def ontology_to_state(ontology: Ontology) -> dict[str, Any]:
     """Plain arrays for ``uns``."""
-    position, terms = ontology._position, ontology._terms
+    position = ontology._position
+    terms = ontology._terms
     edges = np.array(sorted((position[parent], position[child]) for parent, child in terms.edges), dtype=np.int64)
     state = {"ids": ontology.ids, "names": ontology.names, "edges": edges.reshape(-1, 2)}
     for name, pairs in (("synonyms", terms.synonyms), ("related", terms.related)):

@@ -29,7 +29,8 @@ def outline(ancestors: np.ndarray, shown: np.ndarray) -> list[Line]:
     terms = np.flatnonzero(shown)
     below = ancestors[np.ix_(terms, terms)] & ~np.eye(len(terms), dtype=bool)
     directly = below & ~(below @ below)
-    indent, parent = np.zeros(len(terms), np.int64), np.full(len(terms), -1)
+    indent = np.zeros(len(terms), np.int64)
+    parent = np.full(len(terms), -1)
     for node in range(1, len(terms)):
         parent[node] = np.where(directly[:, node], indent, -1).argmax()
         indent[node] = indent[parent[node]] + 1

@@ -27,7 +27,9 @@ class Checkpoint:
     """An .npz file with the latest state of each call to ``train`` in one fit."""
 
     def __init__(self, path: Path, identity: str) -> None:
-        self.path, self.n_stages, self.saved_at = path, 0, time.monotonic()
+        self.path = path
+        self.n_stages = 0
+        self.saved_at = time.monotonic()
         found = from_first_rank(_read(path) if is_first_rank() else None)
         if found is None:
             self.arrays: Arrays = {"format_version": np.array(FORMAT_VERSION), "identity": np.array(identity)}
@@ -81,7 +83,9 @@ class Stage:
     """One call to ``train`` in the active checkpoint."""
 
     def __init__(self, checkpoint: Checkpoint, optimizer: torch.optim.Optimizer, batches: Batches) -> None:
-        self.checkpoint, self.optimizer, self.batches = checkpoint, optimizer, batches
+        self.checkpoint = checkpoint
+        self.optimizer = optimizer
+        self.batches = batches
         self.weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         self.prefix = f"{checkpoint.n_stages}."
         checkpoint.n_stages += 1

@@ -36,7 +36,8 @@ def is_first_rank() -> bool:
 def _launch(accelerator: str) -> Fabric:
     from lightning.fabric import Fabric
 
-    world, local = int(os.environ["WORLD_SIZE"]), int(os.environ["LOCAL_WORLD_SIZE"])
+    world = int(os.environ["WORLD_SIZE"])
+    local = int(os.environ["LOCAL_WORLD_SIZE"])
     fabric = Fabric(accelerator=accelerator, strategy="ddp", devices=local, num_nodes=world // local)
     fabric.launch()
     return fabric
@@ -72,7 +73,9 @@ def shared_forward(network: Callable[..., torch.Tensor], *inputs: torch.Tensor) 
     fabric = _fabric.get()
     if fabric is None:
         return _forward(network, inputs)
-    n_rows, size, rank = len(inputs[0]), fabric.world_size, fabric.global_rank
+    n_rows = len(inputs[0])
+    size = fabric.world_size
+    rank = fabric.global_rank
     share = -(-n_rows // size)
     rows = torch.arange(rank * share, (rank + 1) * share, device=inputs[0].device).clamp_max(n_rows - 1)
     own = _forward(network, [tensor[rows] for tensor in inputs])

@@ -49,7 +49,8 @@ def train(
             for group, rate in zip(optimizer.param_groups, rates, strict=True):
                 group["lr"] = rate * (_schedule(number, n_steps) if anneal else 1)
             losses = step(number)
-            names, terms = list(losses), torch.stack(list(losses.values()))
+            names = list(losses)
+            terms = torch.stack(list(losses.values()))
             optimizer.zero_grad()
             terms.sum().backward()
             average([weight.grad for weight in weights if weight.grad is not None])

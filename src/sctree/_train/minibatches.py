@@ -9,11 +9,14 @@ class Batches:
     """Endless shuffled minibatches of one size; the remainder of a pass is left to later shuffles."""
 
     def __init__(self, n_rows: int, size: int, generator: torch.Generator) -> None:
-        self.n_rows, self.size, self.generator = n_rows, min(size, n_rows), generator
+        self.n_rows = n_rows
+        self.size = min(size, n_rows)
+        self.generator = generator
         self.order = torch.empty(0, dtype=torch.long, device=generator.device)
 
     def __next__(self) -> torch.Tensor:
         if len(self.order) < self.size:
             self.order = torch.randperm(self.n_rows, generator=self.generator, device=self.generator.device)
-        batch, self.order = self.order[: self.size], self.order[self.size :]
+        batch = self.order[: self.size]
+        self.order = self.order[self.size :]
         return batch

@@ -24,7 +24,8 @@ class Linear(nn.Module):
             values = torch.rand(shape, generator=generator, device=generator.device)
             return nn.Parameter((2 * values - 1) * n_in**-0.5)
 
-        self.weight, self.bias = uniform(n_out, n_in), uniform(n_out)
+        self.weight = uniform(n_out, n_in)
+        self.bias = uniform(n_out)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """Apply the layer."""

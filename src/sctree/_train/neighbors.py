@@ -29,7 +29,8 @@ def nearest_neighbors(
     step = max(1, min(_DISTANCES_PER_BLOCK // len(points), len(queries)))
     # Allocated once: fresh blocks would spend half the time in page faults and fragment the heap.
     buffer = points.new_empty(step, len(points))
-    nearest, indices = points.new_empty(len(queries), k), points.new_empty(len(queries), k, dtype=torch.long)
+    nearest = points.new_empty(len(queries), k)
+    indices = points.new_empty(len(queries), k, dtype=torch.long)
     for start in range(0, len(queries), step):
         rows = slice(start, start + step)
         scores = torch.addmm(norms, queries[rows], points.T, alpha=-2, out=buffer[: len(queries[rows])])

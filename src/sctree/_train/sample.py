@@ -30,7 +30,8 @@ def training_sample(points: np.ndarray, size: int, seed: int) -> np.ndarray:
     blocks = np.split(points, range(_ROWS_PER_BLOCK, len(points), _ROWS_PER_BLOCK))
     found = [nearest_neighbors(centres, 1, torch.tensor(block)) for block in blocks]
     distance, stratum = (torch.cat(parts)[:, 0].numpy() for parts in zip(*found, strict=True))
-    mean, deviation = points[probes].mean(0), points[probes].std(0) + 1e-12
+    mean = points[probes].mean(0)
+    deviation = points[probes].std(0) + 1e-12
     extremity = np.concatenate([(np.abs(block - mean) / deviation).max(1) for block in blocks])
     outlying = np.any([score >= np.quantile(score, 1 - _OUTLYING) for score in (distance, extremity)], axis=0)
     weight = (

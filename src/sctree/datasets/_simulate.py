@@ -81,12 +81,15 @@ def simulate_tree(
     baseline = random.normal(0, 0.5, n_genes) - effect / 2
     baseline += np.log(mean_counts / np.exp(baseline).mean())
     change = (owner == np.arange(n_branches)[:, None]) * effect
-    start, depth = np.tile(baseline, (n_branches, 1)), np.zeros(n_branches)
+    start = np.tile(baseline, (n_branches, 1))
+    depth = np.zeros(n_branches)
     for child in range(1, n_branches):
         parent = (child - 1) // 2
-        start[child], depth[child] = start[parent] + change[parent], depth[parent] + 1
+        start[child] = start[parent] + change[parent]
+        depth[child] = depth[parent] + 1
 
-    branch, along = random.permutation(n_cells) % n_branches, random.random(n_cells)
+    branch = random.permutation(n_cells) % n_branches
+    along = random.random(n_cells)
     batch = random.integers(n_batches, size=n_cells)
     batch_effect = random.normal(0, 0.4 if n_batches > 1 else 0, (n_batches, n_genes))
     blocks = [

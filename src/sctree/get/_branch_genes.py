@@ -68,8 +68,10 @@ def branch_genes(
     stored = read_lineages(adata, key)
     if "genes" not in stored.entry:
         raise NotFoundError(f"adata.uns[{key!r}] holds no genes yet. Call `sctree.tl.branch_genes` first.")
-    wanted, tests = set(stored.numbers(lineage)), stored.entry["genes"][kind]
-    genes, segments = np.asarray(stored.entry["genes"]["names"], dtype=object), stored.segments
+    wanted = set(stored.numbers(lineage))
+    tests = stored.entry["genes"][kind]
+    genes = np.asarray(stored.entry["genes"]["names"], dtype=object)
+    segments = stored.segments
     forks = [number for number in range(len(segments)) if len(children_of(segments, number)) > 1]
 
     def joined(parts: list[int]) -> str:
@@ -97,6 +99,7 @@ def branch_genes(
 def _adjusted(pvals: np.ndarray) -> np.ndarray:
     from scipy.stats import false_discovery_control
 
-    adjusted, tested = np.full(len(pvals), np.nan), np.isfinite(pvals)
+    adjusted = np.full(len(pvals), np.nan)
+    tested = np.isfinite(pvals)
     adjusted[tested] = false_discovery_control(pvals[tested])
     return adjusted

@@ -67,7 +67,8 @@ def lineage_graph(adata: AnnData, *, groupby: str | None = None, key: str = "lin
     groups = obs_groups(adata, groupby)
     root = np.asarray(stored.entry["states"]["root"])[np.searchsorted(tree.tree.leaves, tree.leaf)]
     cells = pd.DataFrame({"group": groups.codes, "root": root, "time": stored.time})[groups.codes >= 0]
-    labels, graph = groups.categories.tolist(), nx.DiGraph()
+    labels = groups.categories.tolist()
+    graph = nx.DiGraph()
     home = np.full(len(labels) + 1, -1)
     for code, own in cells.groupby("group"):
         home[code] = np.bincount(own["root"] + 1).argmax() - 1

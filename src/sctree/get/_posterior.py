@@ -34,7 +34,8 @@ def posterior(adata: AnnData, *, kind: Literal["stop", "subtree"] = "stop", key:
     Cells × terms, with each term after its parents.
     """
     check_choice("kind", kind, ("stop", "subtree"))
-    terms, values = read_ontology(adata, key), read_posterior(adata, key)
+    terms = read_ontology(adata, key)
+    values = read_posterior(adata, key)
     if kind == "subtree":
         values = read_decider(adata, key, terms).subtree_mass(values)
     return pd.DataFrame(values, index=adata.obs_names, columns=terms.names, copy=True)
@@ -58,7 +59,8 @@ def annotation_levels(adata: AnnData, *, key: str = "annotation") -> pd.DataFram
     The categorical columns ``"annotation_level_1"`` and so on, ready for ``adata.obs.join``. The last is the answer.
     """
     terms = read_ontology(adata, key)
-    decider, answers = read_decider(adata, key, terms), read_answers(adata, key, terms)
+    decider = read_decider(adata, key, terms)
+    answers = read_answers(adata, key, terms)
     risk = decider.expected_risk(read_posterior(adata, key))
     columns = {}
     for level in range(terms.depths.max(), 0, -1):

@@ -32,7 +32,8 @@ def tree(adata: AnnData, *, key: str = "hdtree") -> nx.DiGraph:
     import networkx as nx
 
     stored = read_tree(adata, key)
-    names, sizes = dict(zip(stored.cut.nodes, stored.cut.names, strict=True)), stored.sizes
+    names = dict(zip(stored.cut.nodes, stored.cut.names, strict=True))
+    sizes = stored.sizes
     graph = nx.DiGraph()
     for node in map(int, stored.shown()):
         graph.add_node(node, n_cells=int(sizes[node]), depth=int(stored.tree.depth[node]))

@@ -77,7 +77,8 @@ def trends(
         raise ValueError("The list of genes is empty.")
     stored = read_lineages(adata, key)
     matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
-    columns, numbers = matrix.positions(names), stored.with_cells(stored.numbers(lineage), FEWEST_CELLS)
+    columns = matrix.positions(names)
+    numbers = stored.with_cells(stored.numbers(lineage), FEWEST_CELLS)
     expression = survey(matrix, input_scale)
     smoothers = {number: Smoother(stored.time, stored.cells_on(number), len(names)) for number in numbers}
     for rows, block in expression.blocks():
@@ -85,7 +86,8 @@ def trends(
         for smoother in smoothers.values():
             smoother.add(rows, values)
 
-    tables, floor = [], -np.inf if expression.scale == "scaled" else 0
+    tables = []
+    floor = -np.inf if expression.scale == "scaled" else 0
     for number, smoother in smoothers.items():
         grid = np.linspace(smoother.span[0], smoother.span[1], n_points)
         mean, error = (part.T.ravel() for part in smoother.curves(grid, bandwidth))

@@ -81,7 +81,8 @@ def specificity(truth: ArrayLike, predicted: ArrayLike, ontology: OntologySource
         An :class:`~sctree.Ontology`, or anything that it reads.
     """
     pairs = _pairs(truth, predicted, ontology)
-    reached, needed = pairs.ontology.depths[pairs.predicted], pairs.ontology.depths[pairs.truth]
+    reached = pairs.ontology.depths[pairs.predicted]
+    needed = pairs.ontology.depths[pairs.truth]
     return float(np.where(reached >= needed, 1, reached / np.maximum(needed, 1)).mean())
 
 
@@ -125,7 +126,8 @@ def calibration_error(
 
 
 def _pairs(truth: ArrayLike, predicted: ArrayLike, source: OntologySource) -> _Pairs:
-    true, given = np.asarray(truth, dtype=object), np.asarray(predicted, dtype=object)
+    true = np.asarray(truth, dtype=object)
+    given = np.asarray(predicted, dtype=object)
     if true.ndim != 1 or true.shape != given.shape:
         raise ValueError(f"`truth` and `predicted` need one label for each cell, not {true.shape} and {given.shape}.")
     whole = source if isinstance(source, Ontology) else Ontology(source)

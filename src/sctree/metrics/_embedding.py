@@ -87,7 +87,8 @@ def embedding_scores(
     check_integer("max_cells", max_cells, _MIN_CELLS, _MOST_SCORED)
     if n_neighbors is not None:
         check_integer("n_neighbors", n_neighbors)
-    data, placed = _as_matrix("points", points), _as_matrix("embedding", embedding)
+    data = _as_matrix("points", points)
+    placed = _as_matrix("embedding", embedding)
     if data.shape[0] != placed.shape[0]:
         raise ValueError(f"`points` has {data.shape[0]} cells, but `embedding` has {placed.shape[0]}.")
     n_cells = min(data.shape[0], max_cells)
@@ -95,7 +96,8 @@ def embedding_scores(
         check_integer("map_neighbors", map_neighbors, 1, n_cells - 1)
     # In random order, so that ties between distances are broken at random.
     rows = np.random.default_rng(seed_from(rng)).permutation(data.shape[0])[:_CELLS_IN_GRAPH]
-    data, placed = _finite_rows("points", data, rows), _finite_rows("embedding", placed, rows)
+    data = _finite_rows("points", data, rows)
+    placed = _finite_rows("embedding", placed, rows)
     if hyperbolic and not geometry.is_inside(placed):
         raise ValueError("`embedding` has points outside the unit ball. If it is Euclidean, pass `hyperbolic=False`.")
     if not np.ptp(data[:n_cells], axis=0).any():
@@ -156,7 +158,8 @@ def _coranking_scores(ranks: np.ndarray) -> dict[str, float]:
     split = int((kept - chance)[:-1].argmax())
     scores: dict[str, float] = {"K_max": split + 1}
     for name, part in (("Q_local", slice(split + 1)), ("Q_global", slice(split, None))):
-        score, level = float(kept[part].mean()), float(chance[part].mean())
+        score = float(kept[part].mean())
+        level = float(chance[part].mean())
         scores |= {name: score, f"{name}_chance": level, f"{name}_adjusted": (score - level) / (1 - level)}
     return scores | {"local": float(np.average((kept - chance)[:-1] / (1 - chance[:-1]), weights=1 / k[:-1]))}
 
@@ -174,7 +177,8 @@ def _distance_scores(before: np.ndarray, after: np.ndarray) -> dict[str, float]:
     from scipy.stats import spearmanr
 
     correlation = spearmanr(before, after).statistic if np.ptp(before) and np.ptp(after) else 0
-    before, after = before / before.max(), after / (after.max() or 1)
+    before = before / before.max()
+    after = after / (after.max() or 1)
     apart = before > _COINCIDENT
     worst, high, median = np.quantile(np.abs((after[apart] / before[apart]) ** 2 - 1), [1, 0.99, 0.5])
     return {"global": float(correlation), "D_wc": float(worst), "D_99": float(high), "D_median": float(median)}

@@ -38,7 +38,8 @@ def time_order(time: ArrayLike, pseudotime: ArrayLike) -> float:
     >>> sctree.metrics.time_order(adata.obs["day"], adata.obs["lineage_pseudotime"])
     """
     _check_same_cells(time, pseudotime, "`time` and `pseudotime`")
-    known, found = pd.Series(time), np.asarray(pseudotime, dtype=np.float64)
+    known = pd.Series(time)
+    found = np.asarray(pseudotime, dtype=np.float64)
     if found.ndim != 1:
         raise ValueError(f"`pseudotime` needs one number for each cell, but has shape {found.shape}.")
     if isinstance(known.dtype, pd.CategoricalDtype) and known.cat.ordered:
@@ -47,7 +48,8 @@ def time_order(time: ArrayLike, pseudotime: ArrayLike) -> float:
         ranks = pd.to_numeric(known.astype(object)).rank().to_numpy(dtype=np.float64)
     except (TypeError, ValueError):
         raise ValueError("`time` must hold numbers or be an ordered categorical.") from None
-    found, ranks = np.where(np.isnan(found), np.inf, found)[np.isfinite(ranks)], ranks[np.isfinite(ranks)]
+    found = np.where(np.isnan(found), np.inf, found)[np.isfinite(ranks)]
+    ranks = ranks[np.isfinite(ranks)]
     if len(np.unique(ranks)) < 2:
         raise ValueError("`time` needs at least two different values.")
     return float(np.corrcoef(ranks, pd.Series(found).rank())[0, 1]) if len(np.unique(found)) > 1 else 0.0
@@ -82,7 +84,8 @@ def edge_f1(known: Edges, found: Edges, *, directed: bool = True) -> float:
             raise ValueError("Edges must be a networkx graph, or pairs of parent and child.")
         return {pair if directed else tuple(sorted(pair)) for pair in pairs}
 
-    true, given = edges(known), edges(found)
+    true = edges(known)
+    given = edges(found)
     return 2 * len(true & given) / (len(true) + len(given)) if true or given else 1.0
 
 
@@ -113,12 +116,16 @@ def same_time_share(
     from sklearn.neighbors import NearestNeighbors
 
     _check_same_cells(time, embedding, "`time` and `embedding`")
-    groups, points = pd.Categorical(pd.Series(time)).remove_unused_categories(), np.asarray(embedding, dtype=np.float64)
-    codes, points = groups.codes[groups.codes >= 0], points[groups.codes >= 0]
+    groups = pd.Categorical(pd.Series(time)).remove_unused_categories()
+    points = np.asarray(embedding, dtype=np.float64)
+    codes = groups.codes[groups.codes >= 0]
+    points = points[groups.codes >= 0]
     check_integer("n_neighbors", n_neighbors, 1, len(codes) - 1)
     check_integer("max_cells", max_cells)
-    search, random = NearestNeighbors(n_neighbors=n_neighbors + 1).fit(points), np.random.default_rng(seed_from(rng))
-    sizes, shares = np.bincount(codes), []
+    search = NearestNeighbors(n_neighbors=n_neighbors + 1).fit(points)
+    random = np.random.default_rng(seed_from(rng))
+    sizes = np.bincount(codes)
+    shares = []
     for code in range(len(sizes)):
         rows = random.permutation(np.flatnonzero(codes == code))[:max_cells]
         neighbors = search.kneighbors(points[rows], return_distance=False)

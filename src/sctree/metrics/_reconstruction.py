@@ -66,7 +66,8 @@ def reconstruction(
         the space that the diffusion runs in. It compares cells under one decoder, not decoders with each other.
     """
     stored = read_tree(adata, key, follow_obs=False)
-    entry, seed = read_decoder(stored), seed_from(rng)
+    entry = read_decoder(stored)
+    seed = seed_from(rng)
     genes = GeneSpace.from_state(entry["genes"])
     expression, columns = read_like_decoder(
         adata, entry, layer=layer, use_raw=use_raw, scale=input_scale, gene_symbols=gene_symbols
@@ -79,9 +80,11 @@ def reconstruction(
     model = Decoder.from_state(entry, resolve_device(device))
     pairs, pair = np.unique(np.stack([stored.leaf, batch]), axis=1, return_inverse=True)
     means = model.expected(pairs[0], pairs[1], n_draws=_DRAWS_FOR_MEAN, seed=seed)
-    scores, done = np.empty((adata.n_obs, 2)), 0
+    scores = np.empty((adata.n_obs, 2))
+    done = 0
     for values in genes.blocks(expression):
-        rows, unit = done + np.arange(len(values)), None
+        rows = done + np.arange(len(values))
+        unit = None
         if model.knows_counts:
             unit = find_molecules(values, genes.log_base, read_counts(adata, expression, columns, rows)).unit
         scores[rows, 0] = np.square(values - means[pair.ravel()[rows]]).mean(1)
@@ -93,7 +96,8 @@ def reconstruction(
 def _batch_numbers(adata: AnnData, entry: Mapping[str, Any]) -> np.ndarray:
     if entry["params"].get("batch_key") is None:
         return np.zeros(adata.n_obs, dtype=np.int64)
-    batches, known = read_batches(adata, entry["params"]["batch_key"]), pd.Index(list(entry["batches"]))
+    batches = read_batches(adata, entry["params"]["batch_key"])
+    known = pd.Index(list(entry["batches"]))
     for name in batches.categories:
         check_present(name, known, "the batches that the decoder has learnt")
     return known.get_indexer(batches.categories)[batches.codes]

@@ -63,7 +63,8 @@ def tree_scores(labels: ArrayLike, clusters: ArrayLike, tree: nx.DiGraph) -> dic
 def _encode(labels: ArrayLike, clusters: ArrayLike) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """The labelled cells' labels and clusters as codes, and the clusters' names."""
     both_indexed = isinstance(labels, pd.Series) and isinstance(clusters, pd.Series)
-    given, found = np.asarray(labels, dtype=object), np.asarray(clusters, dtype=object)
+    given = np.asarray(labels, dtype=object)
+    found = np.asarray(clusters, dtype=object)
     if given.ndim != 1 or given.shape != found.shape:
         raise ValueError(
             f"`labels` and `clusters` need one value for each cell, but have shapes {given.shape} and {found.shape}."

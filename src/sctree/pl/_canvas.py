@@ -129,7 +129,8 @@ def add_legend(ax: Axes, labels: Sequence[str], colors: Sequence[str], title: st
 
 def add_category_legend(ax: Axes, coloring: Coloring, title: str | None = None) -> None:
     """A legend of the categories that have cells."""
-    labels, colors = [*(coloring.categories or []), "NA"], [*(coloring.colors or []), MISSING_COLOR]
+    labels = [*(coloring.categories or []), "NA"]
+    colors = [*(coloring.colors or []), MISSING_COLOR]
     present = sorted(np.unique(coloring.values), key=lambda code: code % len(labels))
     add_legend(ax, [labels[code] for code in present], [colors[code] for code in present], title)
 

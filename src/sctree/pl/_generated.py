@@ -106,8 +106,10 @@ def generated(
         real_points, made_points = embedding, _among_neighbors(made_points, real_points, embedding)
     real_points, made_points = (np.pad(points, ((0, 0), (0, 1)))[:, :2] for points in (real_points, made_points))
 
-    left, right = read_coloring(adata, key), read_coloring(cells, color, gene_symbols=gene_symbols)
-    left, limits = replace(left, values=left.values[rows]), None
+    left = read_coloring(adata, key)
+    right = read_coloring(cells, color, gene_symbols=gene_symbols)
+    left = replace(left, values=left.values[rows])
+    limits = None
     if color not in cells.obs.columns:
         gene = gene_matrix(cells, gene_symbols=gene_symbols).positions([color])
         left = Coloring(color, real.dense(columns[gene], rows)[:, 0])
@@ -166,14 +168,16 @@ def generated_path(
     """
     _check_generated(adata)
     check_integer("ncols", ncols)
-    position, names = obs_column(adata, "position").to_numpy(dtype=float), as_list(genes)
+    position = obs_column(adata, "position").to_numpy(dtype=float)
+    names = as_list(genes)
     on_path = np.flatnonzero(np.isfinite(position))
     if not len(on_path):
         raise ValueError("These cells lie on no path. Call `sctree.tl.generate` with `lineage`, or `start` and `end`.")
     if not names:
         raise ValueError("The list of genes is empty.")
     values = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols).columns(names)[on_path]
-    position, clusters = position[on_path], read_coloring(adata, "cluster")
+    position = position[on_path]
+    clusters = read_coloring(adata, "cluster")
     clusters = _in_order_of(replace(clusters, values=clusters.values[on_path]), position)
     colors = np.array([*(clusters.colors or []), MISSING_COLOR], dtype=object)[clusters.values]
     grid, means = _running_mean(position, values)

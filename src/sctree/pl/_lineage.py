@@ -108,7 +108,8 @@ def lineage(
             course = np.vstack([_rounded(curve) for curve in curves.values()])
             panel.autoscale_view()
             course = axes_inches(panel) * 72 * (panel.transData - panel.transAxes).transform(course)
-            texts, taken = [one_line(name) for name in curves], np.c_[course, np.full_like(course, 2)]
+            texts = [one_line(name) for name in curves]
+            taken = np.c_[course, np.full_like(course, 2)]
             place_labels(panel, ends, texts, taken=taken, beside=[True] * len(ends))
     return finish(panels, show=show, return_fig=return_fig)
 

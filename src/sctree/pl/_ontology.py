@@ -137,9 +137,11 @@ def _counts(adata: AnnData, key: str, terms: Ontology, ancestors: np.ndarray, co
     answers = read_answers(adata, key, terms) if adata.n_obs else np.zeros(0, np.int64)
     if coloring is None:
         own = dict(zip(obs_groups(adata, key).categories, group_colors(adata, key), strict=True)) if adata.n_obs else {}
-        codes, colors = np.zeros_like(answers), np.array([[own.get(name, _PLAIN_COLOR)] for name in terms])
+        codes = np.zeros_like(answers)
+        colors = np.array([[own.get(name, _PLAIN_COLOR)] for name in terms])
     else:
-        codes, colors = coloring.values, np.tile([*(coloring.colors or []), MISSING_COLOR], (len(terms), 1))
+        codes = coloring.values
+        colors = np.tile([*(coloring.colors or []), MISSING_COLOR], (len(terms), 1))
     parts = np.zeros(colors.shape)
     np.add.at(parts, (answers, codes), 1)
     return _Bars(parts, colors, parts.any(1) | (ancestors.sum(1) == 1), key, "Cells")
@@ -149,7 +151,8 @@ def _posterior(adata: AnnData, key: str, terms: Ontology, cell: str) -> _Bars:
     if not isinstance(cell, str):
         raise TypeError(f"`cell` must be one name from adata.obs_names, not {cell!r}.")
     (row,) = select_cells(adata, cell, None)
-    posterior, answer = read_posterior(adata, key)[row], int(read_answers(adata, key, terms)[row])
+    posterior = read_posterior(adata, key)[row]
+    answer = int(read_answers(adata, key, terms)[row])
     novelty = _store.read_field(adata, *annotation_keys(key).novelty, TOOL).iloc[row]
     wanted = (posterior >= min(_LEAST_PROBABILITY, posterior.max())) | (np.arange(len(terms)) == answer)
     title = f"{one_line(cell)} (novelty {novelty:.2f})"
@@ -160,11 +163,13 @@ class _Table:
     """Names, bars and numbers side by side in one axes, whose x values are the bars' units."""
 
     def __init__(self, lines: list[Line], names: list[str], bars: _Bars, totals: np.ndarray) -> None:
-        self.lines, self.bars = lines, bars
+        self.lines = lines
+        self.bars = bars
         self.terms = [line.term for line in lines]
         self.names = [one_line(names[term], _LONGEST_NAME) for term in self.terms]
         self.notes = [_note([names[term] for term in line.other_parents]) for line in lines]
-        own, totals = bars.parts.sum(1)[self.terms], totals[self.terms]
+        own = bars.parts.sum(1)[self.terms]
+        totals = totals[self.terms]
         digits = f",.{bars.decimals}f"
         has_subtypes = np.isin(np.arange(len(lines)), [line.parent for line in lines]) | (totals > own + 1e-3)
         self.numbers = [
@@ -222,7 +227,8 @@ class _Table:
         ax.add_collection(LineCollection(elbows, colors="0.55", linewidths=0.6), autolim=False)
 
     def _draw_bars(self, ax: Axes, per_inch: float, size: float) -> None:
-        parts, colors = self.bars.parts[self.terms], self.bars.colors[self.terms]
+        parts = self.bars.parts[self.terms]
+        colors = self.bars.colors[self.terms]
         for row in range(0, len(parts), 2):  # stripes lead the eye from a name to its bar
             ax.axhspan(row - 0.5, row + 0.5, color="0.96", linewidth=0, zorder=0)
         drawn = np.flatnonzero(self.lengths > 0)

@@ -118,25 +118,26 @@ def _best_genes(adata: AnnData, stored: StoredLineages, lineage: str | Sequence[
 
 
 def _colors(adata: AnnData, stored: StoredLineages) -> dict[str, str]:
-    colors, column = (
-        dict(zip(stored.names, default_colors(len(stored.names)), strict=True)),
-        lineage_keys(stored.key).branch[1],
-    )
+    colors = dict(zip(stored.names, default_colors(len(stored.names)), strict=True))
+    column = lineage_keys(stored.key).branch[1]
     if column in adata.obs.columns:
         colors |= zip(map(str, obs_groups(adata, column).categories), group_colors(adata, column), strict=True)
     return colors
 
 
 def _curves(table: pd.DataFrame, colors: dict[str, str], ax: Axes | None) -> list[Axes]:
-    genes, lineages = list(table["gene"].unique()), list(table["lineage"].unique())
+    genes = list(table["gene"].unique())
+    lineages = list(table["lineage"].unique())
     if len(genes) > _MOST_PANELS:
         raise ValueError(f"Curves are drawn for at most {_MOST_PANELS} genes. Pass `kind='heatmap'` for {len(genes)}.")
-    labels, n_columns = [one_line(name) for name in lineages], min(len(genes), 2 if len(genes) == 4 else 3)
+    labels = [one_line(name) for name in lineages]
+    n_columns = min(len(genes), 2 if len(genes) == 4 else 3)
     extra = legend_width(Coloring("", np.arange(len(labels)), labels)) / n_columns
     panels = new_panels(ax, len(genes), (2.8 + extra, max(2.4, 0.16 * min(len(labels), 22))), n_columns)
     for number, (panel, gene) in enumerate(zip(panels, genes, strict=True)):
         for name, curve in table[table["gene"] == gene].groupby("lineage", sort=False):
-            time, color = curve["pseudotime"], colors[name]
+            time = curve["pseudotime"]
+            color = colors[name]
             panel.fill_between(time, curve["lower"], curve["upper"], color=color, alpha=0.2, linewidth=0)
             panel.plot(time, curve["mean"], color=color, linewidth=1.8)
         panel.set_title(literal(one_line(gene)), fontsize=10, fontstyle="italic")
@@ -150,7 +151,8 @@ def _curves(table: pd.DataFrame, colors: dict[str, str], ax: Axes | None) -> lis
 
 
 def _heatmap(table: pd.DataFrame, stored: StoredLineages, cmap: str | None, ax: Axes | None) -> Axes:
-    genes, names = table["gene"].unique(), list(table["lineage"].unique())
+    genes = table["gene"].unique()
+    names = list(table["lineage"].unique())
     values = table["mean"].to_numpy().reshape(len(names), len(genes), -1).transpose(1, 0, 2)
     times = table["pseudotime"].to_numpy().reshape(len(names), len(genes), -1)[:, 0]
     values = values - values.min((1, 2), keepdims=True)
@@ -161,10 +163,12 @@ def _heatmap(table: pd.DataFrame, stored: StoredLineages, cmap: str | None, ax: 
 
     is_named = len(genes) <= _MOST_NAMED_ROWS
     ax = new_axes(ax, (min(3.2 + 1.3 * len(names), 14), 1.3 + (0.15 * len(genes) if is_named else 6)))
-    left, middles = 0.0, []
+    left = 0.0
+    middles = []
     ticks: dict[float, str] = {}
     for number, (time, route) in enumerate(zip(times, routes, strict=True)):
-        width, is_reversed = max(np.ptp(time), _GAP), is_mirrored and number == 0
+        width = max(np.ptp(time), _GAP)
+        is_reversed = is_mirrored and number == 0
         first, sign = (left + width, -1) if is_reversed else (left, 1)
         extent = (first, first + sign * width, len(genes) - 0.5, -0.5)
         image = ax.imshow(
@@ -188,7 +192,8 @@ def _heatmap(table: pd.DataFrame, stored: StoredLineages, cmap: str | None, ax: 
     ax.spines[:].set_visible(False)
     ax.grid(False)
     add_colorbar(ax, image, "Relative expression")
-    inches, titles = axes_inches(ax)[0] / left, [one_line(name, 30) for name in names]
+    inches = axes_inches(ax)[0] / left
+    titles = [one_line(name, 30) for name in names]
     fits = all(text_width(title, 9) < width * inches for title, (_, width) in zip(titles, middles, strict=True))
     top = ax.secondary_xaxis("top")
     top.set_xticks(

@@ -115,7 +115,8 @@ def annotate(
 
     config = configure(PRESETS, OPTIONS.keys, preset, options, n_steps=n_steps)
     check_dials(max_error, max_novelty)
-    seed, where = seed_from(rng), resolve_device(device)
+    seed = seed_from(rng)
+    where = resolve_device(device)
     _store.check_key(key_added)
     keys = annotation_keys(key_added)
     if labels_key == key_added:
@@ -132,7 +133,8 @@ def annotate(
     points, space = prepare_input(
         adata, use_rep=use_rep, layer=layer, mask_var=mask_var, batch_key=None, input_scale=input_scale, seed=seed
     )
-    labels, width = Labels(term, is_exact), points.shape[1]
+    labels = Labels(term, is_exact)
+    width = points.shape[1]
     if config.gene_profiles and use_rep is None and space.projection is not None:
         labelled = np.flatnonzero(term >= 0)
         rows, _ = sample_every_group(term[labelled], cells_for_profiles(space), np.random.default_rng(seed))

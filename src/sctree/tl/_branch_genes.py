@@ -65,12 +65,14 @@ def branch_genes(
     groups = [(stored.segment == number, Spline(np.zeros(1))) for number in range(len(stored.segments))]
     groups += [(cells, Spline.over(stored.time[cells], n_knots)) for cells in members.values()]
     sums = collect(expression.blocks(), stored.time, groups)
-    beyond, curves = sums[: len(stored.segments)], sums[len(stored.segments) :]
+    beyond = sums[: len(stored.segments)]
+    curves = sums[len(stored.segments) :]
     for number, segment in reversed(list(enumerate(stored.segments))):
         if segment.parent >= 0:
             beyond[segment.parent] += beyond[number]
 
-    sides, small = {}, []
+    sides = {}
+    small = []
     for parent in range(len(stored.segments)):
         children = children_of(stored.segments, parent)
         for child in children if len(children) > 1 else ():

@@ -93,7 +93,8 @@ def decoder(
     _store.claim(adata, stored.key, TOOL, [], copy=copy)
     if adata.n_obs < MIN_CELLS:
         raise ValueError(f"The decoder needs at least {MIN_CELLS} cells; adata has {adata.n_obs}.")
-    seed, fitted_with = seed_from(rng), stored.entry["params"]
+    seed = seed_from(rng)
+    fitted_with = stored.entry["params"]
     if layer is None and not use_raw:
         layer = fitted_with.get("layer")
         input_scale = input_scale or fitted_with.get("input_scale")
@@ -113,16 +114,21 @@ def decoder(
     rows = np.union1d(rows, np.unique(batches.codes, return_index=True)[1])  # no batch may be left out
     data = _training_set(adata, expression, genes, rows, batches.codes[rows], config)
     logger.info(f"Learning {len(genes.used)} genes of {expression.matrix.source} from {len(rows)} cells.")
-    tree, codes, leaf = stored.tree, stored.entry["nodes"]["code"], stored.leaf
-    generator, moved = seeded_generator(seed, target), None
+    tree = stored.tree
+    codes = stored.entry["nodes"]["code"]
+    leaf = stored.leaf
+    generator = seeded_generator(seed, target)
+    moved = None
     with training_run(target, checkpoint, data.values, data.batch, codes, OPTIONS.identity(config), seed):
         if config.joint:
             points = InputSpace.from_state(stored.entry["input"]).of_fitted(adata, fitted_with)
-            start, n_clusters = load_model(stored.entry), int(fitted_with["n_clusters"])
+            start = load_model(stored.entry)
+            n_clusters = int(fitted_with["n_clusters"])
             model, moved, losses = fit_jointly(
                 data, start, points, rows, n_clusters=n_clusters, config=config, generator=generator
             )
-            tree, leaf = moved.model.tree, moved.leaf
+            tree = moved.model.tree
+            leaf = moved.leaf
         else:
             model, losses = fit_decoder(data, tree, codes, leaf[rows], config, generator)
 
@@ -145,7 +151,8 @@ def decoder(
 
 
 def _new_tree(stored: StoredTree, fit: TreeFit, decoder_state: Mapping[str, Any]) -> _store.Result:
-    key, params = stored.key, stored.entry["params"]
+    key = stored.key
+    params = stored.entry["params"]
     cut = Cut.at(fit.model.tree.cut(int(params["n_clusters"])))
     state = fit_entry(fit) | {"input": stored.entry["input"], "cuts": {key: cut.to_state()}, "decoder": decoder_state}
     state["losses"] = {**stored.entry["losses"], **fit.losses}
@@ -161,10 +168,12 @@ def _training_set(
     values = np.ascontiguousarray(expression.dense(genes.used, rows))  # the same rounding for any storage
     if not np.ptp(values, axis=0).any():
         raise ValueError(f"All cells are identical in the chosen genes of adata.{expression.matrix.source}.")
-    unit, whole = None, False
+    unit = None
+    whole = False
     if not np.isnan(genes.log_base):
         molecules = find_molecules(values, genes.log_base, read_counts(adata, expression, genes.used, rows))
         if molecules.whole or molecules.from_counts:
-            unit, whole = molecules.unit, molecules.whole
+            unit = molecules.unit
+            whole = molecules.whole
     value_range = ValueRange.fit(values, scaled=genes.scale == "scaled", log_base=genes.log_base, whole=whole)
     return TrainingSet(values, unit, batch.astype(np.int64), choose_axes(values, config), value_range)

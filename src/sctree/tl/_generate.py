@@ -102,7 +102,8 @@ def generate(
     _check_one_condition(cluster, lineage, start, end, groupby)
     stored = read_tree(adata, key)
     entry = read_decoder(stored)
-    genes, sizes = GeneSpace.from_state(entry["genes"]), np.asarray(entry["sizes"])
+    genes = GeneSpace.from_state(entry["genes"])
+    sizes = np.asarray(entry["sizes"])
     seed = seed_from(rng)
     random = np.random.default_rng(seed)
 
@@ -121,7 +122,8 @@ def generate(
         weights = sizes
         if cluster is not None:
             shares = _shares(adata, stored, cluster, groupby)
-            weights, accept = sizes * shares[:, None], _routed_to(shares > 0, stored, counts=counts)
+            weights = sizes * shares[:, None]
+            accept = _routed_to(shares > 0, stored, counts=counts)
         _check_learnt(weights.sum(), cluster)
         places = Places.at(*np.divmod(apportion(weights.ravel(), n_cells, random), sizes.shape[1]))
         position = np.full(n_cells, np.nan)
@@ -133,12 +135,14 @@ def generate(
             path = _lineage_path(adata, stored, lineage_key, lineage)
         on_path = stored.tree.totals(sizes)[path]
         _check_learnt(on_path.sum(1)[[0, -1]].min(), lineage or [start, end])
-        position, batches = np.linspace(0, 1, n_cells), apportion(on_path.sum(0), n_cells, random)
+        position = np.linspace(0, 1, n_cells)
+        batches = apportion(on_path.sum(0), n_cells, random)
         places = Places.along(path[on_path.any(1)], model.landmarks(), position, batches)
     if batch is not None:
         places.batch[:] = _batch_number(entry, batch)
 
-    blocks, units = [], []
+    blocks = []
+    units = []
     for block, unit in model.sample(places, seed=seed, ancestral=sampler == "ancestral", counts=counts, accept=accept):
         blocks.append(block if genes.scale == "scaled" else sparse.csr_matrix(block))
         units.append(unit)
@@ -193,7 +197,8 @@ def _labelled(adata: AnnData, labels: Any, groupby: str) -> np.ndarray:
 
 def _routed_to(wanted: np.ndarray, stored: StoredTree, *, counts: bool) -> Accept | None:
     """The test of whether the tree sends cells to the `wanted` leaves, if it can place cells by these genes."""
-    transform, model = tree_input(stored, counts=counts), load_model(stored.entry)
+    transform = tree_input(stored, counts=counts)
+    model = load_model(stored.entry)
     if transform is None:
         return None
     return lambda values, batch: wanted[model.route(model.encode(transform(values, batch)))]
@@ -222,7 +227,8 @@ def _annotated(
 ) -> AnnData:
     from anndata import AnnData
 
-    entry, cut = read_decoder(stored), stored.cut
+    entry = read_decoder(stored)
+    cut = stored.cut
     names = np.array([*cut.names, None], dtype=object)[stored.tree.cluster_of(cut.nodes)[places.nearest]]
     clusters = pd.Categorical(names, categories=cut.categories).remove_unused_categories()
     obs = pd.DataFrame(

@@ -92,7 +92,8 @@ def poincare(
     # The argument's default must not hide a value in `options`.
     dimensions = None if n_components == 2 and isinstance(n_components, int) else n_components
     config = configure(PRESETS, OPTIONS.keys, preset, options, n_components=dimensions, n_steps=n_steps)
-    seed, chosen_device = seed_from(rng), resolve_device(device)
+    seed = seed_from(rng)
+    chosen_device = resolve_device(device)
     _store.claim(adata, key_added, TOOL, map_keys(key_added), copy=copy)
     neighbors = None if neighbors_key is None else stored_neighbors(adata, neighbors_key, config.graph_neighbors)
     points, space = prepare_input(

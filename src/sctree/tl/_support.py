@@ -64,10 +64,12 @@ def support(
     from sctree._train.sample import training_sample
     from sctree.models.tree.support import separation, stability
 
-    target, model = resolve_device(device), load_model(stored.entry)
+    target = resolve_device(device)
+    model = load_model(stored.entry)
     points = InputSpace.from_state(stored.entry["input"]).of_fitted(adata, stored.entry["params"])
     rows = training_sample(points, model.config.max_cells, seed)
-    points, leaf = points[rows], stored.leaf[rows]
+    points = points[rows]
+    leaf = stored.leaf[rows]
     if np.mean(model.route(model.encode(points)) == leaf) < 0.9:
         raise ValueError(
             f"The tree's input, {stored.entry['input']['description']}, has changed since the fit. "

@@ -80,7 +80,8 @@ def _check_size(n_bytes: int, what: str) -> None:
 
 def _decode(content: bytes) -> str:
     encodings = [encoding for mark, encoding in _MARKS.items() if content.startswith(mark)][:1]
-    even, odd = content[0:2000:2].count(0), content[1:2000:2].count(0)
+    even = content[0:2000:2].count(0)
+    odd = content[1:2000:2].count(0)
     if not encodings and abs(even - odd) > min(len(content), 2000) / 4:
         encodings = ["utf-16-be" if even > odd else "utf-16-le"]
     for encoding in encodings or ["utf-8-sig", "cp1252"]:

@@ -20,10 +20,12 @@ _NEWICK_TOKEN = re.compile(r"""\s*(?:('(?:[^']|'')*'|"[^"]*")|(\[[^\]]*\])|([(),
 
 def read_newick(text: str) -> Terms:
     """The named nodes of a Newick tree; the children of an unnamed one go to the nearest named ancestor."""
-    terms, seen = Terms(), Counter[str]()
+    terms = Terms()
+    seen = Counter[str]()
     groups: list[list[str]] = [[]]  # the members so far of each open bracket
     children: list[str] = []
-    name, previous = "", ""
+    name = ""
+    previous = ""
     for kind, token in _newick_tokens(text):
         if previous == ";":
             raise ValueError("The Newick text goes on after its ';'. It must hold one tree.")
@@ -45,7 +47,8 @@ def read_newick(text: str) -> Terms:
                 terms.add(name)
                 terms.edges |= {(name, child) for child in children}
             groups[-1] += [name] if name else children
-            name, children = "", groups.pop() if kind == ")" else []
+            name = ""
+            children = groups.pop() if kind == ")" else []
         previous = kind
     if repeated := [name for name, count in seen.items() if count > 1]:
         raise ValueError(
@@ -55,7 +58,8 @@ def read_newick(text: str) -> Terms:
 
 
 def _newick_tokens(text: str) -> Iterable[tuple[str, str]]:
-    text, position = text.strip().removesuffix(";") + ";", 0
+    text = text.strip().removesuffix(";") + ";"
+    position = 0
     while position < len(text):
         match = _NEWICK_TOKEN.match(text, position)
         if match is None:

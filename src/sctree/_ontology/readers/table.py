@@ -194,7 +194,8 @@ def _guess_layout(rows: list[Row], has_header: bool) -> tuple[list[Row], Layout]
     start = next((position for position, row in enumerate(rows) if sum(map(bool, row.cells)) > 1), None)
     if start is None or len(rows) - start < 2:
         raise ValueError(f"The table needs at least two columns and a row below its header. {_ADVICE}")
-    first, body = rows[start], rows[start + 1 :]
+    first = rows[start]
+    body = rows[start + 1 :]
     later = {cell for row in body if row.cells != first.cells for cell in row.cells if cell}
     body = _body(first, body) if has_header or later.isdisjoint(first.cells) else [first, *_body(first, body)]
     values = {column: {row.at(column) for row in body} - {""} for column, text in enumerate(first.cells) if text}

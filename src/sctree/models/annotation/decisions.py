@@ -63,11 +63,13 @@ class Decider:
         From the term of least risk, a cell moves up until the mass exceeds `threshold` and the term's `tolerance`
         covers its `novelty`.
         """
-        answers, confidence = np.zeros(len(posterior), np.int64), np.ones(len(posterior), np.float32)
+        answers = np.zeros(len(posterior), np.int64)
+        confidence = np.ones(len(posterior), np.float32)
         step = max(1, _VALUES_PER_BLOCK // len(self.risk))
         for start in range(0, len(posterior), step):
             rows = slice(start, start + step)
-            mass, risk = self.subtree_mass(posterior[rows]), self.expected_risk(posterior[rows])
+            mass = self.subtree_mass(posterior[rows])
+            risk = self.expected_risk(posterior[rows])
             allowed = mass > threshold
             if novelty is not None and tolerance is not None:
                 allowed &= novelty[rows, None] <= tolerance
@@ -80,7 +82,8 @@ class Decider:
         return np.where(self.is_parent[terms], risk, np.inf).argmin(1)
 
     def _climb(self, risk: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-        answers, rows = risk.argmin(1), np.arange(len(risk))
+        answers = risk.argmin(1)
+        rows = np.arange(len(risk))
         while len(rows := rows[~allowed[rows, answers[rows]] & (answers[rows] != 0)]):
             answers[rows] = self.step_up(answers[rows], risk[rows])
         return answers
@@ -90,7 +93,8 @@ class Decider:
 
         It is 1, so that every answer is the root, if the calibration cells are too few to show that.
         """
-        mass, risk = self.subtree_mass(calibration.posterior), self.expected_risk(calibration.posterior)
+        mass = self.subtree_mass(calibration.posterior)
+        risk = self.expected_risk(calibration.posterior)
         # The new cell counts as one more error: with equal weights, this is the usual (errors + 1) / (n + 1).
         new_cell = self._weight_of_new_cell(calibration)
 

@@ -42,7 +42,8 @@ def read_labels(
         raise ValueError(
             f"adata.obs[{labels_key!r}] must name at least two types, but it has {listing(given) or 'none'}."
         )
-    all_ids, all_names = whole.ids, whole.names
+    all_ids = whole.ids
+    all_names = whole.names
     if renamed := [f"{text} = {all_names[term]}" for text, term in names.items() if text != all_names[term]]:
         logger.info(f"Matched by id, synonym or case: {listing(renamed)}.")
     ontology = whole.restrict(given)

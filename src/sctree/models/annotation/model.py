@@ -183,7 +183,8 @@ def _train_networks(
 ) -> tuple[Committee, Curves]:
     """Train each member on the cells outside its fold."""
     device = generator.device
-    cells, outcomes = torch.from_numpy(x).to(device), torch.from_numpy(allowed).to(device)
+    cells = torch.from_numpy(x).to(device)
+    outcomes = torch.from_numpy(allowed).to(device)
     # Labels are drawn by the square root of their size, so that rare ones are seen; the bias is undone below.
     chance = weight / np.sqrt(np.bincount(groups, weight))[groups]
     per_member = torch.from_numpy(chance * (folds != np.arange(config.n_folds)[:, None])).to(device).cumsum(1)

@@ -105,7 +105,8 @@ class Novelty:
         is_child = (below > 0) & (below @ below == 0)
         tolerance = np.zeros(len(ancestors))
         for term in np.flatnonzero(is_child.any(1)):
-            cells, centres = ancestors[term, terms], ancestors[term, term_of]
+            cells = ancestors[term, terms]
+            centres = ancestors[term, term_of]
             branches = np.vstack([ancestors[is_child[term]], np.arange(len(ancestors)) == term]).astype(np.float32)
             own = branches[:, terms[cells]].T @ branches[:, term_of[centres]] > 0
             if not own.all():

@@ -131,7 +131,8 @@ def answer_fields(
     key: str, state: Mapping[str, Any], posterior: np.ndarray, novelty: np.ndarray
 ) -> dict[_store.Field, Any]:
     """Each cell's answer and its confidence, under the rule in ``state["decision"]``."""
-    ontology, rule = ontology_from_state(state["ontology"]), state["decision"]
+    ontology = ontology_from_state(state["ontology"])
+    rule = state["decision"]
     max_novelty = rule.get("max_novelty", 1)
     tolerance = np.maximum(state["model"]["novelty_model"]["tolerance"], max_novelty)
     answers, confidence = Decider.of(ontology, rule.get("risk")).decide(

@@ -38,5 +38,6 @@ def annotation_fields(
 ) -> dict[_store.Field, Any]:
     """The fields of cells at `points` of the model's input."""
     keys = annotation_keys(key)
-    posterior, novelty = model.posterior(points), model.novelty(points)
+    posterior = model.posterior(points)
+    novelty = model.novelty(points)
     return answer_fields(key, state, posterior, novelty) | {keys.novelty: novelty, keys.posterior: posterior}

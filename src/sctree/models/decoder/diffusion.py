@@ -52,7 +52,8 @@ class Diffusion:
         else:  # Nichol and Dhariwal 2021
             kept = ((torch.arange(N_TIMES + 1).double() / N_TIMES + 0.008) / 1.008 * math.pi / 2).cos().square()
             beta = (1 - kept[1:] / kept[:-1]).clamp_max(0.999)
-        self.beta, self.kept = beta, (1 - beta).cumprod(0)
+        self.beta = beta
+        self.kept = (1 - beta).cumprod(0)
         self.angles = self.kept.sqrt().acos().float().to(generator.device)
         self.generator = generator
 
@@ -66,7 +67,8 @@ class Diffusion:
     def sample_ancestral(self, field: Field, points: torch.Tensor) -> torch.Tensor:
         """Turn standard normal `points` into samples by all 1,000 reverse steps, each with variance β."""
         for time in reversed(range(N_TIMES)):
-            beta, angle = float(self.beta[time]), self.angles[time].expand(len(points), 1)
+            beta = float(self.beta[time])
+            angle = self.angles[time].expand(len(points), 1)
             noise = angle.cos() * field(points, angle) + angle.sin() * points
             points = (points - beta / angle.sin() * noise) / math.sqrt(1 - beta)
             if time:
@@ -78,7 +80,8 @@ class Diffusion:
 
         Two-step Adams-Bashforth. Unlike a few steps of DDIM, it does not shrink the variance.
         """
-        step, previous = self.angles[-1] / n_steps, None
+        step = self.angles[-1] / n_steps
+        previous = None
         for remaining in range(n_steps, 0, -1):
             velocity = field(points, (remaining * step).expand(len(points), 1))
             points = points - step * (velocity if previous is None else 1.5 * velocity - 0.5 * previous)
@@ -90,7 +93,8 @@ class Diffusion:
 
         Every term is a constant plus a weighted squared error of the noise, so `n_draws` times are drawn by weight.
         """
-        beta, kept = self.beta, self.kept
+        beta = self.beta
+        kept = self.kept
         weights = beta / (2 * (1 - beta) * (1 - kept))
         ratio = (1 - kept[:-1]) / (1 - kept[1:])  # of the true reverse step's variance to the model's
         constant = (ratio - 1 - ratio.log()).sum() + (2 * math.pi * beta[0]).log() - kept[-1] - (-kept[-1]).log1p()
@@ -108,5 +112,7 @@ class Diffusion:
         return torch.randn(shape, generator=self.generator, device=self.generator.device)
 
     def _velocity_error(self, field: Field, clean: torch.Tensor, angle: torch.Tensor) -> torch.Tensor:
-        noise, cos, sin = self.noise(*clean.shape), angle.cos(), angle.sin()
+        noise = self.noise(*clean.shape)
+        cos = angle.cos()
+        sin = angle.sin()
         return field(cos * clean + sin * noise, angle) - (cos * noise - sin * clean)

@@ -24,7 +24,8 @@ _READOUT_BATCH = 128
 _READOUT_RATE = 1e-2
 _MOST_DRAWS_FOR_CALIBRATION = 8000
 _VALUES_FOR_CALIBRATION = 12 * 10**6
-_FEWEST_COMPONENTS, _MOST_COMPONENTS = 15, 50
+_FEWEST_COMPONENTS = 15
+_MOST_COMPONENTS = 50
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,8 @@ def new_decoder(
 
 def node_tables(cells: Cells, tree: Tree, codes: np.ndarray, leaf: np.ndarray) -> dict[str, torch.Tensor]:
     """The parts of a decoder that follow from the tree: mean states, the spread about them, and the code paths."""
-    states, batch = cells.states.cpu().numpy().astype(np.float64), cells.batch.cpu().numpy()
+    states = cells.states.cpu().numpy().astype(np.float64)
+    batch = cells.batch.cpu().numpy()
     offsets = np.zeros((cells.n_batches, states.shape[1]))
     for _ in range(10 if cells.n_batches > 1 else 0):
         residual = states - _node_means(tree, leaf, states - offsets[batch])[leaf]
@@ -136,7 +138,8 @@ def path_features(own: torch.Tensor, under: torch.Tensor, codes: torch.Tensor) -
 
 
 def _node_means(tree: Tree, leaf: np.ndarray, states: np.ndarray) -> np.ndarray:
-    means, sizes = np.nan_to_num(tree.means(leaf, states)), tree.sizes(leaf)
+    means = np.nan_to_num(tree.means(leaf, states))
+    sizes = tree.sizes(leaf)
     for node in range(1, len(tree)):
         means[node] += (means[tree.parent[node]] - means[node]) * _PRIOR_CELLS / (sizes[node] + _PRIOR_CELLS)
     return means
@@ -158,10 +161,12 @@ def diffusion_loss(
 
 def train_decoder(model: Decoder, cells: Cells, leaf: np.ndarray, generator: torch.Generator) -> dict[str, Curves]:
     """Train the DDPM on a fixed tree, and then the readout."""
-    config, nodes = model.config, torch.tensor(leaf, device=generator.device)
+    config = model.config
+    nodes = torch.tensor(leaf, device=generator.device)
     residuals = model.residuals(cells.states, nodes, cells.batch)
     conditions = model.condition(model.paths[nodes], cells.batch)
-    diffusion, batches = Diffusion(config.schedule, generator), Batches(len(leaf), config.batch_size, generator)
+    diffusion = Diffusion(config.schedule, generator)
+    batches = Batches(len(leaf), config.batch_size, generator)
 
     def step(_: int) -> Losses:
         rows = next(batches)

@@ -52,7 +52,8 @@ def fit_jointly(
     trainer = Trainer(encoder[1], features, neighbors, start.config, generator)
     joint = _train(model, cells, trainer, codebook, code_scaling(start.codes, leaf))
 
-    latent, linked = apply_in_blocks(encoder, points), neighbors.cpu().numpy()
+    latent = apply_in_blocks(encoder, points)
+    linked = neighbors.cpu().numpy()
     tree, codes = without_tiny_nodes(start.tree, codebook.codes.detach().cpu().numpy(), latent)
     tree, codes = grow(tree, codes, latent, n_leaves=max(n_clusters, 2), depth=start.config.depth)
     leaf = route(tree, codes, latent)
@@ -67,14 +68,18 @@ def fit_jointly(
 def _train(
     model: Decoder, cells: Cells, trainer: Trainer, codebook: Codebook, scaling: tuple[np.ndarray, float]
 ) -> Curves:
-    config, generator = model.config, trainer.generator
-    centre, scale = torch.tensor(scaling[0], device=generator.device), scaling[1]
+    config = model.config
+    generator = trainer.generator
+    centre = torch.tensor(scaling[0], device=generator.device)
+    scale = scaling[1]
     diffusion = Diffusion(config.schedule, generator)
 
     def step(_: int) -> Losses:
         rows = torch.randint(len(cells.states), (config.batch_size,), generator=generator, device=generator.device)
-        latent, batch = shared_forward(trainer.network, trainer.features[rows]), cells.batch[rows]
-        visited, codes = codebook.visited(latent), (codebook.codes - centre) / scale
+        latent = shared_forward(trainer.network, trainer.features[rows])
+        batch = cells.batch[rows]
+        visited = codebook.visited(latent)
+        codes = (codebook.codes - centre) / scale
         leaf = (visited * codebook.is_leaf).argmax(1)
         # Straight through: the denoiser sees the leaf's code, and the encoder gets that code's gradient too.
         path = path_features(codes[leaf] + (latent - latent.detach()) / scale, visited, codes)

@@ -52,10 +52,12 @@ class Decoder(nn.Module):
         generator: torch.Generator,
     ) -> None:
         super().__init__()
-        self.config, self.values = config, values
+        self.config = config
+        self.values = values
         for name, table in tables.items():
             self.register_buffer(name, table)
-        n_state, n_genes = len(self.spread), len(values.floor)
+        n_state = len(self.spread)
+        n_genes = len(values.floor)
         self.n_scores = self.axes.shape[1] if config.compress else n_genes
         n_context = self.paths.shape[1] + len(self.batch_means)
         self.denoiser = Denoiser(n_state, n_context, config.n_hidden, config.n_blocks, generator)
@@ -97,13 +99,16 @@ class Decoder(nn.Module):
         """
         diffusion = Diffusion(self.config.schedule, seeded_generator(seed, self.spread.device))
         for rows in self._blocks(len(places.first)):
-            cells, units = np.empty((len(rows), len(self.values.floor)), dtype=np.float32), np.empty(len(rows))
+            cells = np.empty((len(rows), len(self.values.floor)), dtype=np.float32)
+            units = np.empty(len(rows))
             waiting = np.arange(len(rows))
             for _ in range(_MOST_DRAWS):
                 states = self.draw_states(places, rows[waiting], diffusion, ancestral=ancestral)
-                heights, unit = self._draw_heights(states, diffusion.generator), self.unit(states)
+                heights = self._draw_heights(states, diffusion.generator)
+                unit = self.unit(states)
                 values = self.values.counts(heights, unit) if counts else self.values.normalized(heights)
-                cells[waiting], units[waiting] = values.cpu().numpy() + self.values.floor, unit[:, 0].cpu().numpy()
+                cells[waiting] = values.cpu().numpy() + self.values.floor
+                units[waiting] = unit[:, 0].cpu().numpy()
                 if accept is not None:
                     waiting = waiting[~accept(cells[waiting], places.batch[rows[waiting]])]
                 if accept is None or not len(waiting):
@@ -143,13 +148,15 @@ class Decoder(nn.Module):
     def draw_states(self, places: Places, rows: np.ndarray, diffusion: Diffusion, *, ancestral: bool) -> torch.Tensor:
         """A state for each of the `rows` of `places`."""
         mean, condition = self._describe(places, rows)
-        field, noise = partial(self.denoiser, condition=condition), diffusion.noise(*mean.shape)
+        field = partial(self.denoiser, condition=condition)
+        noise = diffusion.noise(*mean.shape)
         if ancestral:
             return mean + self.spread * diffusion.sample_ancestral(field, noise)
         return mean + self.spread * diffusion.sample_flow(field, noise, _FLOW_STEPS)
 
     def _draw_heights(self, states: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
-        unit, scores = self.unit(states), states[:, : self.n_scores]
+        unit = self.unit(states)
+        scores = states[:, : self.n_scores]
         snap = partial(self.values.snap, unit=unit)
         if self.readout is not None:
             return self.readout.sample(

@@ -29,7 +29,8 @@ class Readout(nn.Module):
     def __init__(self, n_in: int, n_genes: int, generator: torch.Generator) -> None:
         super().__init__()
         self.trunk = nn.Sequential(mlp([n_in, 2 * _N_HIDDEN, _N_HIDDEN], generator, nn.SiLU), nn.SiLU())
-        self.logit, self.level = Linear(_N_HIDDEN, n_genes, generator), Linear(_N_HIDDEN, n_genes, generator)
+        self.logit = Linear(_N_HIDDEN, n_genes, generator)
+        self.level = Linear(_N_HIDDEN, n_genes, generator)
         self.log_spread = Linear(_N_FOR_SPREAD, n_genes, generator)
         self.register_buffer("scale", torch.ones(n_genes, device=generator.device))
 
@@ -37,7 +38,8 @@ class Readout(nn.Module):
     def start_from(self, heights: torch.Tensor, one: torch.Tensor) -> None:
         """Begin with each gene's distribution over all cells."""
         detected = heights > 0
-        n_detected, excess = detected.sum(0), (heights - one) * detected
+        n_detected = detected.sum(0)
+        excess = (heights - one) * detected
         level = excess.sum(0) / n_detected.clamp_min(1)
         squares = ((excess - level) * detected).square().sum(0)
         typical = (squares.sum() / n_detected.sum().clamp_min(1)).clamp_min(1e-12)
@@ -80,7 +82,8 @@ class Readout(nn.Module):
             shift = ((n_detected - chance.sum(0)) / ((chance * (1 - chance)).sum(0) + 1e-3)).clamp(-1, 1)
             logit += shift
             self.logit.bias.add_(shift)
-        chance, everywhere = logit.sigmoid(), torch.ones_like(logit, dtype=torch.bool)
+        chance = logit.sigmoid()
+        everywhere = torch.ones_like(logit, dtype=torch.bool)
         noise = spread * torch.randn(logit.shape, generator=generator, device=logit.device)
         for _ in range(_CALIBRATION_ROUNDS):
             drawn = snap(one + (level + noise) * self.scale, everywhere)
@@ -110,8 +113,10 @@ class Readout(nn.Module):
         Where the axes are few beside the genes, that second noise is negligible and the plain draw is kept.
         """
         logit, level, spread = self(features)
-        level, spread = one + level * self.scale, spread * self.scale
-        variance, chance = spread.square(), logit.sigmoid()
+        level = one + level * self.scale
+        spread = spread * self.scale
+        variance = spread.square()
+        chance = logit.sigmoid()
         response = (chance * (variance + (1 - chance) * level.square())) @ axes.square() + 1e-9
         margin = logit + torch.rand(logit.shape, generator=generator, device=logit.device).logit(eps=1e-7)
         drawn = level + spread * torch.randn(logit.shape, generator=generator, device=logit.device)
@@ -123,7 +128,8 @@ class Readout(nn.Module):
             detected = (tilted > 0).scatter(1, tilted.argmax(1, keepdim=True), True)
             return snap(torch.addcmul(drawn, tilt, variance), detected)
 
-        pull, damping = torch.zeros_like(scores), torch.full_like(one, _DAMPING)
+        pull = torch.zeros_like(scores)
+        damping = torch.full_like(one, _DAMPING)
         heights = draw(pull)
         if axes.shape[1] < _AXES_PER_GENE_TO_MATCH * len(axes):
             return heights
@@ -133,6 +139,8 @@ class Readout(nn.Module):
             new_heights = draw(new_pull)
             new_gap = scores - new_heights @ axes
             better = new_gap.norm(dim=1, keepdim=True) <= gap.norm(dim=1, keepdim=True)
-            pull, gap = torch.where(better, new_pull, pull), torch.where(better, new_gap, gap)
-            heights, damping = torch.where(better, new_heights, heights), torch.where(better, damping, damping / 2)
+            pull = torch.where(better, new_pull, pull)
+            gap = torch.where(better, new_gap, gap)
+            heights = torch.where(better, new_heights, heights)
+            damping = torch.where(better, damping, damping / 2)
         return heights

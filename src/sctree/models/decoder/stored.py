@@ -88,11 +88,15 @@ def read_decoder(stored: StoredTree) -> Mapping[str, Any]:
 
 def tree_input(stored: StoredTree, *, counts: bool) -> Callable[[np.ndarray, np.ndarray], np.ndarray] | None:
     """The map from generated cells and their batch numbers to the tree's input; None if there is no such map."""
-    entry, space = read_decoder(stored), InputSpace.from_state(stored.entry["input"])
-    projection, correction, ours = space.projection, space.batches, GeneSpace.from_state(entry["genes"])
+    entry = read_decoder(stored)
+    space = InputSpace.from_state(stored.entry["input"])
+    projection = space.projection
+    correction = space.batches
+    ours = GeneSpace.from_state(entry["genes"])
     if projection is None or (correction is not None and correction.key != entry["params"].get("batch_key")):
         return None
-    theirs, names = projection.genes, pd.Index(ours.names[ours.used])
+    theirs = projection.genes
+    names = pd.Index(ours.names[ours.used])
     if np.array_equal(ours.names, theirs.names):
         columns = pd.Index(ours.used).get_indexer(theirs.used)
     else:
@@ -135,7 +139,8 @@ def read_like_decoder(
     gene_symbols: str | None = None,
 ) -> tuple[Expression, np.ndarray]:
     """Real cells, by default from where a stored decoder took its own, and the columns of its genes."""
-    genes, params = GeneSpace.from_state(entry["genes"]), entry["params"]
+    genes = GeneSpace.from_state(entry["genes"])
+    params = entry["params"]
     if layer is None and use_raw is None:
         layer = params["layer"] if params.get("layer") is not None and params["layer"] in adata.layers else None
         use_raw = True if params["use_raw"] and adata.raw is not None else False if genes.scale == "scaled" else None

@@ -46,7 +46,8 @@ class ValueRange:
     def snap(self, heights: torch.Tensor, detected: torch.Tensor, unit: torch.Tensor) -> torch.Tensor:
         """The nearest heights that real cells could have: positive where `detected`, else 0."""
         lowest, highest = (torch.tensor(limit, device=heights.device) for limit in (self.lowest, self.highest))
-        heights, detected = heights.clamp(lowest, highest), detected & (highest > 0)
+        heights = heights.clamp(lowest, highest)
+        detected = detected & (highest > 0)
         if self.whole:
             heights = self.height_of_one(self.counts(heights, unit).clamp_min(1) * unit)
         return heights * detected

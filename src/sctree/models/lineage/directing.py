@@ -31,7 +31,8 @@ def core_of(counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 def separate_places(graph: StateGraph, counts: np.ndarray, *, within_components: bool) -> list[np.ndarray]:
     """A group's counts, split into the places where its cells lie, largest first and without strays."""
-    place, held = graph.component, counts > 0
+    place = graph.component
+    held = counts > 0
     if within_components:
         place = connected_components((graph.clouds @ graph.clouds.T >= _SAME_PLACE) & held & held[:, None])[1]
     totals = np.bincount(place, counts)
@@ -77,7 +78,8 @@ def find_ends(graph: StateGraph, time: np.ndarray, start: int, sizes: np.ndarray
     waiting = np.flatnonzero(allowed & is_last & is_late & is_held)
     if not len(waiting):
         return [int(np.where(allowed, time, -1).argmax())]
-    ends, before = [int(waiting[time[waiting].argmax()])], cheapest_ways(graph.costs, [start])[1]
+    ends = [int(waiting[time[waiting].argmax()])]
+    before = cheapest_ways(graph.costs, [start])[1]
     while len(waiting):
         known = graph.clouds[sorted({state for end in ends for state in way_to(end, before)})].T
         new = np.array([nnls(known, graph.clouds[state], maxiter=30 * len(graph))[1] for state in waiting])
@@ -99,9 +101,11 @@ def trace(
     """
     costs = graph.costs * (time > time[:, None])
     costs[ends] *= _THROUGH_AN_END
-    before, laid = np.full(len(graph), -1), list(starts)
+    before = np.full(len(graph), -1)
+    laid = list(starts)
     for lineage in np.argsort(-time[ends], kind="stable"):
-        end, fate = ends[lineage], fates[:, lineage]
+        end = ends[lineage]
+        fate = fates[:, lineage]
         leads_there = np.isfinite(cheapest_ways(costs.T, [end])[0])
         open_ = [s for s in laid if leads_there[s] and fate[s] >= _STILL_OPEN * fate[way_to(s, before)].max()]
         last = [state for state in open_ if state not in before[open_]]
@@ -121,7 +125,8 @@ def state_fates(graph: StateGraph, time: np.ndarray, ends: np.ndarray, reached: 
 
 def _absorbed(weights: np.ndarray, targets: np.ndarray, reached: np.ndarray) -> np.ndarray:
     """The chance that a walk along `weights` meets each column of `targets` first, for the `reached` states."""
-    free, chance = reached & ~targets.any(1), targets.astype(np.float64)
+    free = reached & ~targets.any(1)
+    chance = targets.astype(np.float64)
     steps = weights[free] / weights[free].sum(1, keepdims=True)
     chance[free] = np.linalg.solve(np.eye(free.sum()) - steps[:, free], steps @ chance)
     return chance

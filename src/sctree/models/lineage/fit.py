@@ -52,7 +52,8 @@ def find_roots(
     for cells in groups:
         all_counts = np.bincount(state[cells], minlength=len(graph))
         for counts in separate_places(graph, all_counts, within_components=not are_labels):
-            own, core = cells[counts[state[cells]] > 0], core_of(counts, sizes)
+            own = cells[counts[state[cells]] > 0]
+            core = core_of(counts, sizes)
             timed = own[:0] if clock is None else own[np.isfinite(clock[own])]
             if clock is not None and len(timed) and np.ptp(clock[timed]):
                 # Three cells of the mean time in every state keep one wrongly timed cell from deciding.
@@ -77,7 +78,8 @@ def fit_lineages(
 
     With `paper_codes`, times and paths come from the published graph over those codes.
     """
-    sizes, starts = np.bincount(state, minlength=len(graph)), [root.start for root in roots]
+    sizes = np.bincount(state, minlength=len(graph))
+    starts = [root.start for root in roots]
     root_of = territories(graph, starts, [root.core for root in roots])
     reached = root_of >= 0
     graph = StateGraph(graph.positions, graph.links * (root_of[:, None] == root_of))
@@ -89,7 +91,8 @@ def fit_lineages(
         if number not in root_of[ends]:
             found = find_ends(graph, time, root.start, sizes, (root_of == number) & (sizes > 0))
             found = np.searchsorted(tree.leaves, tree.in_order(tree.leaves[found])).tolist()
-            ends, names = ends + found, names + [None] * len(found)
+            ends = ends + found
+            names = names + [None] * len(found)
     absorbing = np.zeros((len(graph), len(ends)), dtype=bool)
     absorbing[:, : len(cores.T)] = cores & (root_of[:, None] == root_of[ends[: len(cores.T)]])
     absorbing[ends] = np.eye(len(ends), dtype=bool)
@@ -97,7 +100,8 @@ def fit_lineages(
 
     if paper_codes is None:
         ways = trace(graph, time, fates, starts, ends)
-        paths, times = [tree.leaves[way] for way in ways], [time[way] for way in ways]
+        paths = [tree.leaves[way] for way in ways]
+        times = [time[way] for way in ways]
     else:
         time, paths, times = _as_published(tree, paper_codes, root_of, starts, ends)
 
@@ -119,7 +123,8 @@ def _named_ends(
     cores = np.zeros((len(sizes), len(terminals)), dtype=bool)
     ends: dict[int, int] = {}
     for number in np.argsort([len(cells) for cells in terminals.values()], kind="stable"):  # rare ones choose first
-        name, own = list(terminals)[number], counts[number]
+        name = list(terminals)[number]
+        own = counts[number]
         if not (core_of(own, sizes) & reached).any():
             raise ValueError(
                 f"The terminal {name!r} has no credible connection to a root. Add a root for it, or pass `join=True`."
@@ -140,7 +145,8 @@ def _as_published(
     tree: Tree, codes: np.ndarray, root_of: np.ndarray, starts: list[int], ends: list[int]
 ) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray]]:
     """Each state's time and each end's path and times. Penalties choose the paths but add no time."""
-    costs, distance = paper_costs(tree, codes), cdist(codes, codes)
+    costs = paper_costs(tree, codes)
+    distance = cdist(codes, codes)
     before = [cheapest_ways(costs, [tree.leaves[start]])[1] for start in starts]
     paths = [np.array(way_to(leaf, before[root])) for leaf, root in zip(tree.leaves, root_of, strict=True)]
     times = [np.concatenate([[0], distance[path[:-1], path[1:]].cumsum()]) for path in paths]

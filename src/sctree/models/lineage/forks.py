@@ -64,7 +64,8 @@ def commitment(segments: list[Segment], time: np.ndarray, fates: np.ndarray) -> 
 
     A side that nearly all cells take anyway has none. `time` and `fates` are those of the reference's states.
     """
-    place, needed = assign_segments(segments, time, fates), np.full(len(segments), np.inf)
+    place = assign_segments(segments, time, fates)
+    needed = np.full(len(segments), np.inf)
     for number, segment in enumerate(segments):
         before = fates[np.ix_(place == segment.parent, segment.lineages)].sum(1)
         if segment.parent >= 0 and len(before) and np.median(before) < _NEARLY_SURE:

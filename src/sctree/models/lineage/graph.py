@@ -35,7 +35,8 @@ class StateGraph:
         cls, positions: np.ndarray, links: np.ndarray, *, min_links: int = MIN_LINKS, join: bool = False
     ) -> StateGraph:
         """The graph without bridges of fewer than `min_links`; with `join`, its parts are tied at their closest."""
-        positions, links = positions.astype(np.float64), links.copy()
+        positions = positions.astype(np.float64)
+        links = links.copy()
         distance = cdist(positions, positions)
         # No training cell fell into such a state, which says nothing against a connection.
         for state in np.flatnonzero(~links.any(1)):
@@ -116,7 +117,8 @@ def paper_costs(tree: Tree, codes: np.ndarray) -> np.ndarray:
 
     A leaf that ends above the deepest level stands in every level below it too.
     """
-    distance, depth = cdist(codes, codes) + _SHORTEST, tree.depth
+    distance = cdist(codes, codes) + _SHORTEST
+    depth = tree.depth
     costs = np.zeros_like(distance)
     child = np.arange(1, len(tree))
     costs[child, tree.parent[child]] = distance[child, tree.parent[child]] + PAPER_PENALTY ** (

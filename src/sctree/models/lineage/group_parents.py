@@ -24,12 +24,14 @@ def parents_of(latent: np.ndarray, time: np.ndarray, group: np.ndarray) -> dict[
     mean_time = np.bincount(group, time) / sizes
     mean_time[group[time.argmin()]] = -np.inf
     rows = _even_sample(time, group, sizes)
-    latent, group = latent[rows].astype(np.float64), group[rows]
+    latent = latent[rows].astype(np.float64)
+    group = group[rows]
     lateness = pd.Series(time[rows]).groupby(group).transform(lambda own: (own.rank() - 0.5) / len(own)).to_numpy()
 
     neighbors = NearestNeighbors(n_neighbors=min(_NEIGHBORS, len(rows) - 1)).fit(latent).kneighbors()[1]
     cells = np.repeat(np.arange(len(rows)), neighbors.shape[1])
-    source, target = np.concatenate([cells, neighbors.ravel()]), np.concatenate([neighbors.ravel(), cells])
+    source = np.concatenate([cells, neighbors.ravel()])
+    target = np.concatenate([neighbors.ravel(), cells])
     flow = np.zeros((len(names), len(names)))
     np.add.at(flow, (group[source], group[target]), lateness[source] * (1 - lateness[target]))
     # Where no neighbours cross, as between samples taken days apart, the nearest earlier group is the parent.

@@ -31,7 +31,8 @@ class Placement:
     @classmethod
     def fit(cls, graph: StateGraph, root: np.ndarray, time: np.ndarray, fates: np.ndarray) -> Placement:
         """Fit a plane to the `time` of each state's neighbours."""
-        position, n_dims = graph.positions, graph.positions.shape[1]
+        position = graph.positions
+        n_dims = graph.positions.shape[1]
         weights = graph.between / np.maximum(graph.between.sum(1, keepdims=True), 1e-12)
         spread = (weights * cdist(position, position, "sqeuclidean")).sum(1)
         spread = np.where(spread > 0, spread, spread.max() or 1)
@@ -49,7 +50,8 @@ class Placement:
         fates = np.full((len(latent), self.fates.shape[1]), np.nan, dtype=np.float32)
         slope = self.gradient / self.reach[:, None]
         for root in range(self.root.max() + 1):
-            own, cells = self.root == root, np.flatnonzero(self.root[state] == root)
+            own = self.root == root
+            cells = np.flatnonzero(self.root[state] == root)
             position = self.position[own]
             for start in range(0, len(cells), _ROWS_PER_BLOCK):
                 rows = cells[start : start + _ROWS_PER_BLOCK]

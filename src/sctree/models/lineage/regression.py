@@ -85,14 +85,16 @@ def _sums(values: Any, design: np.ndarray) -> Sums:
             np.bincount(values.indices, w, values.shape[1]) for w in (values.data**2, values.data != 0)
         )
     else:
-        squares, expressing = np.square(values).sum(0), (values != 0).sum(0)
+        squares = np.square(values).sum(0)
+        expressing = (values != 0).sum(0)
     return Sums(design.T @ design, (values.T @ design).T, squares, expressing)
 
 
 def along(sums: Sums) -> dict[str, np.ndarray]:
     """Each gene's curve against a constant: Cohen's f, the change from first to last knot, and the F-test."""
     coefficients = np.linalg.pinv(sums.gram, hermitian=True) @ sums.moments
-    n_free, scatter = int(np.linalg.matrix_rank(sums.gram, hermitian=True)) - 1, sums.scatter
+    n_free = int(np.linalg.matrix_rank(sums.gram, hermitian=True)) - 1
+    scatter = sums.scatter
     explained = ((coefficients * sums.moments).sum(0) - sums.n_cells * sums.mean**2).clip(0, scatter)
     ratio = explained / np.maximum(scatter - explained, 1e-12 * scatter + 1e-300)
     n_left = sums.n_cells - n_free - 1
@@ -106,7 +108,8 @@ def along(sums: Sums) -> dict[str, np.ndarray]:
 def between(side: Sums, rest: Sums) -> dict[str, np.ndarray]:
     """One group against another: Cohen's d, the difference of the means, and a t-test."""
     sizes = np.array([[side.n_cells], [rest.n_cells]])
-    variances, change = np.array([side.scatter, rest.scatter]) / (sizes - 1), side.mean - rest.mean
+    variances = np.array([side.scatter, rest.scatter]) / (sizes - 1)
+    change = side.mean - rest.mean
     floor = 1e-12 * (side + rest).scatter / sizes.sum() + 1e-300
     # Welch's error alone is far too small for a gene that a small group happens not to show.
     pooled = (side.scatter + rest.scatter) / (sizes.sum() - 2) * (1 / sizes).sum()

@@ -38,7 +38,8 @@ class Smoother:
     def curves(self, grid: np.ndarray, bandwidth: float) -> tuple[np.ndarray, np.ndarray]:
         """Grid × genes: the fitted values, and standard errors that let the noise change with time."""
         at_bins = self._weights(self.time, self._widths(self.time, bandwidth), degree=1)
-        fitted, leverage = at_bins @ self.sums, at_bins.diagonal().clip(max=0.9)[:, None]
+        fitted = at_bins @ self.sums
+        leverage = at_bins.diagonal().clip(max=0.9)[:, None]
         residuals = (self.squares - 2 * fitted * self.sums + self.sizes[:, None] * fitted**2).clip(0)
         widths = self._widths(grid, bandwidth)
         line, parabola = (self._weights(grid, widths, degree) for degree in (1, 2))

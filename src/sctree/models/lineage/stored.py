@@ -86,7 +86,8 @@ class StoredLineages:
 
 def read_lineages(adata: AnnData, key: str) -> StoredLineages:
     """The lineages under `key`."""
-    entry, keys = _store.read(adata, key, TOOL), lineage_keys(key)
+    entry = _store.read(adata, key, TOOL)
+    keys = lineage_keys(key)
     if not adata.n_obs:
         return StoredLineages(key, entry, np.zeros(0), np.zeros((0, len(entry["lineages"]["name"]))))
     _store.read_field(adata, *keys.pseudotime, TOOL)
@@ -109,7 +110,8 @@ def lineage_curves(
     `centre` turns a group of points into one position; by default it is their mean. Lineages have the very same
     positions until they part.
     """
-    stored, centre = read_lineages(adata, key), centre or (lambda group: group.mean(0))
+    stored = read_lineages(adata, key)
+    centre = centre or (lambda group: group.mean(0))
     stretches = []
     for number in range(len(stored.segments)):
         rows = np.flatnonzero((stored.segment == number) & np.isfinite(points).all(1))
@@ -130,7 +132,8 @@ def state_graph(stored: StoredTree, *, min_links: int | None = None, join: bool 
     if min_links is None:
         min_links = MIN_LINKS if stored.entry["nodes"]["size"][0] >= _FEW_CELLS else 1
     leaves = stored.tree.leaves
-    positions, links = np.asarray(stored.entry["nodes"]["centroid"])[leaves], read_links(stored)[np.ix_(leaves, leaves)]
+    positions = np.asarray(stored.entry["nodes"]["centroid"])[leaves]
+    links = read_links(stored)[np.ix_(leaves, leaves)]
     return StateGraph.credible(positions, links, min_links=min_links, join=join)
 
 
@@ -147,7 +150,8 @@ def path_between(
     It runs through leaves. In the paper's graph it may use any node, and a single node is itself the start or end.
     """
     stored = read_tree(adata, tree_key, follow_obs=False)
-    tree, nodes = stored.tree, stored.entry["nodes"]
+    tree = stored.tree
+    nodes = stored.entry["nodes"]
 
     def middle(given: np.ndarray) -> int:
         if graph == "paper" and len(given) == 1:
@@ -157,7 +161,8 @@ def path_between(
         mean = np.average(positions, axis=0, weights=np.asarray(nodes["size"])[leaves])
         return int(leaves[np.square(positions - mean).sum(1).argmin()])
 
-    start, end = middle(np.atleast_1d(start_nodes)), middle(np.atleast_1d(end_nodes))
+    start = middle(np.atleast_1d(start_nodes))
+    end = middle(np.atleast_1d(end_nodes))
     if graph == "paper":
         return np.array(way_to(end, cheapest_ways(paper_costs(tree, np.asarray(nodes["code"])), [start])[1]))
     first, last = np.searchsorted(tree.leaves, [start, end])

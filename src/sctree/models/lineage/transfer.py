@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.Field, Any]) -> _store.Result:
     """The query's pseudotime and fates on the reference's lineages."""
     entry = _store.read(reference, key, TOOL)
-    keys, tree = tree_keys(entry["depends_on"]), Tree(reference.uns[entry["depends_on"]]["nodes"]["parent"])
+    keys = tree_keys(entry["depends_on"])
+    tree = Tree(reference.uns[entry["depends_on"]]["nodes"]["parent"])
     state = np.searchsorted(tree.leaves, mapped[keys.path].max(1))
     time, fates = Placement.from_state(entry["states"]).place(mapped[keys.latent], state)
     warn_of_unreached(time, "They fall among reference cells that have none either.")

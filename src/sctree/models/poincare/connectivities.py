@@ -32,6 +32,7 @@ def connectivities(distances: np.ndarray, neighbors: np.ndarray) -> sparse.csr_m
         width = np.sqrt(low * high)
         weights = np.exp(-beyond / width)
         too_wide = weights.sum(1, keepdims=True) > np.log2(beyond.shape[1] + 1)
-        low, high = np.where(too_wide, low, width), np.where(too_wide, width, high)
+        low = np.where(too_wide, low, width)
+        high = np.where(too_wide, width, high)
     one_way = neighbor_matrix(weights, neighbors)
     return sparse.csr_matrix(one_way + one_way.T - one_way.multiply(one_way.T)).minimum(1)

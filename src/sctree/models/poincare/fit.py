@@ -60,7 +60,8 @@ def _train_encoder(
     objective = Objective(cells, config, generator, neighbors)
     rows = torch.randperm(len(cells), generator=generator, device=cells.device)
     n_held_out = max(2, round(_HELD_OUT_SHARE * len(cells))) if config.patience else 0
-    held_out, rows = rows[:n_held_out], rows[n_held_out:]
+    held_out = rows[:n_held_out]
+    rows = rows[n_held_out:]
     batches = Batches(len(rows), config.batch_size, generator)
     steps_per_epoch = len(rows) // batches.size
     optimizer = _optimizer(encoder, config)
@@ -111,9 +112,12 @@ class _EarlyStopping:
         rows: torch.Tensor,
         steps_per_epoch: int,
     ) -> None:
-        self.encoder, self.objective, self.optimizer = encoder, objective, optimizer
+        self.encoder = encoder
+        self.objective = objective
+        self.optimizer = optimizer
         self.batches = rows.tensor_split(math.ceil(len(rows) / max(objective.config.batch_size, 4)))
-        self.weights, self.steps_per_epoch = list(encoder.parameters()), steps_per_epoch
+        self.weights = list(encoder.parameters())
+        self.steps_per_epoch = steps_per_epoch
 
     def __call__(self, steps_done: int) -> bool:
         return steps_done % self.steps_per_epoch == 0 and self._score() == self.objective.config.patience

@@ -60,7 +60,8 @@ def recenter(points: np.ndarray, center: np.ndarray) -> np.ndarray:
     """The translation that takes `center` to the origin; that of ``-center`` undoes it."""
     # Möbius addition, arranged so that nothing cancels for points near the centre.
     gap = np.subtract(points, center, dtype=np.float64)
-    squared, room = _dot(gap, gap), _room(center)[..., None]
+    squared = _dot(gap, gap)
+    room = _room(center)[..., None]
     return keep_inside((room * gap - squared * center) / (room * _room(points)[..., None] + squared))
 
 
@@ -77,13 +78,16 @@ def medoid(points: np.ndarray) -> int:
     points need to be tried. The search is cut off after 500, which only maps of many dimensions reach.
     """
     bound = np.zeros(len(points))
-    best, least, candidate = 0, np.inf, int(distance(points, points.mean(0)).argmin())
+    best = 0
+    least = np.inf
+    candidate = int(distance(points, points.mean(0)).argmin())
     for _ in range(_MOST_MEDOID_CANDIDATES):
         vectors = 2 * log_origin(recenter(points, points[candidate]))
         lengths = _norm(vectors)
         mean = float(lengths.mean())
         if mean < least:
-            best, least = candidate, mean
+            best = candidate
+            least = mean
         bound = np.maximum(bound, mean - vectors @ (vectors / lengths).mean(0))
         candidate = int(bound.argmin())
         if bound[candidate] >= least - 1e-12:
@@ -97,11 +101,15 @@ def nearest_neighbors(points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarra
     The search is exact. A hyperbolic ball is a Euclidean ball about another centre, so a k-d tree can list its points.
     """
     tree = KDTree(points)
-    distances, indices = np.empty((len(points), k)), np.empty((len(points), k), dtype=np.int64)
-    centers, pending, n_candidates = np.array(points, dtype=np.float64), tree.indices, k + 1
+    distances = np.empty((len(points), k))
+    indices = np.empty((len(points), k), dtype=np.int64)
+    centers = np.array(points, dtype=np.float64)
+    pending = tree.indices
+    n_candidates = k + 1
     while len(pending):
         n_candidates = min(2 * n_candidates, len(points))
-        step, unsettled = max(1, _CANDIDATES_PER_BLOCK // n_candidates), []
+        step = max(1, _CANDIDATES_PER_BLOCK // n_candidates)
+        unsettled = []
         for rows in np.split(pending, range(step, len(pending), step)):
             reach, candidates = tree.query(centers[rows], n_candidates)
             found = np.where(candidates == rows[:, None], np.inf, distance(points[rows, None], points[candidates]))
@@ -116,6 +124,7 @@ def nearest_neighbors(points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarra
 
 def _euclidean_ball(centers: np.ndarray, radii: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The Euclidean centres and radii of hyperbolic balls."""
-    at_origin, room = np.tanh(radii / 2), _room(centers)
+    at_origin = np.tanh(radii / 2)
+    room = _room(centers)
     scale = 1 - at_origin**2 * (1 - room)
     return centers * ((1 - at_origin**2) / scale)[:, None], at_origin * room / scale

@@ -26,7 +26,8 @@ def _edges(points: np.ndarray, start: np.ndarray, end: np.ndarray) -> sparse.csr
     """These edges in both directions, weighted by their lengths. One that is listed twice counts once."""
     listed = (np.ones(len(start)), (start.astype(np.int32), end.astype(np.int32)))
     graph = sparse.csr_array(listed, shape=(len(points), len(points)))
-    start, step = np.repeat(np.arange(len(points)), np.diff(graph.indptr)), _VALUES_PER_BLOCK // points.shape[1] + 1
+    start = np.repeat(np.arange(len(points)), np.diff(graph.indptr))
+    step = _VALUES_PER_BLOCK // points.shape[1] + 1
     for first in range(0, graph.nnz, step):
         part = slice(first, first + step)
         gap = np.subtract(points[start[part]], points[graph.indices[part]], dtype=np.float64)

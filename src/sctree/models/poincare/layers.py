@@ -46,7 +46,8 @@ class MobiusBlock(nn.Module):
     @torch.jit.optimized_execution(False)  # type: ignore[attr-defined]
     def forward(self, vectors: torch.Tensor) -> torch.Tensor:
         """Points in the ball."""
-        points, k = exp_origin(vectors), self.curvature
+        points = exp_origin(vectors)
+        k = self.curvature
         layer: Any
         for number, layer in enumerate(self.layers):
             if number:
@@ -71,15 +72,18 @@ def _count_steps_in_integers(optimizer: torch.optim.Optimizer) -> None:
 
 def distance(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     """Distances between matching points, with broadcasting."""
-    gap, room = a - b, (1 - (a * a).sum(-1)) * (1 - (b * b).sum(-1))
+    gap = a - b
+    room = (1 - (a * a).sum(-1)) * (1 - (b * b).sum(-1))
     return 2 * torch.asinh(((gap * gap).sum(-1) / room + _TINY).sqrt())
 
 
 def pairwise_distances(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     """All distances between the rows of `a` and of `b`, from one matrix product."""
     # cosh(d) - 1 = 2|a - b|² / ((1 - |a|²)(1 - |b|²)), expanded. It cancels near the rim, hence float64.
-    left, right = a.double(), b.double()
-    left_square, right_square = left.square().sum(1, keepdim=True), right.square().sum(1, keepdim=True)
+    left = a.double()
+    right = b.double()
+    left_square = left.square().sum(1, keepdim=True)
+    right_square = right.square().sum(1, keepdim=True)
     left = torch.cat([left_square, torch.ones_like(left_square), -2 * left], 1) * (2 / (1 - left_square))
     right = torch.cat([torch.ones_like(right_square), right_square, right], 1) / (1 - right_square)
     return _AcoshOfProduct.apply(left, right, a.dtype)

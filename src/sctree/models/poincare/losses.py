@@ -49,7 +49,8 @@ def neighbor_loss(
 
 def correlation(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     """Pearson's correlation of two vectors; zero if either is constant."""
-    a, b = a - a.mean(), b - b.mean()
+    a = a - a.mean()
+    b = b - b.mean()
     return a.dot(b) * (a.dot(a) * b.dot(b) + 1e-12).rsqrt()
 
 
@@ -59,7 +60,9 @@ class Objective:
     def __init__(
         self, cells: torch.Tensor, config: PoincareConfig, generator: torch.Generator, neighbors: np.ndarray | None
     ) -> None:
-        self.cells, self.config, self.generator = cells, config, generator
+        self.cells = cells
+        self.config = config
+        self.generator = generator
         if config.positives == "corruption" and not config.global_weight:
             return
         if neighbors is None:
@@ -95,7 +98,8 @@ class Objective:
             to_neighbors = distance(points[:, None], near.view(*neighbors.shape, -1))
             losses = {"contrastive": neighbor_loss(to_neighbors, weights, to_batch, config)}
         if config.global_weight:
-            on_map, paths = to_landmarks.ravel(), self.paths.index_select(0, rows).index_select(1, chosen).ravel()
+            on_map = to_landmarks.ravel()
+            paths = self.paths.index_select(0, rows).index_select(1, chosen).ravel()
             # The root keeps pulling as the fit gets good; without it, a clean trajectory folds into meanders.
             losses["global"] = config.global_weight * (1 + _LEAST_MISFIT - correlation(on_map, paths)).sqrt()
             # A correlation leaves the size free. Squares count far groups more, which keeps them off the rim.

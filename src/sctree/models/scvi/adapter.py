@@ -55,7 +55,8 @@ class Scvi:
     def fit(self, counts: sparse.csr_array, batch: np.ndarray, seed: int, device: torch.device) -> Curves:
         """Train all weights on `counts` of the numbered batches."""
         # Starting from the genes' mean levels spares the latent from learning them.
-        start, totals = self.model.module.state_dict(), counts.sum(0, dtype=np.float64) + 1
+        start = self.model.module.state_dict()
+        totals = counts.sum(0, dtype=np.float64) + 1
         start["decoder.px_scale_decoder.0.bias"][:] = torch.tensor(np.log(totals / totals.mean()))
         start["px_r"][:] = 0
         n_steps = self.config.steps_for(len(batch))
@@ -68,7 +69,8 @@ class Scvi:
             private = _stand_in(self.genes, batches, self.batch_key)
             model = type(self.model).load_query_data(private, self.model, accelerator="cpu")
         # A new batch starts as the mean of the known ones, not at random, so that a few cells land sensibly too.
-        known, n_known = self.model.module.state_dict(), len(self.batches)
+        known = self.model.module.state_dict()
+        n_known = len(self.batches)
         for name, weight in model.module.state_dict().items():
             if weight.shape != known[name].shape:
                 start = known[name][:, -n_known:].mean(1, keepdim=True) if n_known > 1 else 0
@@ -117,7 +119,8 @@ class Scvi:
     ) -> Curves:
         """Minimise the negative ELBO, while the weight of its KL term rises to 1 over `warm_up` steps."""
         module = self.model.module.to(device).train()
-        cells, labels = _ResidentCounts(counts, device), torch.tensor(batch, device=device).long()[:, None]
+        cells = _ResidentCounts(counts, device)
+        labels = torch.tensor(batch, device=device).long()[:, None]
         batches = Batches(len(batch), self.config.batch_size, seeded_generator(seed, device))
 
         def terms(rows: torch.Tensor) -> torch.Tensor:

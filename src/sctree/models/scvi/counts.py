@@ -65,7 +65,8 @@ class Counts:
 
     def blocks(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Row numbers and dense counts. A missing gene gets its usual share of the cell's counts."""
-        present, share = self.column >= 0, self.genes.share[self.genes.used]
+        present = self.column >= 0
+        share = self.genes.share[self.genes.used]
         for part, block in row_blocks(self.matrix.values, rows):
             values = known = dense(block[:, self.column[present]])
             if not present.all():

@@ -37,7 +37,8 @@ def load_model(entry: Mapping[str, Any]) -> Any:
 def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.Field, Any]) -> _store.Result:
     """The query's latent: known batches through the model as it is, new ones after surgery on a copy of it."""
     entry = _store.read(reference, key, TOOL)
-    params, n_cells = entry["params"], query.adata.n_obs
+    params = entry["params"]
+    n_cells = query.adata.n_obs
     where: dict[str, Any] = {"layer": query.layer, "use_raw": query.use_raw, "gene_symbols": query.gene_symbols}
     # Values that the reference's owner declared to be counts are taken as such in the same place of a query.
     scale = query.input_scale or (params.get("input_scale") if params.get("layer") == query.layer else None)
@@ -46,12 +47,15 @@ def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.
     labels = _query_batches(query, params.get("batch_key"), [str(name) for name in entry["batches"]])
 
     model = _load(entry)
-    n_known, latent = len(model.batches), np.empty((n_cells, model.config.n_latent), dtype=np.float32)
-    known, new = np.flatnonzero(labels.codes < n_known), np.flatnonzero(labels.codes >= n_known)
+    n_known = len(model.batches)
+    latent = np.empty((n_cells, model.config.n_latent), dtype=np.float32)
+    known = np.flatnonzero(labels.codes < n_known)
+    new = np.flatnonzero(labels.codes >= n_known)
     if len(known):
         latent[known] = encode(model, counts, labels.codes, known)
     if len(new):
-        names, seed = list(labels.categories[n_known:]), int(params["rng"])
+        names = list(labels.categories[n_known:])
+        seed = int(params["rng"])
         logger.info(f"Adapting scVI to the new batches {listing(names)}.")
         sample, rows = counts.sample(new[training_rows(labels.codes[new], _MOST_QUERY_CELLS, seed)])
         adapted = model.adapted(names, sample, labels.codes[rows] - n_known, seed)

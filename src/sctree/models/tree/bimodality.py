@@ -27,7 +27,9 @@ def valley_score(points: np.ndarray, second: np.ndarray, rng: np.random.Generato
     def count(at: np.ndarray) -> np.ndarray:
         return np.searchsorted(position, at + width / 2) - np.searchsorted(position, at - width / 2) + 3 / 8
 
-    left, middle, right = count(centre - reach * width), count(centre), count(centre + reach * width)
+    left = count(centre - reach * width)
+    middle = count(centre)
+    right = count(centre + reach * width)
     expected = _SHALLOWEST * np.sqrt(left * right)
     # Twice the square root of a Poisson count has a variance of 1.
     return float((2 * (np.sqrt(expected) - np.sqrt(middle)) / np.sqrt(1 + expected * (1 / left + 1 / right) / 4)).max())
@@ -39,9 +41,11 @@ def _held_out_positions(points: np.ndarray, second: np.ndarray, rng: np.random.G
     fold[np.lexsort((rng.random(len(points)), second))] = np.arange(len(points)) % _FOLDS
     position = np.empty(len(points))
     for held_out in fold == np.arange(_FOLDS)[:, None]:
-        known, side = points[~held_out], second[~held_out].astype(int)
+        known = points[~held_out]
+        side = second[~held_out].astype(int)
         means = np.array([known[side == 0].mean(0), known[side == 1].mean(0)])
-        residual, gap = known - means[side], means[1] - means[0]
+        residual = known - means[side]
+        gap = means[1] - means[0]
         covariance = residual.T @ residual / len(known)
         typical = np.median(covariance.diagonal()) + 1e-6 * covariance.trace() + 1e-30
         ridge = typical * (0.01 + len(gap) / len(known))

@@ -35,7 +35,8 @@ class Codebook(nn.Module):
 
     def margins(self, latent: torch.Tensor) -> torch.Tensor:
         """Cells × splits: the squared distance to the second code minus that to the first."""
-        first, second = self.codes[1::2], self.codes[2::2]
+        first = self.codes[1::2]
+        second = self.codes[2::2]
         return torch.addmm((second.square() - first.square()).sum(1), latent, (first - second).T, alpha=2)
 
     @torch.no_grad()
@@ -54,7 +55,8 @@ class Codebook(nn.Module):
         distances = squared_distances(torch.lerp(latent.detach(), latent, COMMITMENT), self.codes[1:])
         if not hierarchical:
             return (distances * (visited * self.is_leaf)[:, 1:]).sum(1).mean()
-        on_path, candidate = visited[:, 1:], visited[:, self.parent[1:]]
+        on_path = visited[:, 1:]
+        candidate = visited[:, self.parent[1:]]
         nearest = distances.masked_fill(candidate == 0, torch.inf).amin(0).nan_to_num(posinf=0)
         visits = on_path.sum(0)
         return ((distances * on_path).sum() + _KEEP_ALIVE * nearest @ visits.clamp_min(1)) / len(latent)

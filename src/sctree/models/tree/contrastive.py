@@ -18,7 +18,8 @@ def squared_hyperbolic_distances(a: torch.Tensor, b: torch.Tensor) -> torch.Tens
         radius = length.clamp_max(_LONGEST_TANGENT)
         return radius.cosh(), radius.sinh() * tangent / length
 
-    (a_time, a_space), (b_time, b_space) = lift(a), lift(b)
+    (a_time, a_space) = lift(a)
+    (b_time, b_space) = lift(b)
     return (a_time @ b_time.T - a_space @ b_space.T).clamp_min(1 + 1e-6).acosh().square()
 
 

@@ -52,7 +52,8 @@ def fit_hdtree(
     rows = training_sample(points, config.max_cells if given_neighbors is None else len(points), seed)
     generator = seeded_generator(seed, device)
     encoder = new_encoder(points.shape[1], config, generator)
-    whitening, network = cast(Whitening, encoder[0]), encoder[1]
+    whitening = cast(Whitening, encoder[0])
+    network = encoder[1]
     sample = torch.tensor(points[rows], device=device)
     whitening.fit(sample)
     features = whitening(sample)
@@ -73,7 +74,8 @@ def fit_hdtree(
     if config.codebook == "balanced":
         tree, codes = in_order_of_gain(tree, codes, latent)
     tree, codes = grow(tree, codes, latent, n_leaves=n_clusters or 2, depth=config.depth)
-    leaf, linked = route(tree, codes, latent), neighbors.cpu().numpy()
+    leaf = route(tree, codes, latent)
+    linked = neighbors.cpu().numpy()
     model = HDTree(config, encoder, tree, codes, fit_sharpness(tree, codes, latent[rows], leaf[rows], linked))
     return TreeFit(model, latent, leaf, count_links(leaf[rows], linked, len(tree)), losses)
 
@@ -86,7 +88,8 @@ def _train_merged(
     trainer: Trainer, points: np.ndarray, n_steps: int, n_clusters: int | None, seed: int
 ) -> tuple[Tree, np.ndarray, dict[str, Curves]]:
     """Train the encoder, merge many small codes into a tree, and train both until routing follows that tree."""
-    config, device = trainer.config, trainer.features.device
+    config = trainer.config
+    device = trainer.features.device
     n_joint = max(1, round(_CODEBOOK_SHARE * n_steps))
     losses = {"encoder": trainer.run(max(1, n_steps - n_joint), "Encoder")}
     with torch.no_grad():

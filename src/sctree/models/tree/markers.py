@@ -49,7 +49,9 @@ def sibling_markers(
     varies = np.sqrt(variance) > _ROUNDING * np.abs(mean)
     floor = np.where(varies, _LEAST_SPREAD**2 * variance, np.inf)
     row = dict(zip(tree.leaves, range(len(tree.leaves)), strict=True))
-    nodes, genes, columns = [np.zeros(0, np.int32)], [np.zeros(0, np.int64)], [np.zeros((5, 0))]
+    nodes = [np.zeros(0, np.int32)]
+    genes = [np.zeros(0, np.int64)]
+    columns = [np.zeros((5, 0))]
     for parent in np.sort(tree.splits)[::-1]:
         pair = tree.children[parent]
         if sizes[pair].min() >= MIN_CELLS:
@@ -64,7 +66,8 @@ def sibling_markers(
         sums[:, row[parent]] += sums[:, row[pair[1]]]
     effect, mean, mean_sibling, *share = np.concatenate(columns, axis=1)
     if log_base is None:
-        fold, share = np.full(len(effect), np.nan), [np.full(len(effect), np.nan)] * 2
+        fold = np.full(len(effect), np.nan)
+        share = [np.full(len(effect), np.nan)] * 2
     else:  # as in scanpy's rank_genes_groups
         linear = np.expm1(np.log(log_base) * np.stack([mean, mean_sibling])) + 1e-9
         fold = np.log2(linear[0] / linear[1])

@@ -10,7 +10,8 @@ from sctree.models.tree.topology import Tree
 _UNLINKED = 0.1  # stands in for the links between groups that have none, so that distance still orders them
 _STRAY_CONTACT = 0.1  # links between two groups, as a share of their Ward weight, below which they count for little
 # Modularity's resolution by the number of cells: more cells support finer clusters.
-_CELLS, _RESOLUTIONS = (10_000, 100_000), (0.8, 1.6)
+_CELLS = (10_000, 100_000)
+_RESOLUTIONS = (0.8, 1.6)
 
 
 def count_links(group: np.ndarray, neighbors: np.ndarray, n_groups: int) -> np.ndarray:
@@ -30,8 +31,12 @@ def merge_groups(
     means of their centred input. That is the cosine distance for equal lengths, but keeps the order along a ray.
     """
     n = len(centres)
-    centres, links, profiles = centres.astype(np.float64), links.copy(), profiles.astype(np.float64)
-    volume, node, height = links.sum(1), np.arange(n), np.zeros(n)
+    centres = centres.astype(np.float64)
+    links = links.copy()
+    profiles = profiles.astype(np.float64)
+    volume = links.sum(1)
+    node = np.arange(n)
+    height = np.zeros(n)
     children = np.full((2 * n - 1, 2), -1)
     alive = np.ones(n, dtype=bool)
 
@@ -55,7 +60,9 @@ def merge_groups(
         a, b = np.unravel_index((top_costs() if alive.sum() <= n_top else cost).argmin(), cost.shape)
         a, b = (a, b) if volume[a] >= volume[b] else (b, a)
         height[a] = max(height[a], height[b]) + 1 if alive.sum() <= n_top else 0
-        children[new], node[a], alive[b] = node[[a, b]], new, False
+        children[new] = node[[a, b]]
+        node[a] = new
+        alive[b] = False
         for means in (centres, profiles):
             means[a] += (means[b] - means[a]) * volume[b] / (volume[a] + volume[b])
         volume[a] += volume[b]
@@ -71,7 +78,8 @@ def choose_n_clusters(tree: Tree, links: np.ndarray, n_cells: int) -> int:
     """The cut with the highest modularity, given the links between the tree's leaves (nodes × nodes)."""
     between = tree.totals(tree.totals(links).T)
     volume = between[0]
-    first, second = np.arange(1, len(tree), 2), np.arange(2, len(tree), 2)
+    first = np.arange(1, len(tree), 2)
+    second = np.arange(2, len(tree), 2)
     resolution = np.interp(np.log(n_cells), np.log(_CELLS), _RESOLUTIONS)
     gain = resolution * volume[first] * volume[second] / volume[0] - between[first, second]
     return int(np.cumsum(gain).argmax()) + 2 if len(gain) else 1

@@ -19,7 +19,8 @@ def without_tiny_nodes(tree: Tree, codes: np.ndarray, latent: np.ndarray) -> tup
 def in_order_of_gain(tree: Tree, codes: np.ndarray, latent: np.ndarray) -> tuple[Tree, np.ndarray]:
     """The same tree, renumbered so that the splits which explain the most variance come first."""
     leaf = route(tree, codes, latent)
-    sizes, means = tree.sizes(leaf), tree.means(leaf, latent)
+    sizes = tree.sizes(leaf)
+    means = tree.means(leaf, latent)
     gain = np.zeros(len(tree))
     gain[tree.splits] = np.square(means[1::2] - means[2::2]).sum(1) / (1 / sizes[1::2] + 1 / sizes[2::2])
     tree, kept = tree.pruned(np.ones(len(tree), dtype=bool), -gain)
@@ -30,7 +31,9 @@ def grow(tree: Tree, codes: np.ndarray, latent: np.ndarray, *, n_leaves: int, de
     """Bisect the largest leaves above `depth` until there are `n_leaves`."""
     if len(tree.leaves) >= n_leaves:
         return tree, codes
-    leaf, parent, levels = route(tree, codes, latent), list(tree.parent), list(tree.depth)
+    leaf = route(tree, codes, latent)
+    parent = list(tree.parent)
+    levels = list(tree.depth)
     whole: list[int] = []
     while (found := (len(parent) + 1) // 2) < n_leaves:
         sizes = np.bincount(leaf, minlength=len(parent)) * (np.array(levels) < depth)
@@ -48,7 +51,9 @@ def grow(tree: Tree, codes: np.ndarray, latent: np.ndarray, *, n_leaves: int, de
             whole.append(node)
             continue
         leaf[rows] = len(parent) + goes_second
-        codes, parent, levels = np.vstack([codes, halves]), [*parent, node, node], levels + [levels[node] + 1] * 2
+        codes = np.vstack([codes, halves])
+        parent = [*parent, node, node]
+        levels = levels + [levels[node] + 1] * 2
     return Tree(parent), codes
 
 

@@ -14,7 +14,8 @@ _RIDGE = 0.01
 
 def margins(codes: np.ndarray, latent: np.ndarray) -> np.ndarray:
     """Cells × splits: the squared distance to each split's second code minus that to its first."""
-    first, second = codes[1::2].astype(np.float64), codes[2::2].astype(np.float64)
+    first = codes[1::2].astype(np.float64)
+    second = codes[2::2].astype(np.float64)
     return latent.astype(np.float64) @ (2 * (first - second)).T + (second**2 - first**2).sum(1)
 
 
@@ -41,9 +42,12 @@ def separating_codes(tree: Tree, latent: np.ndarray, leaf: np.ndarray) -> np.nda
     codes = tree.means(leaf, latent).astype(np.float64)
     ridge = _RIDGE * np.eye(latent.shape[1] + 1)
     for split, node in enumerate(tree.splits):
-        pair, rows = codes[2 * split + 1 : 2 * split + 3], np.flatnonzero(tree.under[leaf, node])
-        middle, gap = pair.mean(0), max(float(np.linalg.norm(pair[0] - pair[1])), 1e-12)
-        cells, is_first = np.c_[(latent[rows] - middle) / gap, np.ones(len(rows))], tree.sides[leaf[rows], split] > 0
+        pair = codes[2 * split + 1 : 2 * split + 3]
+        rows = np.flatnonzero(tree.under[leaf, node])
+        middle = pair.mean(0)
+        gap = max(float(np.linalg.norm(pair[0] - pair[1])), 1e-12)
+        cells = np.c_[(latent[rows] - middle) / gap, np.ones(len(rows))]
+        is_first = tree.sides[leaf[rows], split] > 0
         weights = np.zeros(cells.shape[1])
         for _ in range(_NEWTON_STEPS // 2):
             p = expit(cells @ weights)
@@ -64,8 +68,10 @@ def fit_sharpness(
         margin = margins(codes[[node, 2 * split + 1, 2 * split + 2]], latent[rows])[:, 0]
         sides = tree.sides[:, split][leaf[neighbors[rows]]] * np.where(margin >= 0, 1, -1)[:, None]
         # A small count on both sides keeps the factor finite where no neighbour crosses.
-        same, other = (sides > 0).sum(1) + 1 + 1 / max(len(rows), 1), (sides < 0).sum(1) + 1 / max(len(rows), 1)
-        margin, factor = np.abs(margin), 0.0
+        same = (sides > 0).sum(1) + 1 + 1 / max(len(rows), 1)
+        other = (sides < 0).sum(1) + 1 / max(len(rows), 1)
+        margin = np.abs(margin)
+        factor = 0.0
         for _ in range(_NEWTON_STEPS):
             p = expit(factor * margin)
             factor += margin @ (same - (same + other) * p) / (margin**2 @ ((same + other) * p * (1 - p)) + 1e-30)

@@ -118,7 +118,8 @@ def read_tree(adata: AnnData, key: str, *, follow_obs: bool = True) -> StoredTre
     """
     tree_key = next((k for k in _store.keys_of(adata, TOOL) if key in adata.uns[k].get("cuts", ())), key)
     entry = _store.read(adata, tree_key, TOOL)
-    tree, stored = Tree(entry["nodes"]["parent"]), entry["cuts"][key]
+    tree = Tree(entry["nodes"]["parent"])
+    stored = entry["cuts"][key]
     cut = Cut(np.asarray(stored["nodes"]), [str(name) for name in stored["names"]])
     leaf = np.zeros(0, dtype=np.int64)
     if adata.n_obs:  # a child's number is higher than its parent's
@@ -135,7 +136,8 @@ def read_latent(adata: AnnData, stored: StoredTree) -> np.ndarray:
 
 def read_links(stored: StoredTree) -> np.ndarray:
     """Nodes × nodes, symmetric: the neighbour links between leaves, among the cells that trained the tree."""
-    links, edges = np.zeros((len(stored.tree),) * 2), stored.entry["links"]
+    links = np.zeros((len(stored.tree),) * 2)
+    edges = stored.entry["links"]
     links[edges["source"], edges["target"]] = links[edges["target"], edges["source"]] = edges["count"]
     return links
 
@@ -144,7 +146,8 @@ def cut_fields(
     entry: Mapping[str, Any], column: str, cut: Cut, latent: np.ndarray, leaf: np.ndarray
 ) -> dict[_store.Field, Any]:
     """Each cell's cluster in `cut` and its confidence."""
-    tree, keys = Tree(entry["nodes"]["parent"]), tree_keys(column)
+    tree = Tree(entry["nodes"]["parent"])
+    keys = tree_keys(column)
     category = pd.Index(cut.categories).get_indexer(cut.names)
     cluster = category[tree.cluster_of(cut.nodes)[leaf]]
     members = np.zeros((len(cut.categories), len(tree)), dtype=bool)

@@ -27,7 +27,9 @@ class Tree:
     @classmethod
     def from_children(cls, children: np.ndarray, root: int, rank: np.ndarray) -> tuple[Tree, np.ndarray]:
         """Renumber any binary tree so that nodes split by rising `rank`; also returns each node's old number."""
-        old, parent, waiting = [root], [-1], [(rank[root], 0)]
+        old = [root]
+        parent = [-1]
+        waiting = [(rank[root], 0)]
         while waiting:
             _, node = heapq.heappop(waiting)
             for child in children[old[node]]:
@@ -129,5 +131,6 @@ class Tree:
         rank = self.children[:, 0].copy() if rank is None else rank.copy()
         for node in np.flatnonzero((children >= 0).sum(1) == 1)[::-1]:
             only = children[node].max()
-            children[node], rank[node] = children[only], rank[only]
+            children[node] = children[only]
+            rank[node] = rank[only]
         return Tree.from_children(children, 0, rank)

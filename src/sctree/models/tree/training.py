@@ -37,8 +37,11 @@ class Trainer:
         config: HDTreeConfig,
         generator: torch.Generator,
     ) -> None:
-        self.network, self.features, self.neighbors = network, features, neighbors
-        self.config, self.generator = config, generator
+        self.network = network
+        self.features = features
+        self.neighbors = neighbors
+        self.config = config
+        self.generator = generator
         self.batches = Batches(len(features), config.batch_size, generator)
 
     def run(
@@ -61,7 +64,8 @@ class Trainer:
 
     def losses(self, codebook: Codebook | None = None, leaf: torch.Tensor | None = None) -> Losses:
         """The weighted loss terms of the next minibatch."""
-        config, rows = self.config, next(self.batches)
+        config = self.config
+        rows = next(self.batches)
         cells = self.features[rows]
         latent, partners = shared_forward(self.network, torch.cat([cells, self._augment(rows, cells)])).chunk(2)
         if config.contrast == "plain":

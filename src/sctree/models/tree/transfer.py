@@ -39,7 +39,8 @@ def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.
 
 def fit_entry(fit: TreeFit) -> dict[str, Any]:
     """A fit as the parts of its entry in ``uns``."""
-    state, tree = fit.model.to_state(), fit.model.tree
+    state = fit.model.to_state()
+    tree = fit.model.tree
     state["nodes"] |= {"size": tree.sizes(fit.leaf), "centroid": tree.means(fit.leaf, fit.latent).astype(np.float32)}
     source, target = np.nonzero(np.triu(fit.links))
     links = {"source": source, "target": target, "count": fit.links[source, target].astype(np.int64)}

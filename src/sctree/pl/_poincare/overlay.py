@@ -36,13 +36,15 @@ class Overlay:
         """The lines with a white edge that sets them off from the cells, and the root."""
         from matplotlib.collections import LineCollection
 
-        lines, widths = [line[:, :2] for line in self.lines], np.array(self.widths or [1])
+        lines = [line[:, :2] for line in self.lines]
+        widths = np.array(self.widths or [1])
         for color, extra, gid in (("white", 1.2, None), (_INK, 0, "lineages" if self.directed else "branches")):
             arcs = LineCollection(lines, colors=color, linewidths=widths + extra, capstyle="round", zorder=2, gid=gid)
             ax.add_collection(arcs, autolim=False)
         joints = np.array([line[-1] for line in lines]).reshape(-1, 2)  # they tell a fork from a crossing
         ax.scatter(joints[:, 0], joints[:, 1], s=12, color=_INK, linewidths=0, zorder=3)
-        (x, y), marker = self.root[:2], "o" if self.directed else "D"
+        (x, y) = self.root[:2]
+        marker = "o" if self.directed else "D"
         ax.scatter(x, y, s=40, marker=marker, color="white", edgecolors=_INK, linewidths=1.2, zorder=3)
 
 

@@ -39,7 +39,10 @@ class Dendrogram:
     """One panel. Making it adds the legend; `draw` adds the rest, once the axes have their final size."""
 
     def __init__(self, ax: Axes, view: TreeView, layout: Layout, coloring: Coloring, cmap: str | None) -> None:
-        self.ax, self.view, self.layout, self.scale = ax, view, layout, 1.0
+        self.ax = ax
+        self.view = view
+        self.layout = layout
+        self.scale = 1.0
         if coloring.categories is None:
             self.paint = _paint_numbers(ax, view, coloring, cmap)
         else:
@@ -86,8 +89,11 @@ class Dendrogram:
     def _branches(self) -> None:
         from matplotlib.collections import LineCollection
 
-        layout, lines, styles = self.layout, [], []
-        x, y = layout.x, layout.y
+        layout = self.layout
+        lines = []
+        styles = []
+        x = layout.x
+        y = layout.y
         for node, below in self.view.children.items():
             self._text(x[node] + layout.radius[node] + GAP / 2, y[node], self.view.fork_label(node), SMALL_FONT, "0.3")
             for child in below:
@@ -112,7 +118,9 @@ class Dendrogram:
             discs.set(transform=IdentityTransform(), zorder=2, clip_on=False, in_layout=False)
             self.ax.add_collection(discs, autolim=False)
 
-        wedges, owners, colors = [], [], []
+        wedges = []
+        owners = []
+        colors = []
         for node, parts in self.paint.discs.items():
             for start, end, color in _stacked(parts):
                 wedges.append(Path.wedge(90 - 360 * end, 90 - 360 * start) if len(parts) > 1 else Path.unit_circle())
@@ -124,7 +132,8 @@ class Dendrogram:
     def _table(self) -> None:
         from matplotlib.collections import PolyCollection
 
-        paint, half = self.paint, min(0.36 * self.layout.row, 0.09)
+        paint = self.paint
+        half = min(0.36 * self.layout.row, 0.09)
         for x, title, cells, align in (
             (self.name_x, "Cluster", self.view.names, "left"),
             (self.count_x, "Cells", self.counts, "right"),
@@ -134,11 +143,14 @@ class Dendrogram:
             self._text(x, -_HEADER / 2, title, color="0.35", ha=align)
             for leaf, text in cells.items():
                 self._text(x, self.layout.y[leaf], text, ha=align)
-        boxes, colors = [], []
+        boxes = []
+        colors = []
         for leaf, parts in paint.bars.items():
-            top, bottom = self.layout.y[leaf] - half, self.layout.y[leaf] + half
+            top = self.layout.y[leaf] - half
+            bottom = self.layout.y[leaf] + half
             for start, end, color in _stacked(parts):
-                left, right = self.bar_x + _BAR_WIDTH * start, self.bar_x + _BAR_WIDTH * end
+                left = self.bar_x + _BAR_WIDTH * start
+                right = self.bar_x + _BAR_WIDTH * end
                 boxes.append([(left, top), (right, top), (right, bottom), (left, bottom)])
                 colors.append(color)
         self.ax.add_collection(PolyCollection(boxes, facecolors=colors, linewidths=0, gid="bars"), autolim=False)
@@ -146,7 +158,8 @@ class Dendrogram:
 
 def _paint_categories(ax: Axes, view: TreeView, coloring: Coloring) -> _Paint:
     shares = view.make_up(coloring)
-    labels, colors = [*(coloring.categories or []), "NA"], [*(coloring.colors or []), MISSING_COLOR]
+    labels = [*(coloring.categories or []), "NA"]
+    colors = [*(coloring.colors or []), MISSING_COLOR]
     discs = {node: [(shares[node, c], colors[c]) for c in np.flatnonzero(shares[node])] for node in view.children}
     if coloring.name == view.stored.column:  # the leaves are the legend
         largest = view.sizes[list(view.names)].max()
@@ -172,7 +185,8 @@ def _paint_numbers(ax: Axes, view: TreeView, coloring: Coloring, cmap: str | Non
         node: [(1, scale.to_rgba(means[node]) if np.isfinite(means[node]) else MISSING_COLOR)] for node in view.children
     }
     # Bars start at zero, so negative means run to the left of it.
-    start, span = min(low, 0), (max(high, 0) - min(low, 0)) or 1
+    start = min(low, 0)
+    span = (max(high, 0) - min(low, 0)) or 1
     bars = {
         leaf: [((min(means[leaf], 0) - start) / span, "none"), (abs(means[leaf]) / span, discs[leaf][0][1])]
         for leaf in known

@@ -54,7 +54,8 @@ class Layout:
         radius = {node: max(largest * relative[node], _RADIUS[0]) for node in y}
 
         genes = {node: _two_lines(markers.get(node, [])) for node in y}
-        x, indent = dict.fromkeys(view.names, 0.0), {}
+        x = dict.fromkeys(view.names, 0.0)
+        indent = {}
         for node, below in forks:
             label_end = radius[node] + GAP + text_width(view.fork_label(node), SMALL_FONT)
             rise = y[node] - y[below[0]]

@@ -25,7 +25,8 @@ def overlay_side(view: TreeView) -> float:
 
 def node_positions(view: TreeView, points: np.ndarray) -> dict[int, np.ndarray]:
     """A leaf lies on its cell nearest to the median, since the median itself may be empty; a fork between its two."""
-    stored, finite = view.stored, np.isfinite(points).all(1)
+    stored = view.stored
+    finite = np.isfinite(points).all(1)
     cluster = stored.cut.nodes[stored.tree.cluster_of(stored.cut.nodes)[stored.leaf]]
     at: dict[int, np.ndarray] = {}
     for node, below in reversed(view.children.items()):

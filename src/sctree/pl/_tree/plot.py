@@ -128,7 +128,8 @@ def tree(
             panel.draw()
         return finish(axes, show=show, return_fig=return_fig)
 
-    points, side = read_basis(adata, basis), overlay_side(view)
+    points = read_basis(adata, basis)
+    side = overlay_side(view)
     if not np.isfinite(points).all(1).any():
         raise ValueError(f"No cell has a finite position in the embedding {basis!r}.")
     axes = new_panels(ax, len(names), (side + 1 + max(map(legend_width, colorings)), side + 1), ncols)
