@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from sctree import Ontology
-from sctree._ontology.ontology import ontology_from_state, ontology_to_state
+from sctree._ontology.stored import ontology_from_entry, ontology_to_entry
 
 EDGES = {("immune", "B cell"), ("immune", "T cell"), ("T cell", "CD4+/CD25 T"), ("T cell", "CD8 T")}
 OBO = """format-version: 1.2
@@ -164,8 +164,8 @@ def test_stray_top_terms_leave_no_trace_after_restrict(tmp_path):
     assert whole.restrict(["T cell"]) == obo(tmp_path).restrict(["T cell"])
 
 
-def test_state_round_trip(tmp_path):
-    restored = ontology_from_state(ontology_to_state(obo(tmp_path)))
+def test_entry_round_trip(tmp_path):
+    restored = ontology_from_entry(ontology_to_entry(obo(tmp_path)))
     assert restored == obo(tmp_path)
     assert restored.match(["T lymphocyte", "XO:0000005"]) == ["T cell", "thymocyte"]
 

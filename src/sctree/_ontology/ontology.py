@@ -244,30 +244,6 @@ def term_numbers(ontology: Ontology, labels: Iterable[object], what: str = "The 
     return np.array([ontology._position[term] for term in ontology._ids_of(labels, what)], dtype=np.int64)
 
 
-def ontology_to_state(ontology: Ontology) -> dict[str, Any]:
-    """Plain arrays for ``uns``."""
-    position = ontology._position
-    terms = ontology._terms
-    edges = np.array(sorted((position[parent], position[child]) for parent, child in terms.edges), dtype=np.int64)
-    state = {"ids": ontology.ids, "names": ontology.names, "edges": edges.reshape(-1, 2)}
-    for name, pairs in (("synonyms", terms.synonyms), ("related", terms.related)):
-        if pairs:
-            state[name] = {"term": [position[term] for term, _ in pairs], "text": [text for _, text in pairs]}
-    return state
-
-
-def ontology_from_state(state: Mapping[str, Any]) -> Ontology:
-    """The inverse of `ontology_to_state`."""
-    ids = [str(term) for term in state["ids"]]
-    terms = Terms(dict(zip(ids, map(str, state["names"]), strict=True)), {(ids[a], ids[b]) for a, b in state["edges"]})
-    for name, pairs in (("synonyms", terms.synonyms), ("related", terms.related)):
-        if name in state:
-            pairs += [
-                (ids[term], str(text)) for term, text in zip(state[name]["term"], state[name]["text"], strict=True)
-            ]
-    return Ontology(terms)
-
-
 def _read(source: object, columns: Sequence[str] | None) -> Terms:
     import networkx as nx
 

@@ -11,7 +11,7 @@ from sctree import _store
 from sctree._arguments import Seed, configure, public, seed_from
 from sctree._input.batches import read_batches
 from sctree._input.space import MIN_CELLS, prepare_input
-from sctree._ontology.ontology import ontology_to_state
+from sctree._ontology.stored import ontology_to_entry
 from sctree._settings import logger
 from sctree._store.fields import annotation_keys
 from sctree.models.annotation.label_column import read_labels
@@ -147,7 +147,7 @@ def annotate(
     model, calibration, losses = fit_annotator(points, widths, labels, ancestors, config, seed=seed, device=where)
 
     state = {
-        "ontology": ontology_to_state(terms),
+        "ontology": ontology_to_entry(terms),
         "input": space.to_state(),
         "model": model.to_state(),
         "calibration": calibration._asdict(),

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sctree._ontology.ontology import Ontology, ontology_to_state
+from sctree._ontology.ontology import Ontology
+from sctree._ontology.stored import ontology_to_entry
 
 _VALUES_PER_BLOCK = 2**22
 _RISK_DECIMALS = 6  # so that rounding does not break a tie, which goes to the coarser term
@@ -36,7 +37,7 @@ class Decider:
         """The default risk is the distance in the ontology."""
         ancestors = ontology.ancestor_matrix().to_numpy()
         is_parent = np.zeros_like(ancestors)
-        parents, children = ontology_to_state(ontology)["edges"].T
+        parents, children = ontology_to_entry(ontology)["edges"].T
         is_parent[children, parents] = True
         return cls(ancestors, is_parent, np.asarray(ontology.distance_matrix() if risk is None else risk, dtype=float))
 

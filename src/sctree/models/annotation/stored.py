@@ -10,7 +10,8 @@ import pandas as pd
 
 from sctree import _store
 from sctree._arguments import check_number, listing
-from sctree._ontology.ontology import Ontology, ontology_from_state, term_numbers
+from sctree._ontology.ontology import Ontology, term_numbers
+from sctree._ontology.stored import ontology_from_entry
 from sctree._settings import logger, warn
 from sctree._store import tools
 from sctree._store.fields import annotation_keys
@@ -49,7 +50,7 @@ _MANY_NOVEL = 0.2
 
 def read_ontology(adata: AnnData, key: str) -> Ontology:
     """The terms in use, in the order of the posterior's columns."""
-    return ontology_from_state(_store.read(adata, key, TOOL)["ontology"])
+    return ontology_from_entry(_store.read(adata, key, TOOL)["ontology"])
 
 
 def read_posterior(adata: AnnData, key: str) -> np.ndarray:
@@ -116,7 +117,7 @@ def make_decision(
     """The rule that turns a posterior into an answer, for ``uns[key]["decision"]``."""
     threshold = 0.0
     if max_error is not None:
-        decider = Decider.of(ontology_from_state(state["ontology"]), risk)
+        decider = Decider.of(ontology_from_entry(state["ontology"]), risk)
         threshold = decider.conformal_threshold(Calibration(**state["calibration"]), max_error)
         if threshold == 1:
             warn(
@@ -131,7 +132,7 @@ def answer_fields(
     key: str, state: Mapping[str, Any], posterior: np.ndarray, novelty: np.ndarray
 ) -> dict[_store.Field, Any]:
     """Each cell's answer and its confidence, under the rule in ``state["decision"]``."""
-    ontology = ontology_from_state(state["ontology"])
+    ontology = ontology_from_entry(state["ontology"])
     rule = state["decision"]
     max_novelty = rule.get("max_novelty", 1)
     tolerance = np.maximum(state["model"]["novelty_model"]["tolerance"], max_novelty)
