@@ -63,13 +63,15 @@ def place_labels(
     anchors = (ax.transData - ax.transAxes).transform(points) * room
     boxes = np.zeros((0, 4)) if taken is None else taken  # centres and half sizes, in points
     if beside is not None:
-        boxes = np.vstack([boxes, np.c_[anchors, np.full_like(anchors, size)][np.array(beside, dtype=bool)]])
+        uncovered = anchors[np.array(beside, dtype=bool)]
+        boxes = np.vstack([boxes, np.c_[uncovered, np.full_like(uncovered, size)]])
+    # The candidate shifts: none, then rings of 12 at growing distances.
     rings = (size * np.arange(1, 2 if optional else 14)[:, None] * _DIRECTIONS).ravel()
     shifts = np.vstack([[0, 0], np.c_[rings.real, rings.imag]])
     for point, anchor, label in zip(points, anchors, labels, strict=True):
         half = np.array([36 * text_width(label, size) + 0.3 * size, 0.72 * size])
         places = anchor + shifts
-        depth = half + boxes[:, 2:] - np.abs(places[:, None] - boxes[:, :2])
+        depth = half + boxes[:, 2:] - np.abs(places[:, None] - boxes[:, :2])  # places × boxes × 2; > 0 if they meet
         outside = (np.abs(places - room / 2) + half - room / 2).clip(0).sum(1)
         overlap = depth.clip(0).prod(2).sum(1) + size * outside
         best = int(overlap.argmin())

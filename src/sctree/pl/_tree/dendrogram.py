@@ -25,7 +25,7 @@ _SMALLEST_SCALE = 0.55
 
 
 @dataclass(frozen=True)
-class _Paint:
+class _Marks:
     """A coloring as it appears on the nodes and in the table."""
 
     discs: dict[int, Parts]
@@ -44,9 +44,9 @@ class Dendrogram:
         self.layout = layout
         self.scale = 1.0
         if coloring.categories is None:
-            self.paint = _paint_numbers(ax, view, coloring, cmap)
+            self.marks = _numeric_marks(ax, view, coloring, cmap)
         else:
-            self.paint = _paint_categories(ax, view, coloring)
+            self.marks = _categorical_marks(ax, view, coloring)
         self.counts = {leaf: f"{view.sizes[leaf]:,}" for leaf in view.names}
         self.caption = _caption(view, layout)
         ax.set_axis_off()
@@ -54,10 +54,11 @@ class Dendrogram:
 
         self.left = layout.x[0] - layout.radius[0] - GAP
         self.name_x = max(layout.radius[leaf] for leaf in view.names) + GAP
-        self.count_x = self.name_x + _width("Cluster", view.names) + _COLUMN_GAP + _width("Cells", self.counts)
+        names_end = self.name_x + _column_width("Cluster", view.names)
+        self.count_x = names_end + _COLUMN_GAP + _column_width("Cells", self.counts)  # the column's right edge
         self.bar_x = self.count_x + _COLUMN_GAP
         self.note_x = self.bar_x + _BAR_WIDTH + _COLUMN_GAP
-        right = self.note_x + _width(self.paint.note_title, self.paint.notes) + GAP
+        right = self.note_x + _column_width(self.marks.note_title, self.marks.notes) + GAP
         width = max(right - self.left, *(text_width(line, SMALL_FONT) + 2 * GAP for line in self.caption))
         height = _HEADER + layout.height + _CAPTION_LINE * (len(self.caption) + 1.2)
         legend = ax.get_legend()
@@ -121,34 +122,34 @@ class Dendrogram:
         wedges = []
         owners = []
         colors = []
-        for node, parts in self.paint.discs.items():
-            for start, end, color in _stacked(parts):
+        for node, parts in self.marks.discs.items():
+            for start, end, color in _intervals(parts):
                 wedges.append(Path.wedge(90 - 360 * end, 90 - 360 * start) if len(parts) > 1 else Path.unit_circle())
                 owners.append(node)
                 colors.append(color)
         add(wedges, owners, facecolors=colors, linewidths=0, gid="nodes")
-        add([Path.unit_circle()], list(self.paint.discs), facecolors="none", edgecolors=BRANCH_COLOR, linewidths=0.4)
+        add([Path.unit_circle()], list(self.marks.discs), facecolors="none", edgecolors=BRANCH_COLOR, linewidths=0.4)
 
     def _table(self) -> None:
         from matplotlib.collections import PolyCollection
 
-        paint = self.paint
+        marks = self.marks
         half = min(0.36 * self.layout.row, 0.09)
         for x, title, cells, align in (
             (self.name_x, "Cluster", self.view.names, "left"),
             (self.count_x, "Cells", self.counts, "right"),
-            (self.bar_x, paint.bar_title, {}, "left"),
-            (self.note_x, paint.note_title, paint.notes, "left"),
+            (self.bar_x, marks.bar_title, {}, "left"),
+            (self.note_x, marks.note_title, marks.notes, "left"),
         ):
             self._text(x, -_HEADER / 2, title, color="0.35", ha=align)
             for leaf, text in cells.items():
                 self._text(x, self.layout.y[leaf], text, ha=align)
         boxes = []
         colors = []
-        for leaf, parts in paint.bars.items():
+        for leaf, parts in marks.bars.items():
             top = self.layout.y[leaf] - half
             bottom = self.layout.y[leaf] + half
-            for start, end, color in _stacked(parts):
+            for start, end, color in _intervals(parts):
                 left = self.bar_x + _BAR_WIDTH * start
                 right = self.bar_x + _BAR_WIDTH * end
                 boxes.append([(left, top), (right, top), (right, bottom), (left, bottom)])
@@ -156,23 +157,22 @@ class Dendrogram:
         self.ax.add_collection(PolyCollection(boxes, facecolors=colors, linewidths=0, gid="bars"), autolim=False)
 
 
-def _paint_categories(ax: Axes, view: TreeView, coloring: Coloring) -> _Paint:
-    shares = view.make_up(coloring)
+def _categorical_marks(ax: Axes, view: TreeView, coloring: Coloring) -> _Marks:
+    shares = view.composition(coloring)
     labels = [*(coloring.categories or []), "NA"]
     colors = [*(coloring.colors or []), MISSING_COLOR]
     discs = {node: [(shares[node, c], colors[c]) for c in np.flatnonzero(shares[node])] for node in view.children}
     if coloring.name == view.stored.column:  # the leaves are the legend
         largest = view.sizes[list(view.names)].max()
-        return _Paint(
-            discs, {leaf: [(view.sizes[leaf] / largest, discs[leaf][0][1])] for leaf in view.names}, "", {}, ""
-        )
+        bars = {leaf: [(view.sizes[leaf] / largest, discs[leaf][0][1])] for leaf in view.names}
+        return _Marks(discs, bars, "", {}, "")
     add_category_legend(ax, coloring)
     notes = {leaf: f"{one_line(labels[shares[leaf].argmax()])} ({shares[leaf].max():.0%})" for leaf in view.names}
     bars = {leaf: sorted(discs[leaf], key=lambda part: -part[0]) for leaf in view.names}
-    return _Paint(discs, bars, "Make-up", notes, "Most common")
+    return _Marks(discs, bars, "Make-up", notes, "Most common")
 
 
-def _paint_numbers(ax: Axes, view: TreeView, coloring: Coloring, cmap: str | None) -> _Paint:
+def _numeric_marks(ax: Axes, view: TreeView, coloring: Coloring, cmap: str | None) -> _Marks:
     from matplotlib.cm import ScalarMappable
     from matplotlib.colors import Normalize
 
@@ -193,15 +193,16 @@ def _paint_numbers(ax: Axes, view: TreeView, coloring: Coloring, cmap: str | Non
     }
     digits = int(np.clip(2 - np.floor(np.log10(max(abs(low), abs(high)) or 1)), 0, 8))
     notes = {leaf: f"{means[leaf]:z,.{digits}f}" if leaf in known else "NA" for leaf in view.names}
-    return _Paint(discs, bars, "", notes, "Mean")
+    return _Marks(discs, bars, "", notes, "Mean")
 
 
-def _stacked(parts: Parts) -> list[tuple[float, float, Any]]:
+def _intervals(parts: Parts) -> list[tuple[float, float, Any]]:
+    """The start, end and colour of each part, laid end to end."""
     ends = np.cumsum([share for share, _ in parts])
     return [(end - share, end, color) for end, (share, color) in zip(ends, parts, strict=True)]
 
 
-def _width(title: str, cells: dict[int, str]) -> float:
+def _column_width(title: str, cells: dict[int, str]) -> float:
     return max(text_width(text, FONT) for text in (title, *cells.values()))
 
 

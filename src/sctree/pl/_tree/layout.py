@@ -48,6 +48,7 @@ class Layout:
             y[node] = (y[below[0]] + y[below[-1]]) / 2
             band[node] = (band[below[0]][0], band[below[-1]][1])
 
+        # A disc's area is proportional to its cells, at the largest scale that keeps every disc within its band.
         relative = {node: float(np.sqrt(view.sizes[node] / view.sizes[0])) for node in y}
         room = {node: 0.92 * min(y[node] - band[node][0], band[node][1] - y[node]) for node in y}
         largest = min(_RADIUS[1], *(room[node] / relative[node] for node in y))
@@ -61,14 +62,17 @@ class Layout:
             rise = y[node] - y[below[0]]
             # A branch far enough above or below its fork passes the fork's label, or even its disc.
             clear = rise - _GENE_LINE
-            indent[node] = GAP + (0 if clear > max(radius[node], GAP) else radius[node] if clear > GAP else label_end)
-            ends = []
+            if clear > max(radius[node], GAP):
+                indent[node] = GAP
+            else:
+                indent[node] = GAP + (radius[node] if clear > GAP else label_end)
+            x[node] = 0.0
             for child in below:
-                written = indent[node] + max(text_width(line, SMALL_FONT) for line in genes[child]) + radius[child]
-                ends.append(x[child] - GAP - max(written, label_end + (radius[child] > rise - GAP) * radius[child]))
-                touching = radius[node] + radius[child] + GAP
-                ends.append(x[child] - np.sqrt(max(touching**2 - rise**2, 0)))
-            x[node] = min(ends)
+                for_genes = indent[node] + max(text_width(line, SMALL_FONT) for line in genes[child]) + radius[child]
+                for_label = label_end + (radius[child] if radius[child] > rise - GAP else 0)
+                touching = radius[node] + radius[child] + GAP  # the least distance between the discs' centres
+                for_discs = np.sqrt(max(touching**2 - rise**2, 0))
+                x[node] = min(x[node], x[child] - max(GAP + for_genes, GAP + for_label, for_discs))
         stretch = max(1, _LEAST_WIDTH / -x[0]) if forks else 1
         return cls({node: at * stretch for node, at in x.items()}, y, radius, indent, genes, row, n_rows * row)
 

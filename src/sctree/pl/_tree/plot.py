@@ -89,8 +89,11 @@ def tree(
 
     Examples
     --------
-    >>> sctree.pl.tree(adata, color="cell_type", markers=2)
-    >>> sctree.pl.tree(adata, color=["cell_type", "CD3E"], basis="umap")
+    >>> adata = sctree.datasets.simulate_tree(200)
+    >>> sctree.tl.hdtree(adata, n_steps=50)
+    >>> sctree.tl.markers(adata)
+    >>> ax = sctree.pl.tree(adata, color="branch", markers=2, show=False)
+    >>> axes = sctree.pl.tree(adata, color=["branch", "gene3"], basis="hdtree", show=False)
     """
     from matplotlib import colormaps
 
@@ -110,13 +113,14 @@ def tree(
         raise ValueError("`color` is an empty list.")
     if not adata.n_obs and (basis is not None or names != [key]):
         raise ValueError("adata has no cells, so the tree can be drawn only without `color` and `basis`.")
-    colorings = [
-        read_coloring(adata, name, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
-        if name != key or (adata.n_obs and key in adata.obs.columns)
-        else _cluster_coloring(adata, stored)
-        for name in names
-    ]
-    view = TreeView(stored, support is None or support, node_numbers)
+    clusters_in_obs = adata.n_obs and key in adata.obs.columns
+    colorings = []
+    for name in names:
+        if name == key and not clusters_in_obs:
+            colorings.append(_cluster_coloring(adata, stored))
+        else:
+            colorings.append(read_coloring(adata, name, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols))
+    view = TreeView(stored, with_support=support is None or support, with_numbers=node_numbers)
 
     if basis is None:
         layout = Layout.of(view, _top_genes(stored, markers))

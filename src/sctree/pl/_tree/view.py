@@ -61,7 +61,7 @@ class TreeView:
         """The style of the branches that leave a node."""
         return (0, (2.2, 1.6)) if self.support.get(node, 1) < WEAK_SUPPORT else "solid"
 
-    def make_up(self, coloring: Coloring) -> np.ndarray:
+    def composition(self, coloring: Coloring) -> np.ndarray:
         """Nodes × categories, and a last column for missing values: each category's share of the node's cells."""
         tree = self.stored.tree
         counts = np.zeros((len(tree), len(coloring.categories or []) + 1))
