@@ -38,7 +38,10 @@ class Settings:
 
     @property
     def verbosity(self) -> str:
-        """``"warning"``, ``"info"`` (the default: which input was used and what was written) or ``"debug"``."""
+        """``"warning"``, ``"info"`` (the default: which input was used and what was written) or ``"debug"``.
+
+        ``"debug"`` adds each stage of training, with its steps, last losses and time.
+        """
         return logging.getLevelName(logger.level).lower()
 
     @verbosity.setter

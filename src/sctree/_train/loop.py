@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
 
+from sctree._settings import logger
 from sctree._train.checkpoint import Stage
 from sctree._train.distributed import average, from_first_rank
 from sctree._train.minibatches import Batches
@@ -36,6 +38,7 @@ def train(
     is asked after every step. A checkpoint needs the `batches`, whose generator must be the step's only one.
     Returns each term's curve, averaged down to at most 500 points, and ``"step"``.
     """
+    started = time.perf_counter()
     rates = [group["lr"] for group in optimizer.param_groups]
     weights = [weight for group in optimizer.param_groups for weight in group["params"]]
     average(weights)
@@ -67,7 +70,10 @@ def train(
                     stage.save(names, history, finished=last)
             if last:
                 break
-    return _curves(names, np.concatenate(history))
+    done = np.concatenate(history)
+    last_losses = ", ".join(f"{name} {value:.4g}" for name, value in zip(names, done[-1], strict=True))
+    logger.debug(f"{label}: {len(done)} steps in {time.perf_counter() - started:.1f} s; {last_losses}.")
+    return _curves(names, done)
 
 
 def _schedule(number: int, n_steps: int) -> float:

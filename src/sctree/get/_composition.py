@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal
 
-import numpy as np
 import pandas as pd
 
 from sctree._arguments import check_choice, public
 from sctree._columns import obs_groups
+from sctree._stats import cross_counts
 from sctree.models.tree.stored import read_tree
 
 if TYPE_CHECKING:
@@ -43,6 +43,13 @@ def composition(
     Returns
     -------
     A table of nodes or clusters, in tree order, by samples.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+    >>> sctree.tl.hdtree(adata, n_clusters=3)
+    >>> sctree.get.composition(adata, "branch", by="cluster").shape
+    (3, 3)
     """
     check_choice("by", by, ("node", "cluster"))
     if normalize is not None:
@@ -54,8 +61,7 @@ def composition(
     known = samples.codes >= 0
     if not known.any():
         raise ValueError(f"No cell has a value in adata.obs[{groupby!r}].")
-    counts = np.zeros((len(stored.tree), len(samples.categories)), dtype=np.int64)
-    np.add.at(counts, (stored.leaf[known], samples.codes[known]), 1)
+    counts = cross_counts(stored.leaf[known], samples.codes[known], (len(stored.tree), len(samples.categories)))
     counts = stored.tree.totals(counts)
 
     nodes = stored.shown()

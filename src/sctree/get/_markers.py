@@ -54,6 +54,14 @@ def markers(
         The mean log-normalised (or scaled) values.
     ``share``, ``share_sibling``
         The shares of cells that express the gene. NaN for scaled values.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+    >>> sctree.tl.hdtree(adata, n_clusters=3)
+    >>> sctree.tl.markers(adata)
+    >>> sctree.get.markers(adata, node=[1, 2], n_genes=1)["sibling"].tolist()
+    [2, 1]
     """
     if n_genes is not None:
         check_integer("n_genes", n_genes)

@@ -28,6 +28,14 @@ def tree(adata: AnnData, *, key: str = "hdtree") -> nx.DiGraph:
     A graph from parent to child. Its nodes are the numbers in ``obsm["hdtree_path"]``, with the root as 0. Each has
     ``n_cells`` and ``depth``. Leaves have ``cluster``, their category in ``obs``; splits have ``support`` after
     :func:`~sctree.tl.support`.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+    >>> sctree.tl.hdtree(adata, n_clusters=3)
+    >>> graph = sctree.get.tree(adata)
+    >>> graph.nodes[0]["n_cells"], list(graph.successors(0))
+    (200, [1, 2])
     """
     import networkx as nx
 
@@ -60,6 +68,14 @@ def newick(adata: AnnData, *, key: str = "hdtree") -> str:
     -------
     One line of text. Leaves bear their clusters' names, quoted where needed. After :func:`~sctree.tl.support`,
     splits are labelled with their support, as is usual for bootstrap values.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+    >>> sctree.tl.hdtree(adata, n_clusters=3)
+    >>> sctree.tl.cut(adata, n_clusters=2)
+    >>> sctree.get.newick(adata)
+    '(1,2);'
     """
     graph = tree(adata, key=key)
 

@@ -50,6 +50,18 @@ def cut(
     -------
     Writes ``obs["hdtree"]``, ``obs["hdtree_confidence"]`` and ``uns["hdtree_colors"]``, or the same under
     `key_added`, and records the cut in ``uns["hdtree"]``.
+
+    References
+    ----------
+    {cite_hdtree}
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+    >>> sctree.tl.hdtree(adata, n_clusters=3)
+    >>> sctree.tl.cut(adata, n_clusters=2, key_added="coarse")
+    >>> adata.obs["coarse"].cat.categories.tolist()
+    ['1', '2']
     """
     stored = read_tree(adata, key, follow_obs=False)
     n_clusters = int(stored.entry["params"]["n_clusters"]) if n_clusters is None else n_clusters
@@ -100,6 +112,19 @@ def rename_clusters(
     -------
     Writes ``obs["hdtree"]``, ``obs["hdtree_confidence"]`` and ``uns["hdtree_colors"]``, or the same under
     `key_added`, and records the cut in ``uns["hdtree"]``.
+
+    References
+    ----------
+    {cite_hdtree}
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+    >>> sctree.tl.hdtree(adata, n_clusters=3)
+    >>> sctree.tl.cut(adata, n_clusters=2)
+    >>> sctree.tl.rename_clusters(adata, {"1": "early", "2": "late"})
+    >>> sctree.get.newick(adata)
+    '(early,late);'
     """
     stored = read_tree(adata, key)
     if not isinstance(names, Mapping):
@@ -129,5 +154,5 @@ def _write(adata: AnnData, stored: StoredTree, cut: Cut, column: str | None, *, 
     fields = cut_fields(stored.entry, column, cut, latent, stored.leaf)
     if adata.n_obs:
         fields[keys.cluster] = fields[keys.cluster].remove_unused_categories()
-    cuts = {**stored.entry["cuts"], column: cut.to_state()}
+    cuts = {**stored.entry["cuts"], column: cut.to_entry()}
     return _store.amend(adata, stored.key, {"cuts": cuts}, fields, copy=copy)

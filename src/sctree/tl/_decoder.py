@@ -154,7 +154,7 @@ def _new_tree(stored: StoredTree, fit: TreeFit, decoder_state: Mapping[str, Any]
     key = stored.key
     params = stored.entry["params"]
     cut = Cut.at(fit.model.tree.cut(int(params["n_clusters"])))
-    state = fit_entry(fit) | {"input": stored.entry["input"], "cuts": {key: cut.to_state()}, "decoder": decoder_state}
+    state = fit_entry(fit) | {"input": stored.entry["input"], "cuts": {key: cut.to_entry()}, "decoder": decoder_state}
     state["losses"] = {**stored.entry["losses"], **fit.losses}
     return _store.Result(TOOL, params, state, tree_fields(state, key, {key: cut}, fit.model, fit.latent, fit.leaf))
 

@@ -33,10 +33,16 @@ def dendrogram(adata: AnnData, *, key: str = "hdtree", copy: bool = False) -> An
     -------
     Writes ``uns["dendrogram_hdtree"]``, in place of any that scanpy computed for these clusters.
 
+    References
+    ----------
+    The entry has the form of :func:`scanpy.tl.dendrogram`'s.
+
     Examples
     --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+    >>> sctree.tl.hdtree(adata, n_clusters=3)
     >>> sctree.tl.dendrogram(adata)
-    >>> sc.pl.dotplot(adata, ["CD3E", "MS4A1", "LYZ"], "hdtree", dendrogram=True)
+    >>> axes = sc.pl.dotplot(adata, ["gene0", "gene1"], "hdtree", dendrogram=True, show=False)
     """
     from scipy.cluster import hierarchy
 

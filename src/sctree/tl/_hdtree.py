@@ -69,7 +69,7 @@ def hdtree(
     distance
         The distance in the contrastive loss. By default, the preset's.
     n_steps
-        Training steps. By default they grow with the number of cells.
+        Training steps. By default 18 times the square root of the number of cells, from 200 to 1,000.
     preset
         ``"paper"`` gives the published settings.
     options
@@ -94,6 +94,17 @@ def hdtree(
         The node at each level below the root; -1 below the cell's leaf.
     ``uns["hdtree"]``
         The parameters, the tree, the model, and the loss curves under ``"losses"``.
+
+    References
+    ----------
+    {cite_hdtree}
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+    >>> sctree.tl.hdtree(adata, n_clusters=3)
+    >>> adata.obs["hdtree"].nunique()
+    3
     """
     from sctree.models.tree.config import MAX_CLUSTERS, PRESETS
 
@@ -133,6 +144,6 @@ def hdtree(
         "preset": preset,
         "rng": seed,
     }
-    state = fit_entry(fit) | {"input": space.to_state(), "cuts": {key_added: cut.to_state()}}
-    fields = tree_fields(state, key_added, {key_added: cut}, fit.model, fit.latent, fit.leaf)
-    return _store.write(adata, key_added, _store.Result(TOOL, params, state, fields), copy=copy)
+    entry = fit_entry(fit) | {"input": space.to_state(), "cuts": {key_added: cut.to_entry()}}
+    fields = tree_fields(entry, key_added, {key_added: cut}, fit.model, fit.latent, fit.leaf)
+    return _store.write(adata, key_added, _store.Result(TOOL, params, entry, fields), copy=copy)

@@ -57,6 +57,19 @@ def markers(
     -------
     Writes ``uns["hdtree"]["markers"]``, which :func:`sctree.get.markers` and :func:`sctree.pl.tree` read. A split
     with fewer than three cells on either side gets none.
+
+    References
+    ----------
+    The tree is that of
+    {cite_hdtree}
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+    >>> sctree.tl.hdtree(adata, n_clusters=3)
+    >>> sctree.tl.markers(adata, n_genes=5)
+    >>> len(sctree.get.markers(adata, node=1))
+    5
     """
     check_integer("n_genes", n_genes)
     stored = read_tree(adata, key, follow_obs=False)

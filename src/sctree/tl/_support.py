@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
 # Cuts through a continuum still differ in how well they repeat, so stability goes on ranking them.
-_WITHOUT_VALLEY = 0.35
+_LEAST_SEPARATION = 0.35
 
 
 @public
@@ -52,6 +52,19 @@ def support(
     Writes ``support``, ``stability`` and ``separation`` to ``uns["hdtree"]["splits"]``, with one value for every
     split, also below the clusters. :func:`~sctree.get.tree` and :func:`~sctree.pl.tree` show the support, and
     :func:`cut` takes a `min_support`.
+
+    References
+    ----------
+    Both scores are defined in :doc:`/tree`. The tree is that of
+    {cite_hdtree}
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+    >>> sctree.tl.hdtree(adata, n_clusters=3)
+    >>> sctree.tl.support(adata, n_resamples=1)
+    >>> 0 <= sctree.get.tree(adata).nodes[0]["support"] <= 1
+    True
     """
     check_integer("n_resamples", n_resamples, 1, 100)
     stored = read_tree(adata, key, follow_obs=False)
@@ -78,7 +91,7 @@ def support(
     stable = stability(stored.tree, leaf, points, model.config, n_resamples=n_resamples, seed=seed, device=target)
     separate = separation(stored.tree, leaf, points, seed)
     scores = {
-        "support": (stable * np.maximum(separate, _WITHOUT_VALLEY)).clip(0, 1),
+        "support": (stable * np.maximum(separate, _LEAST_SEPARATION)).clip(0, 1),
         "stability": stable,
         "separation": separate,
     }

@@ -4,7 +4,7 @@ from comparing import refuses
 from planted import QUICK, blobs, from_points
 
 import sctree
-from sctree.models.tree.bimodality import valley_score
+from sctree.models.tree.bimodality import bimodality_score
 
 
 def supports(adata):
@@ -40,7 +40,7 @@ def test_no_valley_is_found_in_a_single_population(shape, n_cells):
     rng = np.random.default_rng(0)
     for _ in range(5):
         points = getattr(rng, shape)(size=(n_cells, 20))
-        assert valley_score(points, points[:, 0] > np.quantile(points[:, 0], rng.uniform(0.3, 0.7)), rng) < 3.2
+        assert bimodality_score(points, points[:, 0] > np.quantile(points[:, 0], rng.uniform(0.3, 0.7)), rng) < 3.2
 
 
 def test_a_changed_input_is_refused():

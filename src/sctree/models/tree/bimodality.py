@@ -12,7 +12,7 @@ _CENTRES = np.linspace(0.2, 0.8, 9)
 _SHALLOWEST = 0.85  # a density above this share of its flanks is no valley, however many cells show it
 
 
-def valley_score(points: np.ndarray, second: np.ndarray, rng: np.random.Generator) -> float:
+def bimodality_score(points: np.ndarray, second: np.ndarray, rng: np.random.Generator) -> float:
     """The strongest evidence, as a z-score, that the density dips between the cells marked `second` and the rest.
 
     One population, round, elongated or flat, has a log-concave density along any line: no window holds fewer cells

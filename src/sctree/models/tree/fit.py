@@ -15,6 +15,7 @@ from sctree._train.loop import Curves
 from sctree._train.mlp import apply_in_blocks
 from sctree._train.neighbors import nearest_neighbors
 from sctree._train.sample import training_sample
+from sctree.models.tree.balanced import train_balanced
 from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.merging import choose_n_clusters, count_links, merge_groups
 from sctree.models.tree.model import HDTree, new_encoder
@@ -67,7 +68,7 @@ def fit_hdtree(
     if config.codebook == "merged":
         tree, codes, losses = _train_merged(trainer, points[rows], n_steps, n_clusters, seed)
     else:
-        tree, codes, losses = _train_balanced(trainer, n_steps, seed)
+        tree, codes, losses = train_balanced(trainer, n_steps, seed)
 
     latent = apply_in_blocks(encoder, points)
     tree, codes = without_tiny_nodes(tree, codes, latent)
@@ -111,15 +112,3 @@ def _train_merged(
         codes = codebook.codes.detach().cpu().numpy()
     tree, kept = tree.pruned(tree.depth <= config.depth)
     return tree, codes[kept].astype(np.float32), losses
-
-
-def _train_balanced(trainer: Trainer, n_steps: int, seed: int) -> tuple[Tree, np.ndarray, dict[str, Curves]]:
-    """As published: a full binary tree of codes, trained with the encoder from the first step."""
-    tree = Tree.balanced(trainer.config.depth)
-    with torch.no_grad():
-        latent = trainer.network(trainer.features).cpu().numpy()
-    # Each child starts a small random step from its parent.
-    steps = np.random.default_rng(seed).normal(size=(len(tree), latent.shape[1])) * 0.1 * latent.std(0)
-    codebook = new_codebook(tree, latent.mean(0) + tree.under @ steps, trainer.features.device)
-    losses = {"codebook": trainer.run(n_steps, "HDTree", codebook)}
-    return tree, codebook.codes.detach().cpu().numpy(), losses

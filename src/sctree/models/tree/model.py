@@ -51,7 +51,7 @@ class HDTree:
         """The leaf that greedy routing reaches from each latent position."""
         return route(self.tree, self.codes, latent)
 
-    def to_state(self) -> dict[str, Any]:
+    def to_entry(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
         return {
             "config": OPTIONS.dump(self.config),
@@ -61,10 +61,10 @@ class HDTree:
         }
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any], device: torch.device | str = "cpu") -> HDTree:
-        """The inverse of `to_state`."""
-        config = HDTreeConfig(**OPTIONS.load(state["config"]))
-        encoder = new_encoder(len(state["encoder"]["0.mean"]), config, seeded_generator(0))
-        load_weights(encoder, state["encoder"], WEIGHTS)
-        nodes = state["nodes"]
-        return cls(config, encoder.to(device), Tree(nodes["parent"]), nodes["code"], state["splits"]["sharpness"])
+    def from_entry(cls, entry: Mapping[str, Any], device: torch.device | str = "cpu") -> HDTree:
+        """The inverse of `to_entry`."""
+        config = HDTreeConfig(**OPTIONS.load(entry["config"]))
+        encoder = new_encoder(len(entry["encoder"]["0.mean"]), config, seeded_generator(0))
+        load_weights(encoder, entry["encoder"], WEIGHTS)
+        nodes = entry["nodes"]
+        return cls(config, encoder.to(device), Tree(nodes["parent"]), nodes["code"], entry["splits"]["sharpness"])

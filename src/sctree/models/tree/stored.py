@@ -68,7 +68,7 @@ class Cut:
         """The clusters' names in tree order."""
         return list(dict.fromkeys(self.names))
 
-    def to_state(self) -> dict[str, Any]:
+    def to_entry(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
         return {"nodes": self.nodes, "names": self.names}
 
@@ -90,13 +90,18 @@ class StoredTree:
         return self.tree.sizes(self.leaf) if len(self.leaf) else np.asarray(self.entry["nodes"]["size"])
 
     @property
+    def names(self) -> dict[int, str]:
+        """The name of each cluster's node, and of every other node that has been given one."""
+        return given_names(self.entry) | dict(zip(self.cut.nodes.tolist(), self.cut.names, strict=True))
+
+    @property
     def support(self) -> np.ndarray | None:
         """Each split's support, once computed."""
         return self.entry["splits"].get("support")
 
     def shown(self) -> np.ndarray:
         """The nodes from the root down to the clusters that hold cells, from left to right, parents first."""
-        return self.tree.in_order(np.flatnonzero(self.tree.under[self.cut.nodes].any(0) & (self.sizes > 0)))
+        return self.tree.in_order(np.flatnonzero(self.tree.totals(self.tree.mask(self.cut.nodes)) & (self.sizes > 0)))
 
     def nodes_of(self, cluster: str | int) -> np.ndarray:
         """The nodes of a cluster, by name, or any one node of the tree, by number."""
@@ -127,6 +132,12 @@ def read_tree(adata: AnnData, key: str, *, follow_obs: bool = True) -> StoredTre
         if follow_obs and key in adata.obs.columns:
             cut = _renamed(cut, tree.cluster_of(cut.nodes)[leaf], obs_groups(adata, key), key)
     return StoredTree(tree_key, key, entry, tree, cut, leaf)
+
+
+def given_names(entry: Mapping[str, Any]) -> dict[int, str]:
+    """The names that nodes were given, whatever the cut."""
+    names = entry.get("names", {"node": [], "name": []})
+    return {int(node): str(name) for node, name in zip(names["node"], names["name"], strict=True)}
 
 
 def read_latent(adata: AnnData, stored: StoredTree) -> np.ndarray:

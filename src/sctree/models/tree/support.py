@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from sctree.models.tree.bimodality import valley_score
+from sctree.models.tree.bimodality import bimodality_score
 from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.fit import fit_hdtree
 from sctree.models.tree.merging import choose_n_clusters
@@ -25,7 +25,7 @@ def separation(tree: Tree, leaf: np.ndarray, points: np.ndarray, seed: int) -> n
 
         points = PCA(min(_MOST_FEATURES, len(points) - 1), random_state=seed).fit_transform(points)
     rng = np.random.default_rng(seed)
-    scores = [valley_score(points[side != 0], side[side != 0] < 0, rng) for side in tree.sides[leaf].T]
+    scores = [bimodality_score(points[side != 0], side[side != 0] < 0, rng) for side in tree.sides[leaf].T]
     return expit(_STEEPNESS * (np.array(scores) - _EVEN_ODDS))
 
 

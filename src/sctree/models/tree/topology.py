@@ -8,6 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
+from sctree._stats import group_sums
+
 MAX_DEPTH = 32
 
 
@@ -72,7 +74,38 @@ class Tree:
     @cached_property
     def depth(self) -> np.ndarray:
         """Each node's number of ancestors."""
-        return self.under.sum(1) - 1
+        return self.path_totals(np.ones(len(self), dtype=np.int64)) - 1
+
+    @cached_property
+    def rank(self) -> np.ndarray:
+        """Each node's place from left to right, a parent before its children."""
+        rank = np.zeros(len(self), dtype=np.int64)
+        for node in self.splits:
+            first, second = self.children[node]
+            rank[first] = rank[node] + 1
+            rank[second] = rank[first] + self.n_below[first]
+        return rank
+
+    @cached_property
+    def n_below(self) -> np.ndarray:
+        """The number of nodes in each node's subtree, itself included."""
+        return self.totals(np.ones(len(self), dtype=np.int64))
+
+    def is_under(self, nodes: np.ndarray | int, ancestor: np.ndarray | int) -> np.ndarray:
+        """Whether each of `nodes` is `ancestor` or lies below it, with broadcasting."""
+        offset = self.rank[nodes] - self.rank[ancestor]
+        return (offset >= 0) & (offset < self.n_below[ancestor])
+
+    def path_totals(self, own: np.ndarray) -> np.ndarray:
+        """Each node's value plus those of all its ancestors; for Booleans, whether any of them is true."""
+        totals = np.array(own)
+        for node in range(1, len(self)):
+            totals[node] += totals[self.parent[node]]
+        return totals
+
+    def mask(self, nodes: Sequence[int] | np.ndarray) -> np.ndarray:
+        """Marks `nodes`. Its `totals` marks their ancestors too, and its `path_totals` their descendants."""
+        return np.isin(np.arange(len(self)), nodes)
 
     @cached_property
     def paths(self) -> np.ndarray:
@@ -91,7 +124,7 @@ class Tree:
     def in_order(self, nodes: Sequence[int] | np.ndarray) -> np.ndarray:
         """The nodes from left to right, a parent before its children."""
         nodes = np.asarray(nodes, dtype=np.int64)
-        return nodes[np.lexsort(self.paths[nodes].T[::-1])]
+        return nodes[np.argsort(self.rank[nodes], kind="stable")]
 
     def cut(self, n_clusters: int) -> np.ndarray:
         """The nodes left by the first ``n_clusters - 1`` splits, from left to right."""
@@ -99,14 +132,16 @@ class Tree:
 
     def cut_at(self, made: np.ndarray) -> np.ndarray:
         """The nodes left by the splits marked in `made`; a split counts only if all above it are made too."""
-        reached = np.count_nonzero(self.sides[:, ~made], axis=1) == 0
+        is_cut_off = np.concatenate([[False], ~made.repeat(2)])
+        reached = ~self.path_totals(is_cut_off)
         reached[self.splits[made]] = False
         return self.in_order(np.flatnonzero(reached))
 
     def cluster_of(self, cut: np.ndarray) -> np.ndarray:
         """For each node, the position in `cut` of the node that holds it; -1 above the cut."""
-        inside = self.under[:, cut]
-        return np.where(inside.any(1), inside.argmax(1), -1)
+        own = np.zeros(len(self), dtype=np.int64)
+        own[cut] = np.arange(len(cut)) + 1
+        return self.path_totals(own) - 1
 
     def totals(self, own: np.ndarray) -> np.ndarray:
         """Each node's value plus those of all nodes below it."""
@@ -121,9 +156,9 @@ class Tree:
 
     def means(self, leaf: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Nodes × columns: the mean of the cells' `values` in each node; NaN in empty ones."""
-        sums = np.stack([np.bincount(leaf, column, len(self)) for column in values.T], axis=1)
+        sums = group_sums(leaf, values, len(self))
         with np.errstate(invalid="ignore"):
-            return self.totals(sums.astype(np.float64)) / self.sizes(leaf)[:, None]
+            return self.totals(sums) / self.sizes(leaf)[:, None]
 
     def pruned(self, keep: np.ndarray, rank: np.ndarray | None = None) -> tuple[Tree, np.ndarray]:
         """The tree of the nodes in `keep`, and their old numbers. A node left with one child takes its children."""

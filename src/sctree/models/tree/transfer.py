@@ -23,7 +23,7 @@ def load_model(entry: Mapping[str, Any]) -> HDTree:
     """The stored model, on the CPU."""
     from sctree.models.tree.model import HDTree
 
-    return HDTree.from_state(entry)
+    return HDTree.from_entry(entry)
 
 
 def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.Field, Any]) -> _store.Result:
@@ -33,18 +33,18 @@ def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.
     latent = model.encode(InputSpace.from_state(entry["input"]).transform(query))
     has_paths = tree_keys(key).path[1] in reference.obsm
     cuts = {column: read_tree(reference if has_paths else reference[:0], column).cut for column in entry["cuts"]}
-    entry = {**entry, "cuts": {column: cut.to_state() for column, cut in cuts.items()}}
+    entry = {**entry, "cuts": {column: cut.to_entry() for column, cut in cuts.items()}}
     return _store.carried(entry, tree_fields(entry, key, cuts, model, latent, model.route(latent)))
 
 
 def fit_entry(fit: TreeFit) -> dict[str, Any]:
     """A fit as the parts of its entry in ``uns``."""
-    state = fit.model.to_state()
+    entry = fit.model.to_entry()
     tree = fit.model.tree
-    state["nodes"] |= {"size": tree.sizes(fit.leaf), "centroid": tree.means(fit.leaf, fit.latent).astype(np.float32)}
+    entry["nodes"] |= {"size": tree.sizes(fit.leaf), "centroid": tree.means(fit.leaf, fit.latent).astype(np.float32)}
     source, target = np.nonzero(np.triu(fit.links))
     links = {"source": source, "target": target, "count": fit.links[source, target].astype(np.int64)}
-    return state | {"links": links, "losses": fit.losses}
+    return entry | {"links": links, "losses": fit.losses}
 
 
 def tree_fields(
