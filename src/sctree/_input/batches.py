@@ -111,14 +111,14 @@ class BatchCorrection:
             offsets = shift + (residual - mass * shift) / ((1 + _SHRINKAGE) * mass + _CELLS_AGAINST_SHIFT)
         return offsets
 
-    def to_state(self) -> dict[str, Any]:
+    def to_entry(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
         return asdict(self)
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> BatchCorrection:
-        """The inverse of `to_state`."""
-        return cls(**state)
+    def from_entry(cls, entry: Mapping[str, Any]) -> BatchCorrection:
+        """The inverse of `to_entry`."""
+        return cls(**entry)
 
 
 def _shifts_between_mutual_neighbors(groups: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:

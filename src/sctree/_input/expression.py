@@ -107,7 +107,7 @@ def gene_matrix(
     return GeneMatrix(values, var, genes, adata.obs_names, source, log_base)
 
 
-def survey(matrix: GeneMatrix, scale: Scale | None = None, rows: np.ndarray | None = None) -> Expression:
+def detect_scale(matrix: GeneMatrix, scale: Scale | None = None, rows: np.ndarray | None = None) -> Expression:
     """Check every value (of `rows`, if given) in one pass, and detect the scale unless it is given."""
     if scale is not None:
         check_choice("input_scale", scale, get_args(Scale))

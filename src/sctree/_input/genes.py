@@ -101,14 +101,14 @@ class GeneSpace:
         names = np.asarray(matrix.genes, dtype=str)
         return cls(names, ids, used, mean, expression.scale, base, share.astype(np.float32), totals)
 
-    def to_state(self) -> dict[str, Any]:
+    def to_entry(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
         return asdict(self)
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> GeneSpace:
-        """The inverse of `to_state`."""
-        return cls(**{**state, "names": _strings(state["names"]), "ids": _strings(state["ids"])})
+    def from_entry(cls, entry: Mapping[str, Any]) -> GeneSpace:
+        """The inverse of `to_entry`."""
+        return cls(**{**entry, "names": _strings(entry["names"]), "ids": _strings(entry["ids"])})
 
     def blocks(self, query: Expression) -> Iterator[np.ndarray]:
         """The query's values of the model's genes on the reference's scale, in dense row blocks."""

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from sctree._input.blocks import Block, dense, regrouped, row_sums, spread_rows
-from sctree._input.expression import Expression, gene_matrix, survey
+from sctree._input.expression import Expression, detect_scale, gene_matrix
 from sctree._input.genes import GeneSpace
 from sctree._input.rare import FEWEST_CELLS, rare_axes
 
@@ -54,16 +54,16 @@ class Projection:
             values = values @ self.loadings.astype(np.float64)
         return values if self.offset is None else values - self.offset
 
-    def to_state(self) -> dict[str, Any]:
+    def to_entry(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
         return {name: value for name, value in vars(self).items() if value is not None} | {
-            "genes": self.genes.to_state()
+            "genes": self.genes.to_entry()
         }
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> Projection:
-        """The inverse of `to_state`."""
-        return cls(**{**state, "genes": GeneSpace.from_state(state["genes"])})
+    def from_entry(cls, entry: Mapping[str, Any]) -> Projection:
+        """The inverse of `to_entry`."""
+        return cls(**{**entry, "genes": GeneSpace.from_entry(entry["genes"])})
 
 
 def fit_projection(
@@ -120,7 +120,7 @@ def recover_projection(adata: AnnData, points: np.ndarray) -> Projection | None:
     rows = spread_rows(adata.n_obs, _CELLS_FOR_CHECK)
     try:
         matrix = gene_matrix(adata, layer=adata.uns.get("pca", {}).get("params", {}).get("layer"))
-        expression = survey(matrix, rows=spread_rows(adata.n_obs, 4 * _CELLS_FOR_CHECK))
+        expression = detect_scale(matrix, rows=spread_rows(adata.n_obs, 4 * _CELLS_FOR_CHECK))
     except (KeyError, ValueError):  # the genes are not this fit's input, so their faults do not stop it
         return None
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -161,7 +161,7 @@ def _from_unscaled(adata: AnnData, scaled: Expression, projection: Projection, p
         raw = gene_matrix(adata, use_raw=True)
         columns = raw.genes.get_indexer(scaled.matrix.genes[used])
         try:
-            unscaled = survey(raw, rows=spread_rows(adata.n_obs, 4 * _CELLS_FOR_CHECK))
+            unscaled = detect_scale(raw, rows=spread_rows(adata.n_obs, 4 * _CELLS_FOR_CHECK))
         except ValueError:
             return None
         if (columns >= 0).all() and _is_small(

@@ -12,8 +12,8 @@ from sctree._arguments import check_present
 from sctree._input.batches import BatchCorrection, read_batches
 from sctree._input.blocks import dense, row_blocks
 from sctree._input.cache import shared_projection
-from sctree._input.expression import Scale, check_finite, gene_matrix, survey
-from sctree._input.genes import choose_genes
+from sctree._input.expression import Expression, Scale, check_finite, detect_scale, gene_matrix
+from sctree._input.genes import GeneSpace, choose_genes
 from sctree._input.projection import Projection, fit_projection, recover_projection
 from sctree._settings import logger
 
@@ -34,6 +34,16 @@ class Query:
     input_scale: Scale | None = None
     batch_key: str | None = None
     mapped: Mapping[tuple[str, str], Any] = field(default_factory=dict)  # its fields from the models mapped so far
+
+    def expression(self, genes: GeneSpace) -> Expression:
+        """The query's matrix that suits a model's `genes`: the one named, or ``.raw`` in place of a scaled ``X``."""
+        adata = self.adata
+        matrix = gene_matrix(adata, layer=self.layer, use_raw=bool(self.use_raw), gene_symbols=self.gene_symbols)
+        expression = detect_scale(matrix, self.input_scale)
+        wants_logs = expression.scale == "scaled" and genes.scale != "scaled"
+        if wants_logs and self.use_raw is None and self.layer is None and adata.raw is not None:
+            return detect_scale(gene_matrix(adata, use_raw=None, gene_symbols=self.gene_symbols))
+        return expression
 
 
 @dataclass(frozen=True)
@@ -63,12 +73,7 @@ class InputSpace:
     def _uncorrected(self, query: Query) -> np.ndarray:
         adata = query.adata
         if self.projection is not None:
-            matrix = gene_matrix(adata, layer=query.layer, use_raw=bool(query.use_raw), gene_symbols=query.gene_symbols)
-            expression = survey(matrix, query.input_scale)
-            wants_logs = expression.scale == "scaled" and self.projection.genes.scale != "scaled"
-            if wants_logs and query.use_raw is None and query.layer is None and adata.raw is not None:
-                expression = survey(gene_matrix(adata, use_raw=None, gene_symbols=query.gene_symbols))
-            return self.projection.transform(expression)
+            return self.projection.transform(query.expression(self.projection.genes))
         if ("obsm", self.use_rep) in query.mapped:
             return np.asarray(query.mapped["obsm", str(self.use_rep)], dtype=np.float32)
         if self.use_rep not in adata.obsm or adata.obsm[self.use_rep].shape[1] != self.n_features:
@@ -79,21 +84,21 @@ class InputSpace:
             )
         return read_representation(adata, str(self.use_rep))
 
-    def to_state(self) -> dict[str, Any]:
+    def to_entry(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
         parts = {"projection": self.projection, "batches": self.batches}
         plain = {"description": self.description, "n_features": self.n_features, "use_rep": self.use_rep}
-        return plain | {name: part.to_state() for name, part in parts.items() if part is not None}
+        return plain | {name: part.to_entry() for name, part in parts.items() if part is not None}
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> InputSpace:
-        """The inverse of `to_state`."""
+    def from_entry(cls, entry: Mapping[str, Any]) -> InputSpace:
+        """The inverse of `to_entry`."""
         return cls(
-            state["description"],
-            int(state["n_features"]),
-            state.get("use_rep"),
-            Projection.from_state(state["projection"]) if "projection" in state else None,
-            BatchCorrection.from_state(state["batches"]) if "batches" in state else None,
+            entry["description"],
+            int(entry["n_features"]),
+            entry.get("use_rep"),
+            Projection.from_entry(entry["projection"]) if "projection" in entry else None,
+            BatchCorrection.from_entry(entry["batches"]) if "batches" in entry else None,
         )
 
 
@@ -122,7 +127,7 @@ def prepare_input(
         use_rep = "X_pca"
 
     if use_rep is None or use_rep == "X":
-        expression = survey(gene_matrix(adata, layer=layer), input_scale)
+        expression = detect_scale(gene_matrix(adata, layer=layer), input_scale)
         used = choose_genes(expression, mask_var)
         projection: Projection | None
         if use_rep is None:

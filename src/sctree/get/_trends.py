@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from sctree._arguments import check_integer, check_number, public
 from sctree._columns import as_list
 from sctree._input.blocks import dense
-from sctree._input.expression import Scale, gene_matrix, survey
+from sctree._input.expression import Scale, detect_scale, gene_matrix
 from sctree.models.lineage.regression import FEWEST_CELLS
 from sctree.models.lineage.smoothing import BANDWIDTH, Smoother
 from sctree.models.lineage.stored import read_lineages
@@ -79,7 +79,7 @@ def trends(
     matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
     columns = matrix.positions(names)
     numbers = stored.with_cells(stored.numbers(lineage), FEWEST_CELLS)
-    expression = survey(matrix, input_scale)
+    expression = detect_scale(matrix, input_scale)
     smoothers = {number: Smoother(stored.time, stored.cells_on(number), len(names)) for number in numbers}
     for rows, block in expression.blocks():
         values = dense(block[:, columns])

@@ -68,7 +68,7 @@ def reconstruction(
     stored = read_tree(adata, key, follow_obs=False)
     entry = read_decoder(stored)
     seed = seed_from(rng)
-    genes = GeneSpace.from_state(entry["genes"])
+    genes = GeneSpace.from_entry(entry["genes"])
     expression, columns = read_like_decoder(
         adata, entry, layer=layer, use_raw=use_raw, scale=input_scale, gene_symbols=gene_symbols
     )

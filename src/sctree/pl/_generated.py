@@ -93,7 +93,7 @@ def generated(
     """
     _check_generated(cells)
     entry = read_decoder(read_tree(adata, key, follow_obs=False))
-    genes = GeneSpace.from_state(entry["genes"])
+    genes = GeneSpace.from_entry(entry["genes"])
     real, columns = read_like_decoder(adata, entry, layer=layer, use_raw=use_raw)
     rows = spread_rows(adata.n_obs, _MOST_REAL_CELLS)
     embedding = None if basis is None else read_basis(adata, basis)[rows]

@@ -122,7 +122,7 @@ def scvi(
         "preset": preset,
         "rng": seed,
     }
-    state = model.to_state() | {"input": {"description": description, "genes": genes.to_state()}, "losses": losses}
+    state = model.to_state() | {"input": {"description": description, "genes": genes.to_entry()}, "losses": losses}
     return _store.write(
         adata, key_added, _store.Result(TOOL, params, state, {scvi_latent(key_added): latent}), copy=copy
     )

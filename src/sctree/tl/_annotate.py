@@ -148,7 +148,7 @@ def annotate(
 
     state = {
         "ontology": ontology_to_entry(terms),
-        "input": space.to_state(),
+        "input": space.to_entry(),
         "model": model.to_state(),
         "calibration": calibration._asdict(),
         "losses": losses,

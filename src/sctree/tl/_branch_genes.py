@@ -10,7 +10,7 @@ import numpy as np
 
 from sctree import _store
 from sctree._arguments import check_integer, listing, public
-from sctree._input.expression import Scale, gene_matrix, survey
+from sctree._input.expression import Scale, detect_scale, gene_matrix
 from sctree._settings import logger, warn
 from sctree.models.lineage.forks import children_of
 from sctree.models.lineage.regression import FEWEST_CELLS, N_KNOTS, Spline, along, between, collect
@@ -59,7 +59,7 @@ def branch_genes(
     stored = read_lineages(adata, key)
     _store.claim(adata, key, TOOL, [], copy=copy)
     matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
-    expression = survey(matrix, input_scale)
+    expression = detect_scale(matrix, input_scale)
     members = {number: stored.cells_on(number) for number in stored.with_cells(stored.numbers(None), FEWEST_CELLS)}
 
     groups = [(stored.segment == number, Spline(np.zeros(1))) for number in range(len(stored.segments))]

@@ -121,7 +121,7 @@ def decoder(
     moved = None
     with training_run(target, checkpoint, data.values, data.batch, codes, OPTIONS.identity(config), seed):
         if config.joint:
-            points = InputSpace.from_state(stored.entry["input"]).of_fitted(adata, fitted_with)
+            points = InputSpace.from_entry(stored.entry["input"]).of_fitted(adata, fitted_with)
             start = load_model(stored.entry)
             n_clusters = int(fitted_with["n_clusters"])
             model, moved, losses = fit_jointly(
@@ -143,7 +143,7 @@ def decoder(
     }
     sizes = np.zeros((len(tree), len(batches.categories)), dtype=np.int64)
     np.add.at(sizes, (leaf, batches.codes), 1)
-    state = {"params": params, "genes": genes.to_state(), "batches": batches.categories, "sizes": sizes}
+    state = {"params": params, "genes": genes.to_entry(), "batches": batches.categories, "sizes": sizes}
     state |= model.to_state() | {"losses": losses}
     if moved is None:
         return _store.amend(adata, stored.key, {"decoder": state}, copy=copy)

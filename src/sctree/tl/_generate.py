@@ -102,7 +102,7 @@ def generate(
     _check_one_condition(cluster, lineage, start, end, groupby)
     stored = read_tree(adata, key)
     entry = read_decoder(stored)
-    genes = GeneSpace.from_state(entry["genes"])
+    genes = GeneSpace.from_entry(entry["genes"])
     sizes = np.asarray(entry["sizes"])
     seed = seed_from(rng)
     random = np.random.default_rng(seed)

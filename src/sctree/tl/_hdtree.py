@@ -144,6 +144,6 @@ def hdtree(
         "preset": preset,
         "rng": seed,
     }
-    entry = fit_entry(fit) | {"input": space.to_state(), "cuts": {key_added: cut.to_entry()}}
+    entry = fit_entry(fit) | {"input": space.to_entry(), "cuts": {key_added: cut.to_entry()}}
     fields = tree_fields(entry, key_added, {key_added: cut}, fit.model, fit.latent, fit.leaf)
     return _store.write(adata, key_added, _store.Result(TOOL, params, entry, fields), copy=copy)

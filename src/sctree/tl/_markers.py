@@ -10,7 +10,7 @@ import numpy as np
 from sctree import _store
 from sctree._arguments import check_integer, public
 from sctree._input.blocks import Block, row_sums, spread_rows
-from sctree._input.expression import Expression, Scale, gene_matrix, survey
+from sctree._input.expression import Expression, Scale, detect_scale, gene_matrix
 from sctree._settings import logger
 from sctree.models.tree.markers import group_sums, sibling_markers
 from sctree.models.tree.stored import TOOL, read_tree
@@ -75,7 +75,7 @@ def markers(
     stored = read_tree(adata, key, follow_obs=False)
     _store.claim(adata, stored.key, TOOL, [], copy=copy)
     matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
-    expression = survey(matrix, input_scale, rows=_a_few_runs(adata.n_obs))
+    expression = detect_scale(matrix, input_scale, rows=_a_few_runs(adata.n_obs))
     if expression.scale == "scaled":
         logger.info(f"adata.{matrix.source} is scaled, so the markers have no fold changes or shares.")
 
@@ -102,5 +102,5 @@ def _checked(expression: Expression) -> Iterator[tuple[np.ndarray, Block]]:
     for rows, block in expression.blocks():
         totals = row_sums(block)
         if not np.isfinite(totals).all() or (expression.scale != "scaled" and not totals.all()):
-            survey(expression.matrix, expression.scale)  # raises the error that names the cell and the gene
+            detect_scale(expression.matrix, expression.scale)  # raises the error that names the cell and the gene
         yield rows, block

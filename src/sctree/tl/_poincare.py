@@ -112,5 +112,5 @@ def poincare(
         "neighbors_key": neighbors_key,
         "rng": seed,
     }
-    state = {**model.to_state(), "input": space.to_state(), "losses": losses}
+    state = {**model.to_state(), "input": space.to_entry(), "losses": losses}
     return _store.write(adata, key_added, _store.Result(TOOL, params, state, map_fields(key_added, placed)), copy=copy)

@@ -79,7 +79,7 @@ def support(
 
     target = resolve_device(device)
     model = load_model(stored.entry)
-    points = InputSpace.from_state(stored.entry["input"]).of_fitted(adata, stored.entry["params"])
+    points = InputSpace.from_entry(stored.entry["input"]).of_fitted(adata, stored.entry["params"])
     rows = training_sample(points, model.config.max_cells, seed)
     points = points[rows]
     leaf = stored.leaf[rows]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sctree._input.batches import BatchCorrection
-from sctree._input.expression import Expression, gene_matrix, survey
+from sctree._input.expression import Expression, detect_scale, gene_matrix
 from sctree._input.projection import N_COMPONENTS, Projection
 from sctree._input.space import InputSpace
 
@@ -88,11 +88,11 @@ def correct_batches(
 
 
 def input_from_state(state: Mapping[str, Any]) -> InputSpace:
-    """The inverse of ``InputSpace.to_state``, with or without the second view."""
+    """The inverse of ``InputSpace.to_entry``, with or without the second view."""
     if "gene_weights" not in state.get("projection", {}):
-        return InputSpace.from_state(state)
-    plain = InputSpace.from_state({name: part for name, part in state.items() if name != "projection"})
-    return replace(plain, projection=WithProfiles.from_state(state["projection"]))
+        return InputSpace.from_entry(state)
+    plain = InputSpace.from_entry({name: part for name, part in state.items() if name != "projection"})
+    return replace(plain, projection=WithProfiles.from_entry(state["projection"]))
 
 
 def _unit_rows(values: np.ndarray) -> np.ndarray:
@@ -106,8 +106,8 @@ def _source_of(adata: AnnData, space: InputSpace, layer: str | None, scale: Scal
     if space.use_rep == "X_pca":
         layer = adata.uns.get("pca", {}).get("params", {}).get("layer")
     genes = space.projection.genes
-    expression = survey(gene_matrix(adata, layer=layer), scale)
+    expression = detect_scale(gene_matrix(adata, layer=layer), scale)
     if expression.scale == "scaled" and genes.scale != "scaled" and adata.raw is not None:
-        expression = survey(gene_matrix(adata, use_raw=True))
+        expression = detect_scale(gene_matrix(adata, use_raw=True))
     is_same = expression.scale == genes.scale and np.array_equal(np.asarray(expression.matrix.genes, str), genes.names)
     return expression if is_same else None

@@ -13,7 +13,7 @@ import pandas as pd
 from sctree import _store
 from sctree._arguments import NotFoundError
 from sctree._input.blocks import dense, row_blocks
-from sctree._input.expression import Expression, GeneMatrix, Scale, gene_matrix, survey
+from sctree._input.expression import Expression, GeneMatrix, Scale, detect_scale, gene_matrix
 from sctree._input.genes import GeneSpace, choose_genes
 from sctree._input.space import InputSpace
 from sctree._settings import logger
@@ -89,10 +89,10 @@ def read_decoder(stored: StoredTree) -> Mapping[str, Any]:
 def tree_input(stored: StoredTree, *, counts: bool) -> Callable[[np.ndarray, np.ndarray], np.ndarray] | None:
     """The map from generated cells and their batch numbers to the tree's input; None if there is no such map."""
     entry = read_decoder(stored)
-    space = InputSpace.from_state(stored.entry["input"])
+    space = InputSpace.from_entry(stored.entry["input"])
     projection = space.projection
     correction = space.batches
-    ours = GeneSpace.from_state(entry["genes"])
+    ours = GeneSpace.from_entry(entry["genes"])
     if projection is None or (correction is not None and correction.key != entry["params"].get("batch_key")):
         return None
     theirs = projection.genes
@@ -122,10 +122,10 @@ def read_unscaled(
     adata: AnnData, layer: str | None, use_raw: bool | None, scale: Scale | None, gene_symbols: str | None = None
 ) -> Expression:
     """The matrix that the arguments name. By default ``X``, or ``.raw`` if ``X`` is scaled."""
-    expression = survey(gene_matrix(adata, layer=layer, use_raw=bool(use_raw), gene_symbols=gene_symbols), scale)
+    expression = detect_scale(gene_matrix(adata, layer=layer, use_raw=bool(use_raw), gene_symbols=gene_symbols), scale)
     if expression.scale == "scaled" and use_raw is None and layer is None and adata.raw is not None:
         logger.info("adata.X is scaled, so genes are read from adata.raw; pass `use_raw=False` for adata.X.")
-        return survey(gene_matrix(adata, use_raw=True, gene_symbols=gene_symbols))
+        return detect_scale(gene_matrix(adata, use_raw=True, gene_symbols=gene_symbols))
     return expression
 
 
@@ -139,7 +139,7 @@ def read_like_decoder(
     gene_symbols: str | None = None,
 ) -> tuple[Expression, np.ndarray]:
     """Real cells, by default from where a stored decoder took its own, and the columns of its genes."""
-    genes = GeneSpace.from_state(entry["genes"])
+    genes = GeneSpace.from_entry(entry["genes"])
     params = entry["params"]
     if layer is None and use_raw is None:
         layer = params["layer"] if params.get("layer") is not None and params["layer"] in adata.layers else None
@@ -161,7 +161,7 @@ def decoder_genes(
         used = choose_genes(expression, mask_var)
     else:  # masks and marks describe adata.var, which often has fewer genes than .raw
         own = gene_matrix(adata)
-        used = choose_genes(survey(own, "scaled"), mask_var)
+        used = choose_genes(detect_scale(own, "scaled"), mask_var)
         if not own.genes.equals(matrix.genes):
             used = columns_of(matrix, own.genes[used])
     if mask_var is None and tree_entry["params"].get("mask_var") is not None:

@@ -25,5 +25,5 @@ def load_model(entry: Mapping[str, Any]) -> PoincareMap:
 def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.Field, Any]) -> _store.Result:
     """The query's places on the reference's map."""
     entry = _store.read(reference, key, TOOL)
-    points = InputSpace.from_state(entry["input"]).transform(query)
+    points = InputSpace.from_entry(entry["input"]).transform(query)
     return _store.carried(entry, map_fields(key, load_model(entry).transform(points)))

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from sctree._input.blocks import dense, row_blocks, row_sums
-from sctree._input.expression import Expression, GeneMatrix, Scale, gene_matrix, survey
+from sctree._input.expression import Expression, GeneMatrix, Scale, detect_scale, gene_matrix
 from sctree._input.genes import GeneSpace
 from sctree._settings import warn
 
@@ -34,7 +34,7 @@ def find_counts(
         places += [(None, True)] * (use_raw is None and adata.raw is not None)
     seen = []
     for name, raw in places:
-        seen.append(survey(gene_matrix(adata, layer=name, use_raw=raw, gene_symbols=gene_symbols), input_scale))
+        seen.append(detect_scale(gene_matrix(adata, layer=name, use_raw=raw, gene_symbols=gene_symbols), input_scale))
         if seen[-1].scale == "counts" and (seen[-1].whole_numbers or input_scale):
             return seen[-1]
     for found in seen:

@@ -43,7 +43,7 @@ def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.
     # Values that the reference's owner declared to be counts are taken as such in the same place of a query.
     scale = query.input_scale or (params.get("input_scale") if params.get("layer") == query.layer else None)
     expression = find_counts(query.adata, input_scale=scale, usual_layer=params.get("layer"), **where)
-    counts = Counts.aligned(expression.matrix, GeneSpace.from_state(entry["input"]["genes"]))
+    counts = Counts.aligned(expression.matrix, GeneSpace.from_entry(entry["input"]["genes"]))
     labels = _query_batches(query, params.get("batch_key"), [str(name) for name in entry["batches"]])
 
     model = _load(entry)
@@ -66,7 +66,7 @@ def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.
 def _load(entry: Mapping[str, Any]) -> Scvi:
     from sctree.models.scvi.adapter import Scvi
 
-    genes = GeneSpace.from_state(entry["input"]["genes"])
+    genes = GeneSpace.from_entry(entry["input"]["genes"])
     return Scvi.from_state(entry, genes.names[genes.used].tolist(), entry["params"].get("batch_key") or "batch")
 
 

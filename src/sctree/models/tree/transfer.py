@@ -30,7 +30,7 @@ def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.
     """The query's place in the reference's tree, for each of its cuts."""
     entry = _store.read(reference, key, TOOL)
     model = load_model(entry)
-    latent = model.encode(InputSpace.from_state(entry["input"]).transform(query))
+    latent = model.encode(InputSpace.from_entry(entry["input"]).transform(query))
     has_paths = tree_keys(key).path[1] in reference.obsm
     cuts = {column: read_tree(reference if has_paths else reference[:0], column).cut for column in entry["cuts"]}
     entry = {**entry, "cuts": {column: cut.to_entry() for column, cut in cuts.items()}}
