@@ -34,6 +34,14 @@ def fates(adata: AnnData, *, key: str = "lineage") -> pd.DataFrame:
     Returns
     -------
     Cells × lineages. Each row sums to 1, or is NaN if the cell has no connection to a root.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+    >>> sctree.tl.hdtree(adata, n_steps=100)
+    >>> sctree.tl.lineage(adata, "B0", groupby="branch", terminals=["B1", "B2"])
+    >>> sctree.get.fates(adata).shape
+    (200, 2)
     """
     stored = read_lineages(adata, key)
     return pd.DataFrame(stored.fates, index=adata.obs_names, columns=stored.names, copy=True)
@@ -57,6 +65,14 @@ def lineage_graph(adata: AnnData, *, groupby: str | None = None, key: str = "lin
     -------
     A tree for each root, directed away from it. Its nodes are the column's values, each with ``n_cells`` and its
     median ``pseudotime``. A group belongs to the root of most of its cells; if most have none, it has no edges.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+    >>> sctree.tl.hdtree(adata, n_steps=100)
+    >>> sctree.tl.lineage(adata, "B0", groupby="branch", terminals=["B1", "B2"])
+    >>> sorted(sctree.get.lineage_graph(adata, groupby="branch").edges)
+    [('B0', 'B1'), ('B0', 'B2')]
     """
     import networkx as nx
 
@@ -118,6 +134,14 @@ def path(
         The cluster that it lies in; missing for a node above the clusters.
     ``label``
         With `groupby`, the commonest label of its cells.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+    >>> sctree.tl.hdtree(adata, n_steps=100)
+    >>> steps = sctree.get.path(adata, "B1", "B2", groupby="branch")
+    >>> steps["label"].iloc[[0, -1]].tolist()
+    ['B1', 'B2']
     """
     check_choice("graph", graph, get_args(Graph))
     stored = read_tree(adata, key)

@@ -69,6 +69,14 @@ def trends(
         The fitted log-normalised (or scaled) value.
     ``lower``, ``upper``
         The pointwise interval of the mean. It takes pseudotimes and lineages as known, and cells as independent.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+    >>> sctree.tl.hdtree(adata, n_steps=100)
+    >>> sctree.tl.lineage(adata, "B0", groupby="branch", terminals=["B1", "B2"])
+    >>> sctree.get.trends(adata, "gene0", lineage="B1", n_points=20).shape
+    (20, 6)
     """
     check_integer("n_points", n_points, 2, 10_000)
     check_number("bandwidth", bandwidth, strict=True)

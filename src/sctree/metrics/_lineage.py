@@ -33,9 +33,14 @@ def time_order(time: ArrayLike, pseudotime: ArrayLike) -> float:
     -------
     A number from -1 to 1; 0 if all pseudotimes are equal.
 
+    References
+    ----------
+    Spearman's coefficient, as in :func:`scipy.stats.spearmanr`.
+
     Examples
     --------
-    >>> sctree.metrics.time_order(adata.obs["day"], adata.obs["lineage_pseudotime"])
+    >>> round(sctree.metrics.time_order([0, 1, 2, 3], [0.1, 0.3, 0.2, 0.9]), 2)
+    0.8
     """
     _check_same_cells(time, pseudotime, "`time` and `pseudotime`")
     known = pd.Series(time)
@@ -72,9 +77,14 @@ def edge_f1(known: Edges, found: Edges, *, directed: bool = True) -> float:
     -------
     A number from 0 to 1; 1 if neither graph has an edge.
 
+    References
+    ----------
+    The F1 score, as in :func:`sklearn.metrics.f1_score`, with edges as the items.
+
     Examples
     --------
-    >>> sctree.metrics.edge_f1([("stem", "A"), ("stem", "B")], sctree.get.lineage_graph(adata, groupby="cell_type"))
+    >>> sctree.metrics.edge_f1([("stem", "A"), ("stem", "B")], [("stem", "A"), ("A", "B")])
+    0.5
     """
 
     def edges(graph: Any) -> set[tuple[str, ...]]:
@@ -112,6 +122,16 @@ def same_time_share(
     -------
     One row for each time point, with ``n_cells``, the ``share``, and ``chance``: the share if neighbours were drawn
     at random.
+
+    References
+    ----------
+    {cite_hdtree}
+
+    Examples
+    --------
+    >>> points = np.array([[0.0], [0.1], [5.0], [5.1]])
+    >>> sctree.metrics.same_time_share([1, 1, 2, 2], points, n_neighbors=1)["share"].tolist()
+    [1.0, 1.0]
     """
     from sklearn.neighbors import NearestNeighbors
 

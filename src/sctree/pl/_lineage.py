@@ -79,6 +79,13 @@ def lineage(
     Returns
     -------
     The figure if `return_fig`; else the axes if it is not shown.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+    >>> sctree.tl.hdtree(adata, n_steps=100)
+    >>> sctree.tl.lineage(adata, "B0", groupby="branch", terminals=["B1", "B2"])
+    >>> ax = sctree.pl.lineage(adata, color="branch", show=False)
     """
     check_integer("ncols", ncols)
     stored = read_lineages(adata, key)

@@ -83,6 +83,13 @@ def trends(
     Returns
     -------
     The figure if `return_fig`; else the axes if it is not shown.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+    >>> sctree.tl.hdtree(adata, n_steps=100)
+    >>> sctree.tl.lineage(adata, "B0", groupby="branch", terminals=["B1", "B2"])
+    >>> axes = sctree.pl.trends(adata, ["gene0", "gene1"], show=False)
     """
     check_choice("kind", kind, ("curves", "heatmap"))
     stored = read_lineages(adata, key)

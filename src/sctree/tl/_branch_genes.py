@@ -54,6 +54,19 @@ def branch_genes(
     -------
     Writes ``uns["lineage"]["genes"]``, which :func:`sctree.get.branch_genes` and :func:`sctree.pl.trends` read.
     A lineage or a side with fewer than 10 cells is left out, with a warning.
+
+    References
+    ----------
+    The tests are set out in :doc:`/lineages`.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+    >>> sctree.tl.hdtree(adata, n_steps=100)
+    >>> sctree.tl.lineage(adata, "B0", groupby="branch", terminals=["B1", "B2"])
+    >>> sctree.tl.branch_genes(adata)
+    >>> "genes" in adata.uns["lineage"]
+    True
     """
     check_integer("n_knots", n_knots, 2, 20)
     stored = read_lineages(adata, key)

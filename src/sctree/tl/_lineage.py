@@ -14,7 +14,7 @@ from sctree._columns import as_list, group_colors, obs_column, obs_groups, selec
 from sctree._settings import logger, warn
 from sctree._store.fields import lineage_keys
 from sctree.models.lineage.fit import LineageFit, Root, find_roots, fit_lineages
-from sctree.models.lineage.stored import TOOL, Graph, state_graph
+from sctree.models.lineage.stored import STATES, TOOL, Graph, state_graph
 from sctree.models.lineage.transfer import lineage_fields, warn_of_unreached
 from sctree.models.tree.stored import StoredTree, read_latent, read_tree
 
@@ -88,10 +88,17 @@ def lineage(
     ``uns["lineage"]``
         The parameters, each lineage's name and path, and what :func:`ingest` needs.
 
+    References
+    ----------
+    {cite_hdtree}
+
     Examples
     --------
-    >>> sctree.tl.lineage(adata, root="Ductal", groupby="cell_type")
-    >>> sctree.tl.lineage(adata, root="Ductal", groupby="cell_type", terminals=["Alpha", "Beta"])
+    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+    >>> sctree.tl.hdtree(adata, n_steps=100)
+    >>> sctree.tl.lineage(adata, "B0", groupby="branch", terminals=["B1", "B2"])
+    >>> list(adata.obs["lineage_branch"].cat.categories)
+    ['B1', 'B2']
     """
     check_choice("graph", graph, get_args(Graph))
     check_choice("join", join, (True, False))
@@ -134,7 +141,9 @@ def lineage(
     logger.info(f"Lineages: {listing(names)}.")
     warn_of_unreached(fit.time, "Add a root among them, or pass `join=True` to bridge the gaps.")
     _warn_of_undirected(roots, fit.placement.root[state], clock)
-    result = _store.Result(TOOL, params, {"lineages": lineages, "states": fit.placement.to_state()}, fields, stored.key)
+    result = _store.Result(
+        TOOL, params, {"lineages": lineages, "states": STATES.dump(fit.placement)}, fields, stored.key
+    )
     return _store.write(adata, key_added, result, copy=copy)
 
 

@@ -6,9 +6,9 @@ from scipy.spatial.distance import cdist
 from scipy.stats import spearmanr
 
 import sctree
-from sctree.models.lineage.directing import find_ends, state_fates, territories, trace
+from sctree.models.lineage.directing import assign_roots, find_ends, state_fates, trace
 from sctree.models.lineage.forks import assign_segments, segments_of
-from sctree.models.lineage.graph import StateGraph, cheapest_ways, paper_costs, way_to
+from sctree.models.lineage.graph import StateGraph, backtrack, paper_costs, shortest_paths
 from sctree.models.tree.topology import Tree
 
 
@@ -16,7 +16,7 @@ def graph_of(edges, n_states, **options):
     links = np.diag(np.full(n_states, 100.0))
     for a, b, count in edges:
         links[a, b] = links[b, a] = count
-    return StateGraph.credible(np.arange(n_states)[:, None], links, **options)
+    return StateGraph.drop_weak_edges(np.arange(n_states)[:, None], links, **options)
 
 
 def test_the_published_graph_matches_its_definition():
@@ -31,7 +31,7 @@ def test_the_published_graph_matches_its_definition():
     costs = paper_costs(tree, codes)
     np.testing.assert_allclose(costs, nx.to_numpy_array(expected, range(31)), atol=1e-5)
     for start, end in ((0, 30), (15, 29), (3, 22)):
-        assert way_to(end, cheapest_ways(costs, [start])[1]) == nx.dijkstra_path(expected, start, end)
+        assert backtrack(end, shortest_paths(costs, [start])[1]) == nx.dijkstra_path(expected, start, end)
 
 
 def test_thin_bridges_count_together():
@@ -44,7 +44,7 @@ def test_thin_bridges_count_together():
 
 def test_fates_follow_the_links_at_a_fork():
     graph = graph_of([(0, 1, 40), (1, 2, 30), (1, 3, 10)], 4)
-    time = cheapest_ways(graph.lengths, [0])[0]
+    time = shortest_paths(graph.lengths, [0])[0]
     fates = state_fates(graph, time, np.eye(4, dtype=bool)[:, 2:], np.ones(4, dtype=bool))
     np.testing.assert_allclose(fates, [[0.75, 0.25], [0.75, 0.25], [1, 0], [0, 1]])
 
@@ -55,9 +55,9 @@ def test_on_any_graph_paths_run_forward_along_edges_and_never_merge(seed):
     edges = [(state, random.integers(max(state - 4, 0), state), random.integers(3, 60)) for state in range(1, 40)]
     graph = graph_of(edges + [(*random.choice(40, 2, replace=False), 3) for _ in range(8)], 40)
     starts = random.choice(40, 1 + seed % 3, replace=False).tolist()
-    root = territories(graph, starts, [np.arange(40) == start for start in starts])
+    root = assign_roots(graph, starts, [np.arange(40) == start for start in starts])
     graph = StateGraph(graph.positions, graph.links * (root[:, None] == root))
-    time = cheapest_ways(graph.lengths, starts)[0]
+    time = shortest_paths(graph.lengths, starts)[0]
     ends = [end for n, start in enumerate(starts) for end in find_ends(graph, time, start, np.full(40, 20), root == n)]
     fates = state_fates(graph, time, np.eye(40, dtype=bool)[:, ends], root >= 0)
     np.testing.assert_allclose(fates.sum(1), 1)

@@ -6,14 +6,14 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 
-from sctree.models.lineage.graph import StateGraph, cheapest_ways, way_to
+from sctree.models.lineage.graph import StateGraph, backtrack, shortest_paths
 
 _CORE = 0.5  # of the highest share that a group of cells has in any state
 _STRAYS = 0.2  # of a group's largest part
-_SAME_PLACE = 0.3  # overlap of two states' clouds
+_SAME_PLACE = 0.3  # overlap of two states' diffusion_profiles
 _STRONG = 0.45  # of the strongest edges of an edge's two states
 _ONWARD = 0.12  # at an end, the mean step forward is below this share of the mean step
-_NEW = 0.35  # the part of an end's cloud that no lineage so far explains
+_NEW = 0.35  # the part of an end's diffusion profile that no lineage so far explains
 _EARLIEST_END = 0.25  # of the time from the root to its furthest state
 _FEWEST_CELLS = 5
 _AT_THE_START = 1e-3
@@ -29,24 +29,26 @@ def core_of(counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return share >= _CORE * share.max()
 
 
-def separate_places(graph: StateGraph, counts: np.ndarray, *, within_components: bool) -> list[np.ndarray]:
+def split_components(graph: StateGraph, counts: np.ndarray, *, within_components: bool) -> list[np.ndarray]:
     """A group's counts, split into the places where its cells lie, largest first and without strays."""
     place = graph.component
     held = counts > 0
     if within_components:
-        place = connected_components((graph.clouds @ graph.clouds.T >= _SAME_PLACE) & held & held[:, None])[1]
+        place = connected_components(
+            (graph.diffusion_profiles @ graph.diffusion_profiles.T >= _SAME_PLACE) & held & held[:, None]
+        )[1]
     totals = np.bincount(place, counts)
     return [counts * (place == p) for p in np.argsort(-totals, kind="stable") if totals[p] >= _STRAYS * totals.max()]
 
 
-def innermost(graph: StateGraph, counts: np.ndarray, sizes: np.ndarray) -> int:
+def root_state(graph: StateGraph, counts: np.ndarray, sizes: np.ndarray) -> int:
     """The state from which a random walk stays longest among a group's cells: its far end, or else its middle."""
     share = 0.999 * counts / np.maximum(sizes, 1)
     stay = np.linalg.solve(np.eye(len(graph)) - share[:, None] * graph.walk, share)
     return int(np.where(core_of(counts, sizes), stay, -1).argmax())
 
 
-def territories(graph: StateGraph, starts: list[int], cores: list[np.ndarray]) -> np.ndarray:
+def assign_roots(graph: StateGraph, starts: list[int], cores: list[np.ndarray]) -> np.ndarray:
     """For each state, the root whose own states a random walk most likely meets first; -1 if it can meet none."""
     homes = np.array(cores).T & (np.sum(cores, axis=0) == 1)[:, None]
     homes[starts] = np.eye(len(starts), dtype=bool)
@@ -54,14 +56,14 @@ def territories(graph: StateGraph, starts: list[int], cores: list[np.ndarray]) -
     # A lineage is one thick connection that leaves its root at the late end. Roots of one age share many thin ones.
     weights = graph.between**3
     for home, start in zip(homes.T, starts, strict=True):
-        time = cheapest_ways(graph.lengths, [start])[0][home]
+        time = shortest_paths(graph.lengths, [start])[0][home]
         weights[:, home] *= (time / time.max()) ** 6 + _AT_THE_START if home.sum() > 1 else 1
     root = np.where(reached, _absorbed(weights, homes, reached).argmax(1), -1)
-    # An island that one root won inside the land of others goes to its neighbours.
-    held = np.isfinite(cheapest_ways(graph.lengths * (root[:, None] == root), starts)[0])
+    # Reassign states that have no path to their root within its own region.
+    held = np.isfinite(shortest_paths(graph.lengths * (root[:, None] == root), starts)[0])
     if (reached & ~held).any():
-        before = cheapest_ways(graph.costs, np.flatnonzero(held))[1]
-        root = np.array([root[way_to(state, before)[0]] for state in range(len(graph))])
+        before = shortest_paths(graph.costs, np.flatnonzero(held))[1]
+        root = np.array([root[backtrack(state, before)[0]] for state in range(len(graph))])
     return root
 
 
@@ -79,10 +81,10 @@ def find_ends(graph: StateGraph, time: np.ndarray, start: int, sizes: np.ndarray
     if not len(waiting):
         return [int(np.where(allowed, time, -1).argmax())]
     ends = [int(waiting[time[waiting].argmax()])]
-    before = cheapest_ways(graph.costs, [start])[1]
+    before = shortest_paths(graph.costs, [start])[1]
     while len(waiting):
-        known = graph.clouds[sorted({state for end in ends for state in way_to(end, before)})].T
-        new = np.array([nnls(known, graph.clouds[state], maxiter=30 * len(graph))[1] for state in waiting])
+        known = graph.diffusion_profiles[sorted({state for end in ends for state in backtrack(end, before)})].T
+        new = np.array([nnls(known, graph.diffusion_profiles[state], maxiter=30 * len(graph))[1] for state in waiting])
         if new.max() >= _NEW:
             # Of states that are about equally new, the latest is the end of their arm.
             ends.append(int(waiting[np.where(new >= max(_NEW, 0.9 * new.max()), time[waiting], -1).argmax()]))
@@ -106,14 +108,14 @@ def trace(
     for lineage in np.argsort(-time[ends], kind="stable"):
         end = ends[lineage]
         fate = fates[:, lineage]
-        leads_there = np.isfinite(cheapest_ways(costs.T, [end])[0])
-        open_ = [s for s in laid if leads_there[s] and fate[s] >= _STILL_OPEN * fate[way_to(s, before)].max()]
+        leads_there = np.isfinite(shortest_paths(costs.T, [end])[0])
+        open_ = [s for s in laid if leads_there[s] and fate[s] >= _STILL_OPEN * fate[backtrack(s, before)].max()]
         last = [state for state in open_ if state not in before[open_]]
-        way = way_to(end, cheapest_ways(costs, last)[1])
+        way = backtrack(end, shortest_paths(costs, last)[1])
         way = way[max(step for step, state in enumerate(way) if state in laid) :]
         before[way[1:]] = way[:-1]
         laid += way[1:]
-    return [way_to(end, before) for end in ends]
+    return [backtrack(end, before) for end in ends]
 
 
 def state_fates(graph: StateGraph, time: np.ndarray, ends: np.ndarray, reached: np.ndarray) -> np.ndarray:

@@ -9,15 +9,15 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from sctree.models.lineage.directing import (
+    assign_roots,
     core_of,
     find_ends,
-    innermost,
-    separate_places,
+    root_state,
+    split_components,
     state_fates,
-    territories,
     trace,
 )
-from sctree.models.lineage.graph import StateGraph, cheapest_ways, paper_costs, way_to
+from sctree.models.lineage.graph import StateGraph, backtrack, paper_costs, shortest_paths
 from sctree.models.lineage.placement import Placement
 from sctree.models.tree.topology import Tree
 
@@ -51,7 +51,7 @@ def find_roots(
     roots: dict[int, Root] = {}
     for cells in groups:
         all_counts = np.bincount(state[cells], minlength=len(graph))
-        for counts in separate_places(graph, all_counts, within_components=not are_labels):
+        for counts in split_components(graph, all_counts, within_components=not are_labels):
             own = cells[counts[state[cells]] > 0]
             core = core_of(counts, sizes)
             timed = own[:0] if clock is None else own[np.isfinite(clock[own])]
@@ -60,7 +60,7 @@ def find_roots(
                 lead = np.bincount(state[timed], clock[timed] - clock[timed].mean(), len(graph)) / (counts + 3)
                 start = int(np.where(core, lead, np.inf).argmin())
             else:
-                start = innermost(graph, counts, sizes)
+                start = root_state(graph, counts, sizes)
             roots.setdefault(start, Root(own, core, start))
     return list(roots.values())
 
@@ -80,10 +80,10 @@ def fit_lineages(
     """
     sizes = np.bincount(state, minlength=len(graph))
     starts = [root.start for root in roots]
-    root_of = territories(graph, starts, [root.core for root in roots])
+    root_of = assign_roots(graph, starts, [root.core for root in roots])
     reached = root_of >= 0
     graph = StateGraph(graph.positions, graph.links * (root_of[:, None] == root_of))
-    time = np.where(reached, cheapest_ways(graph.durations, starts)[0], 0)
+    time = np.where(reached, shortest_paths(graph.durations, starts)[0], 0)
 
     ends, cores = _named_ends(terminals, state, sizes, time, reached)
     names: list[str | None] = list(terminals)
@@ -147,7 +147,7 @@ def _as_published(
     """Each state's time and each end's path and times. Penalties choose the paths but add no time."""
     costs = paper_costs(tree, codes)
     distance = cdist(codes, codes)
-    before = [cheapest_ways(costs, [tree.leaves[start]])[1] for start in starts]
-    paths = [np.array(way_to(leaf, before[root])) for leaf, root in zip(tree.leaves, root_of, strict=True)]
+    before = [shortest_paths(costs, [tree.leaves[start]])[1] for start in starts]
+    paths = [np.array(backtrack(leaf, before[root])) for leaf, root in zip(tree.leaves, root_of, strict=True)]
     times = [np.concatenate([[0], distance[path[:-1], path[1:]].cumsum()]) for path in paths]
     return np.array([own[-1] for own in times]), [paths[end] for end in ends], [times[end] for end in ends]

@@ -17,7 +17,7 @@ PAPER_NEIGHBORS = 3
 PAPER_PENALTY = 10.0
 _SHORTEST = 1e-6  # to scipy, an edge of length 0 is no edge
 _THIN = 0.02  # a path pays double for an edge that carries this share of its states' links
-_CLOUD_STEPS = 3
+_DIFFUSION_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class StateGraph:
         return len(self.links)
 
     @classmethod
-    def credible(
+    def drop_weak_edges(
         cls, positions: np.ndarray, links: np.ndarray, *, min_links: int = MIN_LINKS, join: bool = False
     ) -> StateGraph:
         """The graph without bridges of fewer than `min_links`; with `join`, its parts are tied at their closest."""
@@ -106,10 +106,10 @@ class StateGraph:
         return (self.between > 0) * (self.lengths**2 * (1 + _THIN / np.maximum(self.strength, _SHORTEST)) + _SHORTEST)
 
     @cached_property
-    def clouds(self) -> np.ndarray:
+    def diffusion_profiles(self) -> np.ndarray:
         """Where a short random walk from each state ends, as unit vectors whose products measure overlap."""
-        clouds = np.linalg.matrix_power(self.walk, _CLOUD_STEPS) / np.sqrt(self.volume)
-        return clouds / np.maximum(np.linalg.norm(clouds, axis=1, keepdims=True), _SHORTEST**2)
+        diffusion_profiles = np.linalg.matrix_power(self.walk, _DIFFUSION_STEPS) / np.sqrt(self.volume)
+        return diffusion_profiles / np.maximum(np.linalg.norm(diffusion_profiles, axis=1, keepdims=True), _SHORTEST**2)
 
 
 def paper_costs(tree: Tree, codes: np.ndarray) -> np.ndarray:
@@ -132,13 +132,13 @@ def paper_costs(tree: Tree, codes: np.ndarray) -> np.ndarray:
     return np.maximum(costs, costs.T)
 
 
-def cheapest_ways(costs: np.ndarray, sources: np.ndarray | list[int]) -> tuple[np.ndarray, np.ndarray]:
+def shortest_paths(costs: np.ndarray, sources: np.ndarray | list[int]) -> tuple[np.ndarray, np.ndarray]:
     """Each node's cost from the nearest source, and the node before it on that way (negative if there is none)."""
     total, before, _ = dijkstra(sparse.csr_matrix(costs), indices=sources, min_only=True, return_predecessors=True)
     return total, before
 
 
-def way_to(end: int, before: np.ndarray) -> list[int]:
+def backtrack(end: int, before: np.ndarray) -> list[int]:
     """The nodes from a source to `end`."""
     way = [int(end)]
     while before[way[-1]] >= 0:

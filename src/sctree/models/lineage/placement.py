@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -71,12 +69,3 @@ class Placement:
         """The same rule on a clock that starts at each root's `origin` and ticks once in `scale`."""
         time = np.where(self.root >= 0, (self.pseudotime - origin[self.root]) / scale, np.nan)
         return replace(self, pseudotime=time, gradient=self.gradient / scale, reach=self.reach / scale)
-
-    def to_state(self) -> dict[str, Any]:
-        """Plain arrays for ``uns``."""
-        return dict(vars(self))
-
-    @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> Placement:
-        """The inverse of `to_state`."""
-        return cls(*(np.asarray(state[field.name]) for field in fields(cls)))

@@ -46,7 +46,12 @@ class Sums:
     expressing: np.ndarray
 
     def __add__(self, other: Sums) -> Sums:
-        return Sums(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+        return Sums(
+            self.gram + other.gram,
+            self.moments + other.moments,
+            self.squares + other.squares,
+            self.expressing + other.expressing,
+        )
 
     @property
     def n_cells(self) -> int:

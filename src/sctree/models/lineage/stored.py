@@ -17,13 +17,24 @@ from sctree._store import tools
 from sctree._store.fields import lineage_keys
 from sctree.models.lineage.directing import core_of
 from sctree.models.lineage.forks import Segment, assign_segments, commitment, segments_of
-from sctree.models.lineage.graph import MIN_LINKS, StateGraph, cheapest_ways, paper_costs, way_to
+from sctree.models.lineage.graph import MIN_LINKS, StateGraph, backtrack, paper_costs, shortest_paths
 from sctree.models.tree.stored import StoredTree, read_links, read_tree
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
 TOOL = tools.LINEAGE
+STATES = _store.Schema(
+    {
+        "position": "position",
+        "width": "width",
+        "root": "root",
+        "pseudotime": "pseudotime",
+        "gradient": "gradient",
+        "reach": "reach",
+        "fates": "fates",
+    }
+)
 Centre = Callable[[np.ndarray], np.ndarray]
 Graph = Literal["neighbors", "paper"]
 _POINTS_PER_CURVE = 10
@@ -134,7 +145,7 @@ def state_graph(stored: StoredTree, *, min_links: int | None = None, join: bool 
     leaves = stored.tree.leaves
     positions = np.asarray(stored.entry["nodes"]["centroid"])[leaves]
     links = read_links(stored)[np.ix_(leaves, leaves)]
-    return StateGraph.credible(positions, links, min_links=min_links, join=join)
+    return StateGraph.drop_weak_edges(positions, links, min_links=min_links, join=join)
 
 
 def path_between(
@@ -164,13 +175,13 @@ def path_between(
     start = middle(np.atleast_1d(start_nodes))
     end = middle(np.atleast_1d(end_nodes))
     if graph == "paper":
-        return np.array(way_to(end, cheapest_ways(paper_costs(tree, np.asarray(nodes["code"])), [start])[1]))
+        return np.array(backtrack(end, shortest_paths(paper_costs(tree, np.asarray(nodes["code"])), [start])[1]))
     first, last = np.searchsorted(tree.leaves, [start, end])
     states = state_graph(stored)
     if states.component[first] != states.component[last]:
         warn("No cells connect the start with the end, so the path jumps across the narrowest gap between them.")
         states = state_graph(stored, join=True)
-    return tree.leaves[way_to(last, cheapest_ways(states.costs, [first])[1])]
+    return tree.leaves[backtrack(last, shortest_paths(states.costs, [first])[1])]
 
 
 def leaves_of(stored: StoredTree, cells: np.ndarray) -> np.ndarray:

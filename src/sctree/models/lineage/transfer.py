@@ -11,9 +11,10 @@ from scipy.special import entr
 
 from sctree import _store
 from sctree._settings import warn
+from sctree._store import tools
 from sctree._store.fields import lineage_keys, tree_keys
 from sctree.models.lineage.placement import Placement
-from sctree.models.lineage.stored import TOOL
+from sctree.models.lineage.stored import STATES, TOOL
 from sctree.models.tree.topology import Tree
 
 if TYPE_CHECKING:
@@ -26,9 +27,9 @@ def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.
     """The query's pseudotime and fates on the reference's lineages."""
     entry = _store.read(reference, key, TOOL)
     keys = tree_keys(entry["depends_on"])
-    tree = Tree(reference.uns[entry["depends_on"]]["nodes"]["parent"])
+    tree = Tree(_store.read(reference, entry["depends_on"], tools.TREE)["nodes"]["parent"])
     state = np.searchsorted(tree.leaves, mapped[keys.path].max(1))
-    time, fates = Placement.from_state(entry["states"]).place(mapped[keys.latent], state)
+    time, fates = Placement(**STATES.load(entry["states"])).place(mapped[keys.latent], state)
     warn_of_unreached(time, "They fall among reference cells that have none either.")
     return _store.carried(
         entry, lineage_fields(key, [str(name) for name in entry["lineages"]["name"]], np.abs(time), fates)
