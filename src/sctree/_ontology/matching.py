@@ -20,7 +20,9 @@ class LabelIndex:
         self.names = names  # by id, and unique
         own = [*((term, term) for term in terms.names), *terms.names.items()]
         self.verbatim = {name: term for term, name in names.items()} | {term: term for term in terms.names}
-        self.own, self.synonyms, self.related = (_by_text(pairs) for pairs in (own, terms.synonyms, terms.related))
+        self.own = _by_text(own)
+        self.synonyms = _by_text(terms.synonyms)
+        self.related = _by_text(terms.related)
         self.obsolete = {_fold(text): advice for text, advice in terms.obsolete.items()}
 
     def candidates(self, label: object) -> list[str]:

@@ -6,7 +6,6 @@ import copy
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -15,10 +14,8 @@ import pandas as pd
 from sctree._arguments import check_present, listing
 from sctree._ontology.matching import LabelIndex
 from sctree._ontology.ordering import rooted_graph
-from sctree._ontology.readers.files import is_newick, read_file
-from sctree._ontology.readers.mapping import read_graph, read_mapping
-from sctree._ontology.readers.newick import read_newick
-from sctree._ontology.readers.table import read_frame, read_levels
+from sctree._ontology.readers.source import read_source
+from sctree._ontology.readers.table import read_levels
 from sctree._ontology.terms import MAX_TERMS_IN_MATRIX, Terms, clean
 
 if TYPE_CHECKING:
@@ -48,7 +45,7 @@ class Ontology:
     """
 
     def __init__(self, source: OntologySource, *, columns: Sequence[str] | None = None) -> None:
-        self._terms = _read(source, columns)
+        self._terms: Terms = read_source(source._terms if isinstance(source, Ontology) else source, columns)
         self._graph = rooted_graph(self._terms)
         self._names: dict[str, str] = dict(self._graph.nodes(data="name"))
         self._position = {term: number for number, term in enumerate(self._names)}
@@ -137,7 +134,9 @@ class Ontology:
         synonyms
             The term that each further label stands for.
         """
-        parents = {clean(name): [up] if isinstance(up, str) else list(up) for name, up in (terms or {}).items()}
+        parents = {
+            clean(name): [above] if isinstance(above, str) else list(above) for name, above in (terms or {}).items()
+        }
         others = {clean(label): term for label, term in (synonyms or {}).items()}
         if taken := [name for name in (*parents, *others) if not name or name in self._index.verbatim]:
             raise ValueError(f"New terms and synonyms need names of their own, but the ontology has {listing(taken)}.")
@@ -145,7 +144,8 @@ class Ontology:
         for name in parents:
             grown.add(name)
         index = LabelIndex(grown, self._names | {name: name for name in parents})
-        grown.edges |= {(up, name) for name in parents for up in index.ids(parents[name] or [self.root], "The parents")}
+        for name, above in parents.items():
+            grown.edges |= {(parent, name) for parent in index.ids(above or [self.root], "The parents")}
         replaced = {label.casefold() for label in others}
         grown.synonyms = [(term, text) for term, text in grown.synonyms if text.casefold() not in replaced]
         grown.synonyms += zip(index.ids(others.values(), "The synonyms' terms"), others, strict=True)
@@ -177,6 +177,7 @@ class Ontology:
         distances = self._steps_down()
         for term, row in list(self._position.items())[1:]:
             above = [self._position[parent] for parent in self._graph.predecessors(term)]
+            # d(term, other) = min(steps down to other, 1 + d(parent, other)); parents come first
             distances[row] = np.minimum(distances[row], distances[above].min(0) + 1)
         return pd.DataFrame(distances.astype(np.int64), index=self.names, columns=self.names)
 
@@ -242,28 +243,3 @@ OntologySource: TypeAlias = "Ontology | Terms | str | os.PathLike | Mapping | pd
 def term_numbers(ontology: Ontology, labels: Iterable[object], what: str = "The labels") -> np.ndarray:
     """The position of each label's term in ``ontology.names``; an error calls the labels `what`."""
     return np.array([ontology._position[term] for term in ontology._ids_of(labels, what)], dtype=np.int64)
-
-
-def _read(source: object, columns: Sequence[str] | None) -> Terms:
-    import networkx as nx
-
-    if isinstance(columns, str):
-        raise TypeError(f"`columns` must be a list of column names, not {columns!r}.")
-    if isinstance(source, pd.DataFrame):
-        return read_frame(source, columns)
-    if isinstance(source, os.PathLike) or (isinstance(source, str) and not is_newick(source)):
-        return read_file(Path(source).expanduser(), columns)
-    if columns is not None:
-        raise ValueError("`columns` applies to tables only.")
-    if isinstance(source, str):
-        return read_newick(source)
-    if isinstance(source, Terms | Ontology):
-        return source._terms if isinstance(source, Ontology) else source
-    if isinstance(source, nx.Graph):
-        return read_graph(source)
-    if isinstance(source, Mapping):
-        return read_mapping(source)
-    raise TypeError(
-        f"An ontology is a file, Newick text, a data frame, a dict or an nx.DiGraph, not {type(source).__name__}. "
-        "For columns of adata.obs, use `Ontology.from_obs`."
-    )

@@ -1,4 +1,7 @@
-"""Lays out part of an ontology as an indented list."""
+"""Lays out part of an ontology as an indented list.
+
+``ancestors`` is terms × terms, and true where the row's term is the column's or lies above it.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ def essential_terms(ancestors: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """The root, the `wanted` terms, and the lowest terms that join any of them."""
     n_wanted = ancestors[:, wanted].sum(1)
     below = ancestors & ~np.eye(len(ancestors), dtype=bool)
-    joins = n_wanted > (below * n_wanted).max(1)
+    joins = n_wanted > (below * n_wanted).max(1)  # it holds more wanted terms than any one term below it
     return wanted | joins | (np.arange(len(ancestors)) == 0)
 
 
@@ -28,7 +31,7 @@ def outline(ancestors: np.ndarray, shown: np.ndarray) -> list[Line]:
     """The `shown` terms depth first, each once, under the deepest of its nearest shown ancestors."""
     terms = np.flatnonzero(shown)
     below = ancestors[np.ix_(terms, terms)] & ~np.eye(len(terms), dtype=bool)
-    directly = below & ~(below @ below)
+    directly = below & ~(below @ below)  # no shown term lies between
     indent = np.zeros(len(terms), np.int64)
     parent = np.full(len(terms), -1)
     for node in range(1, len(terms)):

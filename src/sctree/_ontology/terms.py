@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-MAX_FILE_BYTES = 64 * 2**20
 MAX_TERMS = 200_000
 MAX_DEPTH = 100
 MAX_TERMS_IN_MATRIX = 5000

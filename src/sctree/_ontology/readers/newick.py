@@ -5,17 +5,17 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from sctree._arguments import listing
 from sctree._ontology.terms import Terms, check_depth, clean
 
-if TYPE_CHECKING:
-    pass
-
-
 # Newick libraries reject or join up the unquoted spaces that hierarchies of cell types are written with.
-_NEWICK_TOKEN = re.compile(r"""\s*(?:('(?:[^']|'')*'|"[^"]*")|(\[[^\]]*\])|([(),:;])|([^(),:;\[\]'"][^(),:;\[\]]*))""")
+_TOKEN = re.compile(r"""\s*(?:('(?:[^']|'')*'|"[^"]*")|(\[[^\]]*\])|([(),:;])|([^(),:;\[\]'"][^(),:;\[\]]*))""")
+
+
+def is_newick(text: str) -> bool:
+    """Whether the text has the shape of a Newick tree."""
+    return text.lstrip().startswith("(") and text.rstrip().endswith(";")
 
 
 def read_newick(text: str) -> Terms:
@@ -26,7 +26,7 @@ def read_newick(text: str) -> Terms:
     children: list[str] = []
     name = ""
     previous = ""
-    for kind, token in _newick_tokens(text):
+    for kind, token in _tokens(text):
         if previous == ";":
             raise ValueError("The Newick text goes on after its ';'. It must hold one tree.")
         if kind == "name" and previous == ":":
@@ -57,11 +57,11 @@ def read_newick(text: str) -> Terms:
     return terms
 
 
-def _newick_tokens(text: str) -> Iterable[tuple[str, str]]:
+def _tokens(text: str) -> Iterable[tuple[str, str]]:
     text = text.strip().removesuffix(";") + ";"
     position = 0
     while position < len(text):
-        match = _NEWICK_TOKEN.match(text, position)
+        match = _TOKEN.match(text, position)
         if match is None:
             raise ValueError(f"A quote or comment is not closed at {text[position : position + 30]!r}.")
         quoted, _, mark, plain = match.groups()

@@ -4,13 +4,8 @@ from __future__ import annotations
 
 import io
 import re
-from typing import TYPE_CHECKING
 
 from sctree._ontology.terms import Terms, clean
-
-if TYPE_CHECKING:
-    pass
-
 
 _SYNONYM = re.compile(r'"((?:[^"\\]|\\.)*)"\s*(\w*)')
 

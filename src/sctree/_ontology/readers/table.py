@@ -9,13 +9,10 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-import pandas as pd
-
 from sctree._arguments import listing
+from sctree._ontology.rows import HeaderTest, Row, Table, header_key
 from sctree._ontology.terms import Terms, check_depth, clean, is_blank
 from sctree._settings import warn
-
-HEADER_WITHIN = 100  # rows
 
 # Headers in lower case without spaces or punctuation, the likeliest first.
 _PARENT = re.compile(r"(parents?|isa|subclassof|supertype|superclass)(id|name|term|label|node|type|celltype|class)?s?")
@@ -31,18 +28,6 @@ _ADVICE = (
 )
 
 
-class Row(NamedTuple):
-    """A row's cleaned cells, and its number for error messages."""
-
-    number: int
-    cells: list[str]
-
-    def at(self, column: int | None) -> str:
-        """The text in a column; empty if there is none."""
-        text = self.cells[column] if column is not None and column < len(self.cells) else ""
-        return "" if is_blank(text) else text
-
-
 class Layout(NamedTuple):
     """Which columns hold the hierarchy."""
 
@@ -52,27 +37,20 @@ class Layout(NamedTuple):
     synonyms: int | None = None
 
 
-def read_frame(table: pd.DataFrame, columns: Sequence[str] | None) -> Terms:
-    """The terms in a data frame."""
-    if any(name is not None for name in table.index.names) and not set(table.index.names) & set(table.columns):
-        table = table.reset_index()
-    lines = [list(table.columns), *table.itertuples(index=False)]
-    rows = [Row(number, [clean(value) for value in line]) for number, line in enumerate(lines)]
-    return read_rows(rows, columns, has_header=True)
+def header_test(columns: Sequence[str] | None) -> HeaderTest:
+    """Knows the headers of a hierarchy, or only `columns` if they are given."""
+    return lambda keys: _layout(keys, columns)
 
 
-def read_rows(rows: list[Row], columns: Sequence[str] | None, *, has_header: bool = False) -> Terms:
-    """The terms in a table's rows, which may include titles, comments and blank rows."""
-    rows = [row for row in rows if any(row.cells)]
-    found = find_header(rows, columns)
-    if found is None and columns is not None:
-        first = next((row.cells for row in rows if sum(map(bool, row.cells)) > 1), [])
-        raise ValueError(f"No row has the headers {listing(columns)}. The table starts with {listing(first)}.")
-    if found is None:
-        body, layout = _guess_layout(rows if has_header else _without_comments(rows), has_header)
+def read_hierarchy(table: Table, columns: Sequence[str] | None) -> Terms:
+    """The terms in a table."""
+    if layout := _layout(table.keys, columns):
+        body = table.body()
+    elif columns is None:
+        body, layout = _guess_layout(table)
     else:
-        start, layout = found
-        body = _body(rows[start], rows[start + 1 :])
+        first = listing(table.header.cells)
+        raise ValueError(f"No row has the headers {listing(columns)}. The table starts with {first}.")
     if layout.is_levels:
         terms = read_levels(_fill_down([row.at(column) for column in layout.path] for row in body))
     else:
@@ -81,21 +59,6 @@ def read_rows(rows: list[Row], columns: Sequence[str] | None, *, has_header: boo
         raise ValueError("No row of the table has both a type and its parent.")
     _check_spellings(terms)
     return terms
-
-
-def find_header(rows: list[Row], columns: Sequence[str] | None) -> tuple[int, Layout] | None:
-    """The position of the first row that is a known header, and what it says."""
-    for position, row in enumerate(rows[:HEADER_WITHIN]):
-        keys = [_key(cell) for cell in row.cells]
-        if columns is None:
-            layout = _pair_layout(keys) or _level_layout(keys)
-        elif all(_key(name) in keys for name in columns):
-            layout = Layout([keys.index(_key(name)) for name in columns], is_levels=len(columns) != 2)
-        else:
-            layout = None
-        if layout is not None:
-            return position, layout
-    return None
 
 
 def read_levels(paths: Iterable[Sequence[str]]) -> Terms:
@@ -134,8 +97,13 @@ def _check_spellings(terms: Terms) -> None:
         )
 
 
-def _key(header: str) -> str:
-    return re.sub(r"[\W_]", "", str(header).casefold())
+def _layout(keys: list[str], columns: Sequence[str] | None) -> Layout | None:
+    if columns is None:
+        return _pair_layout(keys) or _level_layout(keys)
+    wanted = [header_key(name) for name in columns]
+    if not set(wanted) <= set(keys):
+        return None
+    return Layout([keys.index(key) for key in wanted], is_levels=len(columns) != 2)
 
 
 def _first(keys: list[str], wanted: Sequence[str]) -> int | None:
@@ -169,35 +137,15 @@ def _level_layout(keys: list[str]) -> Layout | None:
     return Layout([column for _, column in sorted(families[best])], is_levels=True)
 
 
-def _without_comments(rows: list[Row]) -> list[Row]:
-    return [row for row in rows if not re.match(r"#(\s|#|$)", next(filter(None, row.cells)))]
-
-
-def _body(header: Row, rows: list[Row]) -> list[Row]:
-    body = [row for row in _without_comments(rows) if row.cells != header.cells]
-    if body and re.fullmatch(r"(grand )?(total|sum):?[\d\s.,%]*", " ".join(body[-1].cells).strip().casefold()):
-        body.pop()
-    is_wider = all(len(row.cells) == len(header.cells) + 1 for row in body)
-    if is_wider and (all(row.cells[-1] for row in body) or all(row.cells[0].isdigit() for row in body)):
-        return [Row(row.number, row.cells[1:]) for row in body]  # R gives its row names no header
-    for row in body:
-        if any(row.cells[len(header.cells) :]):
-            raise ValueError(
-                f"Line {row.number} has more values than the header: {listing(row.cells)}. "
-                "Put names that contain the delimiter in double quotes."
-            )
-    return body
-
-
-def _guess_layout(rows: list[Row], has_header: bool) -> tuple[list[Row], Layout]:
+def _guess_layout(table: Table) -> tuple[list[Row], Layout]:
     """Without known headers, the coarser of two columns is the one with fewer different values."""
-    start = next((position for position, row in enumerate(rows) if sum(map(bool, row.cells)) > 1), None)
-    if start is None or len(rows) - start < 2:
+    first = table.header
+    if sum(map(bool, first.cells)) < 2 or not table.below:
         raise ValueError(f"The table needs at least two columns and a row below its header. {_ADVICE}")
-    first = rows[start]
-    body = rows[start + 1 :]
-    later = {cell for row in body if row.cells != first.cells for cell in row.cells if cell}
-    body = _body(first, body) if has_header or later.isdisjoint(first.cells) else [first, *_body(first, body)]
+    later = {cell for row in table.below if row.cells != first.cells for cell in row.cells if cell}
+    body = table.body()
+    if not table.is_frame and not later.isdisjoint(first.cells):
+        body = [first, *body]
     values = {column: {row.at(column) for row in body} - {""} for column, text in enumerate(first.cells) if text}
     path = sorted((column for column in values if values[column]), key=lambda column: len(values[column]))
     if len(path) > 2 and len(values[path[0]]) == 1 and path not in (sorted(path), sorted(path, reverse=True)):

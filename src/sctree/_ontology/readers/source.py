@@ -1,0 +1,69 @@
+"""Hands a source to the reader of its format. A new format is added here."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from sctree._ontology.files import MissingFileError, is_workbook, opened, text_of
+from sctree._ontology.readers.graph import read_graph
+from sctree._ontology.readers.json import read_json
+from sctree._ontology.readers.mapping import read_mapping
+from sctree._ontology.readers.newick import is_newick, read_newick
+from sctree._ontology.readers.obo import read_obo
+from sctree._ontology.readers.table import header_test, read_hierarchy
+from sctree._ontology.rows import read_table, text_table, workbook_table
+from sctree._ontology.terms import Terms
+
+_NEWICK_SUFFIXES = (".nwk", ".newick", ".tree", ".tre", ".nw")
+
+
+def read_source(source: object, columns: Sequence[str] | None) -> Terms:
+    """The terms in anything that an `Ontology` is built from."""
+    import networkx as nx
+
+    if isinstance(columns, str):
+        raise TypeError(f"`columns` must be a list of column names, not {columns!r}.")
+    if isinstance(source, pd.DataFrame):
+        return read_hierarchy(read_table(source, header_test(columns)), columns)
+    if isinstance(source, os.PathLike) or (isinstance(source, str) and not is_newick(source)):
+        return _read_file(Path(source).expanduser(), columns)
+    if columns is not None:
+        raise ValueError("`columns` applies to tables only.")
+    if isinstance(source, str):
+        return read_newick(source)
+    if isinstance(source, Terms):
+        return source
+    if isinstance(source, nx.Graph):
+        return read_graph(source)
+    if isinstance(source, Mapping):
+        return read_mapping(source)
+    raise TypeError(
+        f"An ontology is a file, Newick text, a data frame, a dict or an nx.DiGraph, not {type(source).__name__}. "
+        "For columns of adata.obs, use `Ontology.from_obs`."
+    )
+
+
+def _read_file(path: Path, columns: Sequence[str] | None) -> Terms:
+    if not path.is_file():
+        raise MissingFileError(
+            f"There is no ontology file {str(path)!r}. To build one from adata.obs, pass a list of its columns."
+        )
+    suffix = path.suffix.lower()
+    with opened(path) as content:
+        if is_workbook(content):
+            return read_hierarchy(workbook_table(content, header_test(columns)), columns)
+        text = text_of(content)
+        if suffix == ".obo" or re.search(r"^\[Term\]", text, re.MULTILINE):
+            return read_obo(text)
+        if suffix in _NEWICK_SUFFIXES or (suffix not in (".csv", ".tsv") and is_newick(text)):
+            return read_newick(text)
+        if suffix == ".json":
+            return read_json(text)
+        if suffix == ".owl" or text.lstrip().startswith("<?xml"):
+            raise ValueError("OWL and other XML files are not read. Use the ontology's .obo release.")
+        return read_hierarchy(text_table(text, header_test(columns)), columns)
