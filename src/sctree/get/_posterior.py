@@ -32,6 +32,13 @@ def posterior(adata: AnnData, *, kind: Literal["stop", "subtree"] = "stop", key:
     Returns
     -------
     Cells × terms, with each term after its parents.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200)
+    >>> sctree.tl.annotate(adata, "branch", n_steps=50)
+    >>> sctree.get.posterior(adata, kind="subtree")["cell"].unique().tolist()
+    [1.0]
     """
     check_choice("kind", kind, ("stop", "subtree"))
     terms = read_ontology(adata, key)
@@ -57,6 +64,13 @@ def annotation_levels(adata: AnnData, *, key: str = "annotation") -> pd.DataFram
     Returns
     -------
     The categorical columns ``"annotation_level_1"`` and so on, ready for ``adata.obs.join``. The last is the answer.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200)
+    >>> sctree.tl.annotate(adata, "branch", n_steps=50)
+    >>> sctree.get.annotation_levels(adata).columns.tolist()
+    ['annotation_level_1']
     """
     terms = read_ontology(adata, key)
     decider = read_decider(adata, key, terms)
@@ -81,5 +95,12 @@ def ontology(adata: AnnData, *, key: str = "annotation") -> Ontology:
     adata
         Cells after :func:`~sctree.tl.annotate` or :func:`~sctree.tl.ingest`.
     {annotation_key}
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200)
+    >>> sctree.tl.annotate(adata, "branch", n_steps=50)
+    >>> sctree.get.ontology(adata).root
+    'cell'
     """
     return read_ontology(adata, key)

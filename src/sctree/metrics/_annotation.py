@@ -40,6 +40,16 @@ def tree_distance(truth: ArrayLike, predicted: ArrayLike, ontology: OntologySour
         Each cell's predicted term, in the same order.
     ontology
         An :class:`~sctree.Ontology`, or anything that it reads.
+
+    References
+    ----------
+    {cite_stop_at_node}
+
+    Examples
+    --------
+    >>> ontology = {"lymphocyte": ["B", "T"], "T": ["CD4", "CD8"]}
+    >>> sctree.metrics.tree_distance(["CD4", "CD8"], ["T", "B"], ontology)
+    2.0
     """
     pairs = _pairs(truth, predicted, ontology)
     return float(pairs.ontology.distance_matrix().to_numpy()[pairs.predicted, pairs.truth].mean())
@@ -61,6 +71,16 @@ def wrong_share(truth: ArrayLike, predicted: ArrayLike, ontology: OntologySource
         An :class:`~sctree.Ontology`, or anything that it reads.
     coarse
         Whether a prediction below the true term counts as right. The share is then a lower bound.
+
+    References
+    ----------
+    {cite_stop_at_node}
+
+    Examples
+    --------
+    >>> ontology = {"lymphocyte": ["B", "T"], "T": ["CD4", "CD8"]}
+    >>> sctree.metrics.wrong_share(["CD4", "CD8"], ["T", "B"], ontology)
+    0.5
     """
     return float((~_pairs(truth, predicted, ontology).on_path(coarse)).mean())
 
@@ -79,6 +99,16 @@ def specificity(truth: ArrayLike, predicted: ArrayLike, ontology: OntologySource
         Each cell's predicted term, in the same order.
     ontology
         An :class:`~sctree.Ontology`, or anything that it reads.
+
+    References
+    ----------
+    {cite_stop_at_node}
+
+    Examples
+    --------
+    >>> ontology = {"lymphocyte": ["B", "T"], "T": ["CD4", "CD8"]}
+    >>> sctree.metrics.specificity(["CD4", "CD8"], ["T", "B"], ontology)
+    0.5
     """
     pairs = _pairs(truth, predicted, ontology)
     reached = pairs.ontology.depths[pairs.predicted]
@@ -114,6 +144,16 @@ def calibration_error(
         The number of equal intervals of confidence within which the gap is taken.
     coarse
         Whether a prediction below the true term counts as right.
+
+    References
+    ----------
+    {cite_stop_at_node}
+
+    Examples
+    --------
+    >>> ontology = {"lymphocyte": ["B", "T"], "T": ["CD4", "CD8"]}
+    >>> sctree.metrics.calibration_error(["CD4", "CD8"], ["T", "B"], ontology, confidence=[1.0, 0.5])
+    0.25
     """
     check_integer("n_bins", n_bins, high=10**6)
     pairs = _pairs(truth, predicted, ontology)

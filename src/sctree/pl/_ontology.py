@@ -92,8 +92,10 @@ def ontology(
 
     Examples
     --------
-    >>> sctree.pl.ontology(adata, color="sample")
-    >>> sctree.pl.ontology(adata, cell=adata.obs["annotation_confidence"].idxmin())
+    >>> adata = sctree.datasets.simulate_tree(200)
+    >>> sctree.tl.annotate(adata, "branch", n_steps=50)
+    >>> ax = sctree.pl.ontology(adata, color="branch")
+    >>> ax = sctree.pl.ontology(adata, cell=adata.obs["annotation_confidence"].idxmin())
     """
     check_integer("max_terms", max_terms, 2, _MOST_TERMS)
     if cell is not None and color is not None:

@@ -14,10 +14,13 @@ from sctree._input.space import MIN_CELLS, prepare_input
 from sctree._ontology.stored import ontology_to_entry
 from sctree._settings import logger
 from sctree._store.fields import annotation_keys
-from sctree.models.annotation.label_column import read_labels
+from sctree.models.annotation.answers import align_risk, check_thresholds, make_decision
+from sctree.models.annotation.config import PRESETS
 from sctree.models.annotation.profiles import add_profiles, cells_for_profiles, correct_batches
-from sctree.models.annotation.stored import OPTIONS, TOOL, align_risk, check_dials, make_decision
+from sctree.models.annotation.sampling import sample_every_group
+from sctree.models.annotation.stored import CALIBRATION, OPTIONS, TOOL
 from sctree.models.annotation.transfer import annotation_fields
+from sctree.models.annotation.vocabulary import read_labels
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -108,13 +111,24 @@ def annotate(
         The probability of stopping at each term. :func:`~sctree.get.posterior` adds the names.
     ``uns["annotation"]``
         The terms in use, the model, its calibration and the loss curve.
+
+    References
+    ----------
+    {cite_stop_at_node}
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200)
+    >>> sctree.tl.annotate(adata, "branch", n_steps=50)
+    >>> bool((adata.obs["annotation"].astype(str) == adata.obs["branch"].astype(str)).mean() > 0.7)
+    True
     """
     from sctree._train.device import resolve_device
-    from sctree.models.annotation.labels import Labels, sample_every_group
-    from sctree.models.annotation.model import PRESETS, fit_annotator
+    from sctree.models.annotation.fit import fit_annotator
+    from sctree.models.annotation.labels import Labels
 
     config = configure(PRESETS, OPTIONS.keys, preset, options, n_steps=n_steps)
-    check_dials(max_error, max_novelty)
+    check_thresholds(max_error, max_novelty)
     seed = seed_from(rng)
     where = resolve_device(device)
     _store.check_key(key_added)
@@ -146,14 +160,14 @@ def annotate(
     ancestors = terms.ancestor_matrix().to_numpy()
     model, calibration, losses = fit_annotator(points, widths, labels, ancestors, config, seed=seed, device=where)
 
-    state = {
+    entry = {
         "ontology": ontology_to_entry(terms),
         "input": space.to_entry(),
-        "model": model.to_state(),
-        "calibration": calibration._asdict(),
+        "model": model.to_entry(),
+        "calibration": CALIBRATION.dump(calibration),
         "losses": losses,
     }
-    state["decision"] = make_decision(state, costs, max_error, max_novelty)
+    entry["decision"] = make_decision(entry, costs, max_error, max_novelty)
     params = {
         "labels_key": labels_key,
         "exact_key": exact_key,
@@ -168,5 +182,5 @@ def annotate(
         "options": OPTIONS.dump(config),
         "rng": seed,
     }
-    result = _store.Result(TOOL, params, state, annotation_fields(key_added, state, model, points))
+    result = _store.Result(TOOL, params, entry, annotation_fields(key_added, entry, model, points))
     return _store.write(adata, key_added, result, copy=copy)

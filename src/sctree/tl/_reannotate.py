@@ -7,15 +7,8 @@ from typing import TYPE_CHECKING
 from sctree import _store
 from sctree._arguments import public
 from sctree._store.fields import annotation_keys
-from sctree.models.annotation.stored import (
-    TOOL,
-    align_risk,
-    answer_fields,
-    check_dials,
-    make_decision,
-    read_ontology,
-    read_posterior,
-)
+from sctree.models.annotation.answers import align_risk, answer_fields, check_thresholds, make_decision
+from sctree.models.annotation.stored import TOOL, read_ontology, read_posterior
 
 if TYPE_CHECKING:
     import numpy as np
@@ -57,9 +50,21 @@ def reannotate(
     -------
     Replaces ``obs["annotation"]``, ``obs["annotation_confidence"]`` and the rule in ``uns["annotation"]``, in `adata`
     or in the copy that it returns.
+
+    References
+    ----------
+    {cite_stop_at_node}
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200)
+    >>> sctree.tl.annotate(adata, "branch", n_steps=50)
+    >>> sctree.tl.reannotate(adata, max_error=0.05)
+    >>> adata.uns["annotation"]["params"]["max_error"]
+    0.05
     """
     entry = _store.read(adata, key, TOOL)
-    check_dials(max_error, max_novelty)
+    check_thresholds(max_error, max_novelty)
     _store.claim(adata, key, TOOL, [], copy=copy)
     posterior = read_posterior(adata, key)
     novelty = _store.read_field(adata, *annotation_keys(key).novelty, TOOL).to_numpy()

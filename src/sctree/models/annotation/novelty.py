@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import linalg
 from scipy.special import expit
 
-from sctree.models.annotation.classifiers import leading_axes, shrink
+from sctree._stats import group_sums
+from sctree.models.annotation.discriminant import leading_axes, shrink
+from sctree.models.annotation.stored import NOVELTY, PROTOTYPES
 
 _CELLS_PER_PROTOTYPE = 40
 _MOST_PROTOTYPES_PER_TYPE = 12
@@ -42,7 +44,7 @@ class Prototypes:
         axes = leading_axes(points)
         points = points @ axes
         sizes = np.bincount(groups)
-        centres = np.stack([np.bincount(groups, column) for column in points.T], axis=1) / sizes[:, None]
+        centres = group_sums(groups, points, len(sizes)) / sizes[:, None]
         # As if each cell had been left out of its own centre, like a new one.
         residuals = (points - centres[groups]) * (sizes / np.maximum(sizes - 1, 1))[groups, None]
         covariance = shrink(residuals.T @ residuals / len(points), _SHRINKAGE) + _noise_penalty(points)
@@ -139,15 +141,16 @@ class Novelty:
         ]
         return np.mean(relative, axis=0)
 
-    def to_state(self) -> dict[str, Any]:
+    def to_entry(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
-        return vars(self) | {"views": {str(number): asdict(view) for number, view in enumerate(self.views)}}
+        views = {str(number): PROTOTYPES.dump(view) for number, view in enumerate(self.views)}
+        return NOVELTY.dump(self) | {"views": views}
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> Novelty:
-        """The inverse of `to_state`."""
-        views = [Prototypes(**state["views"][str(number)]) for number in range(len(state["views"]))]
-        return cls(**{**state, "views": views})
+    def from_entry(cls, entry: Mapping[str, Any]) -> Novelty:
+        """The inverse of `to_entry`."""
+        views = [Prototypes(**PROTOTYPES.load(entry["views"][str(number)])) for number in range(len(entry["views"]))]
+        return cls(views=views, **NOVELTY.load(entry))
 
 
 def _spread(values: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from sctree._input.batches import BatchCorrection
 from sctree._input.expression import Expression, detect_scale, gene_matrix
 from sctree._input.projection import N_COMPONENTS, Projection
 from sctree._input.space import InputSpace
+from sctree.models.annotation.stored import PROFILES
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -34,6 +35,15 @@ class WithProfiles(Projection):
     gene_means: np.ndarray
     gene_weights: np.ndarray
     profile_loadings: np.ndarray
+
+    @classmethod
+    def extending(cls, base: Projection, **profiles: np.ndarray) -> WithProfiles:
+        """`base`, with the three arrays of the second view."""
+        return cls(base.genes, base.loadings, base.offset, base.shift, base.spread, base.clip, **profiles)
+
+    def to_entry(self) -> dict[str, Any]:
+        """Plain arrays for ``uns``."""
+        return super().to_entry() | PROFILES.dump(self)
 
     def _project(self, values: np.ndarray) -> np.ndarray:
         profiles = _unit_rows(values.astype(np.float64) * self.gene_weights)
@@ -68,8 +78,8 @@ def add_profiles(
         return points, space
     # Equal total variance, so that neither view dominates the search for each batch's offsets.
     loadings = axes.T * np.sqrt(points[rows].var(0).sum() * len(rows) / np.square(singular).sum())
-    both = WithProfiles(
-        **vars(space.projection),
+    both = WithProfiles.extending(
+        space.projection,
         gene_means=values.mean(0, dtype=np.float64),
         gene_weights=weights,
         profile_loadings=loadings.astype(np.float32),
@@ -87,12 +97,15 @@ def correct_batches(
     return batches.apply(points, labels), replace(space, description=description, batches=batches)
 
 
-def input_from_state(state: Mapping[str, Any]) -> InputSpace:
+def input_from_entry(entry: Mapping[str, Any]) -> InputSpace:
     """The inverse of ``InputSpace.to_entry``, with or without the second view."""
-    if "gene_weights" not in state.get("projection", {}):
-        return InputSpace.from_entry(state)
-    plain = InputSpace.from_entry({name: part for name, part in state.items() if name != "projection"})
-    return replace(plain, projection=WithProfiles.from_entry(state["projection"]))
+    projection = entry.get("projection", {})
+    if "gene_weights" not in projection:
+        return InputSpace.from_entry(entry)
+    base = {name: part for name, part in projection.items() if name not in PROFILES.keys}
+    space = InputSpace.from_entry({**entry, "projection": base})
+    assert space.projection is not None
+    return replace(space, projection=WithProfiles.extending(space.projection, **PROFILES.load(projection)))
 
 
 def _unit_rows(values: np.ndarray) -> np.ndarray:

@@ -1,21 +1,18 @@
-"""The fields of ``tl.annotate``: their keys, how answers are made from them, and how they are read back."""
+"""What ``tl.annotate`` stores, and how it is read back."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from sctree import _store
-from sctree._arguments import check_number, listing
 from sctree._ontology.ontology import Ontology, term_numbers
 from sctree._ontology.stored import ontology_from_entry
-from sctree._settings import logger, warn
 from sctree._store import tools
 from sctree._store.fields import annotation_keys
-from sctree.models.annotation.decisions import Calibration, Decider
+from sctree.models.annotation.decisions import Decider
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -45,7 +42,23 @@ WEIGHTS = {
     "out_bias": "out_bias",
     "linear_weight": "linear_weight",
 }
-_MANY_NOVEL = 0.2
+MODEL = _store.Schema(
+    {"stops": "stops", "n_terms": "n_terms", "widths": "widths", "centre": "centre", "scale": "scale"}
+)
+NOVELTY = _store.Schema(
+    {
+        "limit": "limit",
+        "spread": "spread",
+        "usual_peak": "usual_peak",
+        "peak_weight": "peak_weight",
+        "tolerance": "tolerance",
+    }
+)
+PROTOTYPES = _store.Schema({"whitening": "whitening", "centres": "centres", "log_radius": "log_radius"})
+CALIBRATION = _store.Schema({"posterior": "posterior", "term": "term", "is_exact": "is_exact", "weight": "weight"})
+PROFILES = _store.Schema(
+    {"gene_means": "gene_means", "gene_weights": "gene_weights", "profile_loadings": "profile_loadings"}
+)
 
 
 def read_ontology(adata: AnnData, key: str) -> Ontology:
@@ -70,81 +83,4 @@ def read_answers(adata: AnnData, key: str, ontology: Ontology) -> np.ndarray:
 
 def read_decider(adata: AnnData, key: str, ontology: Ontology) -> Decider:
     """The ontology as matrices, with the risk that the answers were chosen by."""
-    return Decider.of(ontology, adata.uns[key]["decision"].get("risk"))
-
-
-def check_dials(max_error: float | None, max_novelty: float | None) -> None:
-    """Refuse values that are not shares."""
-    if max_error is not None:
-        check_number("max_error", max_error, 0, 1, strict=True)
-    if max_novelty is not None:
-        check_number("max_novelty", max_novelty, 0, 1)
-
-
-def align_risk(risk: Any, ontology: Ontology) -> np.ndarray | None:
-    """The user's costs in the order of the ontology's terms. A table may cover other terms too."""
-    if risk is None:
-        return None
-    if isinstance(risk, pd.DataFrame):
-        risk = risk.iloc[_positions(risk.index, "row", ontology), _positions(risk.columns, "column", ontology)]
-    try:
-        matrix = np.array(risk, dtype=np.float64)
-    except (TypeError, ValueError):
-        raise TypeError("`risk` must be a data frame of numbers: answers in rows, true types in columns.") from None
-    if matrix.shape != (len(ontology), len(ontology)):
-        raise ValueError(
-            f"`risk` has shape {matrix.shape}, but {len(ontology)} terms are in use: {listing(ontology)}. "
-            "Pass a data frame with the terms' names on both axes."
-        )
-    if not (np.isfinite(matrix).all() and (matrix >= 0).all()):
-        raise ValueError("The costs in `risk` must be finite and not negative.")
-    return matrix
-
-
-def _positions(labels: pd.Index, axis: str, ontology: Ontology) -> np.ndarray:
-    known = np.flatnonzero([label in ontology for label in labels])
-    terms = term_numbers(ontology, labels[known])
-    counts = np.bincount(terms, minlength=len(ontology))
-    if (counts != 1).any():
-        faulty = [name for name, count in zip(ontology, counts, strict=True) if count != 1]
-        raise ValueError(f"`risk` needs exactly one {axis} for each term in use, but not so for {listing(faulty)}.")
-    return known[terms.argsort()]
-
-
-def make_decision(
-    state: Mapping[str, Any], risk: np.ndarray | None, max_error: float | None, max_novelty: float | None
-) -> dict[str, Any]:
-    """The rule that turns a posterior into an answer, for ``uns[key]["decision"]``."""
-    threshold = 0.0
-    if max_error is not None:
-        decider = Decider.of(ontology_from_entry(state["ontology"]), risk)
-        threshold = decider.conformal_threshold(Calibration(**state["calibration"]), max_error)
-        if threshold == 1:
-            warn(
-                f"The labelled cells cannot show that `max_error={max_error}` holds below the root, so the root is "
-                "every cell's answer. Raise `max_error`, or label more cells at the finest level."
-            )
-    rule = {"threshold": threshold, "risk": risk, "max_error": max_error, "max_novelty": max_novelty}
-    return {name: value for name, value in rule.items() if value is not None}
-
-
-def answer_fields(
-    key: str, state: Mapping[str, Any], posterior: np.ndarray, novelty: np.ndarray
-) -> dict[_store.Field, Any]:
-    """Each cell's answer and its confidence, under the rule in ``state["decision"]``."""
-    ontology = ontology_from_entry(state["ontology"])
-    rule = state["decision"]
-    max_novelty = rule.get("max_novelty", 1)
-    tolerance = np.maximum(state["model"]["novelty_model"]["tolerance"], max_novelty)
-    answers, confidence = Decider.of(ontology, rule.get("risk")).decide(
-        posterior, rule["threshold"], novelty, tolerance
-    )
-    n_novel = int((novelty > max_novelty).sum())
-    if n_novel > _MANY_NOVEL * len(novelty):
-        logger.info(
-            f"{n_novel} of {len(novelty)} cells are unlike the labelled ones and fall back to coarser terms. If that "
-            "is a batch effect, fit with `batch_key`, or call `sctree.tl.reannotate(adata, max_novelty=None)`."
-        )
-    keys = annotation_keys(key)
-    labels = pd.Categorical.from_codes(answers, pd.Index(ontology.names, dtype=object)).remove_unused_categories()
-    return {keys.label: labels, keys.confidence: confidence}
+    return Decider.of(ontology, _store.read(adata, key, TOOL)["decision"].get("risk"))

@@ -10,8 +10,9 @@ import numpy as np
 from sctree import _store
 from sctree._input.space import Query
 from sctree._store.fields import annotation_keys
-from sctree.models.annotation.profiles import input_from_state
-from sctree.models.annotation.stored import TOOL, answer_fields
+from sctree.models.annotation.answers import answer_fields
+from sctree.models.annotation.profiles import input_from_entry
+from sctree.models.annotation.stored import TOOL
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.Field, Any]) -> _store.Result:
     """The query's annotation under the reference's model and rule."""
     entry = _store.read(reference, key, TOOL)
-    points = input_from_state(entry["input"]).transform(query)
+    points = input_from_entry(entry["input"]).transform(query)
     return _store.carried(entry, annotation_fields(key, entry, load_model(entry), points))
 
 
@@ -30,14 +31,14 @@ def load_model(entry: Mapping[str, Any]) -> Annotator:
     """The fitted model in a ``uns`` entry."""
     from sctree.models.annotation.model import Annotator
 
-    return Annotator.from_state(entry["model"])
+    return Annotator.from_entry(entry["model"])
 
 
 def annotation_fields(
-    key: str, state: Mapping[str, Any], model: Annotator, points: np.ndarray
+    key: str, entry: Mapping[str, Any], model: Annotator, points: np.ndarray
 ) -> dict[_store.Field, Any]:
     """The fields of cells at `points` of the model's input."""
     keys = annotation_keys(key)
     posterior = model.posterior(points)
     novelty = model.novelty(points)
-    return answer_fields(key, state, posterior, novelty) | {keys.novelty: novelty, keys.posterior: posterior}
+    return answer_fields(key, entry, posterior, novelty) | {keys.novelty: novelty, keys.posterior: posterior}
