@@ -1,15 +1,15 @@
 """Batch correction as part of a model's frozen input.
 
-Cells are softly assigned to states, and each batch has its own offset in each state, as in Harmony (Korsunsky et
-al. 2019). A technical effect is much the same in all states and a biological difference is not, so each offset is
+Cells are softly assigned to clusters, and each batch has its own offset in each cluster, as in Harmony (Korsunsky et
+al. 2019). A technical effect is much the same in all clusters and a biological difference is not, so each offset is
 drawn towards the batch's overall shift. The fit is then frozen: a cell of a known batch is corrected alone, and
-a new batch gets its offsets against the fixed states.
+a new batch gets its offsets against the fixed clusters.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,18 +17,19 @@ import pandas as pd
 from scipy.special import softmax
 
 from sctree._columns import obs_column
+from sctree._input import stored
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
 _UNNAMED = "\0query"
-_MOST_STATES = 100
-_CELLS_PER_STATE = 30
+_MOST_CLUSTERS = 100
+_CELLS_PER_CLUSTER = 30
 _MOST_CELLS = 30_000
 _ROWS_PER_BLOCK = 20_000
 _ROUNDS = 6
 _SOFTNESS = 0.035
-_SHRINKAGE = 0.5  # the weight of the overall shift in a state's offset, as a share of the cells expected there
+_SHRINKAGE = 0.5  # the weight of the overall shift in a cluster's offset, as a share of the cells expected there
 _CELLS_AGAINST_SHIFT = 10.0  # a new batch much smaller than this is hardly moved
 _CELLS_FOR_PAIRS = 1000
 _MUTUAL_NEIGHBORS = 10
@@ -48,17 +49,17 @@ def read_batches(adata: AnnData, batch_key: str) -> pd.Categorical:
 
 @dataclass(frozen=True)
 class BatchCorrection:
-    """The frozen states, and each known batch's offsets in them."""
+    """The frozen clusters, and each known batch's offsets in them."""
 
     key: str
     names: np.ndarray
     origin: np.ndarray
-    centres: np.ndarray  # states × features
-    offsets: np.ndarray  # batches × states × features
+    centres: np.ndarray  # clusters × features
+    offsets: np.ndarray  # batches × clusters × features
 
     @classmethod
     def fit(cls, points: np.ndarray, labels: pd.Categorical, *, key: str, seed: int) -> BatchCorrection:
-        """Alternate between states of the corrected cells and the offsets that align the batches in them."""
+        """Alternate between clusters of the corrected cells and the offsets that align the batches in them."""
         from sklearn.cluster import kmeans_plusplus
 
         rng = np.random.default_rng(seed)
@@ -71,8 +72,8 @@ class BatchCorrection:
         shifts -= shares @ shifts
         moved = [group - shift for group, shift in zip(groups, shifts, strict=True)]
         everyone = np.concatenate(moved)
-        n_states = int(np.clip(len(everyone) // _CELLS_PER_STATE, 1, _MOST_STATES))
-        centres = everyone[kmeans_plusplus(_unit(everyone), n_states, random_state=seed)[1]]
+        n_clusters = int(np.clip(len(everyone) // _CELLS_PER_CLUSTER, 1, _MOST_CLUSTERS))
+        centres = everyone[kmeans_plusplus(_unit(everyone), n_clusters, random_state=seed)[1]]
         for _ in range(_ROUNDS):
             for _ in range(4):
                 soft = [_assign(group, centres) for group in moved]
@@ -113,12 +114,12 @@ class BatchCorrection:
 
     def to_entry(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
-        return asdict(self)
+        return stored.BATCHES.dump(self)
 
     @classmethod
     def from_entry(cls, entry: Mapping[str, Any]) -> BatchCorrection:
         """The inverse of `to_entry`."""
-        return cls(**entry)
+        return cls(**stored.BATCHES.load(entry))
 
 
 def _shifts_between_mutual_neighbors(groups: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
@@ -143,7 +144,7 @@ def _among_best(similarity: np.ndarray) -> np.ndarray:
 
 
 def _fit_offsets(sums: np.ndarray, mass: np.ndarray, shares: np.ndarray, shifts: np.ndarray) -> list[np.ndarray]:
-    """Centres, shifts and offsets by ridge regression, from the `sums` and `mass` of each batch in each state."""
+    """Centres, shifts and offsets by ridge regression, from the `sums` and `mass` of each batch in each cluster."""
     ridge = 1 + _SHRINKAGE * shares[:, None, None] * mass.sum(0)
     weight = ridge / (mass + ridge)
     for _ in range(30):

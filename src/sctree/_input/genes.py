@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from sctree._arguments import check_present, listing
+from sctree._input import stored
 from sctree._input.blocks import Block, dense, row_blocks, row_sums, scale_rows, spread_rows, stored_values
 from sctree._input.expression import Expression, GeneMatrix
 from sctree._settings import logger, warn
@@ -103,12 +104,15 @@ class GeneSpace:
 
     def to_entry(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
-        return asdict(self)
+        return stored.GENES.dump(self)
 
     @classmethod
     def from_entry(cls, entry: Mapping[str, Any]) -> GeneSpace:
         """The inverse of `to_entry`."""
-        return cls(**{**entry, "names": _strings(entry["names"]), "ids": _strings(entry["ids"])})
+        values = stored.GENES.load(entry)
+        values["names"] = _strings(values["names"])
+        values["ids"] = _strings(values["ids"])
+        return cls(**values)
 
     def blocks(self, query: Expression) -> Iterator[np.ndarray]:
         """The query's values of the model's genes on the reference's scale, in dense row blocks."""

@@ -28,4 +28,5 @@ def stored_neighbors(adata: AnnData, key: str, k: int) -> np.ndarray:
             "taking a subset. Call `sc.pp.neighbors` again, or leave `neighbors_key` out."
         )
     strongest_first = np.lexsort((-graph.data, np.repeat(np.arange(adata.n_obs), degree)))
-    return graph.indices[strongest_first][graph.indptr[:-1, None] + np.arange(k) % degree[:, None]].astype(np.int64)
+    positions = graph.indptr[:-1, None] + np.arange(k) % degree[:, None]  # cells × k, into the sorted edges
+    return graph.indices[strongest_first][positions].astype(np.int64)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import linalg, sparse
 
+from sctree._input import stored
 from sctree._input.blocks import Block, dense, regrouped, row_sums, spread_rows
 from sctree._input.expression import Expression, detect_scale, gene_matrix
 from sctree._input.genes import GeneSpace
@@ -56,14 +57,12 @@ class Projection:
 
     def to_entry(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
-        return {name: value for name, value in vars(self).items() if value is not None} | {
-            "genes": self.genes.to_entry()
-        }
+        return {"genes": self.genes.to_entry()} | stored.PROJECTION.dump(self)
 
     @classmethod
     def from_entry(cls, entry: Mapping[str, Any]) -> Projection:
         """The inverse of `to_entry`."""
-        return cls(**{**entry, "genes": GeneSpace.from_entry(entry["genes"])})
+        return cls(GeneSpace.from_entry(entry["genes"]), **stored.PROJECTION.load(entry))
 
 
 def fit_projection(

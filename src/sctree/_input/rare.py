@@ -12,11 +12,11 @@ from sctree._input.blocks import Block, dense
 FEWEST_CELLS = 10_000
 _MOST_AXES = 10
 _MEMBERS = 10  # the cells whose mean gives a direction
-_WITNESSES = 5  # further cells that must lie far out along it, though they had no part in it
+_HELD_OUT = 5  # further cells that must lie far out along it, though they had no part in it
 _CANDIDATES = 64
 _ROUNDS = 3
 _GENES_PER_CHUNK = 512
-_STANDING_OUT = 3.0  # times the 99th percentile of all cells
+_MIN_SEPARATION = 3.0  # times the 99th percentile of all cells
 _MOST_FROM_ONE_GENE = 0.3
 
 
@@ -29,7 +29,7 @@ def rare_axes(sample: Sequence[Block], mean: np.ndarray, axes: np.ndarray) -> np
     most = axes.shape[1] + _MOST_AXES
     starts = np.cumsum([0, *(block.shape[0] for block in sample)])
 
-    def beyond_axes(cells: np.ndarray) -> np.ndarray:
+    def residuals(cells: np.ndarray) -> np.ndarray:
         centred = cells - mean
         return centred - (centred @ axes) @ axes.T
 
@@ -38,26 +38,31 @@ def rare_axes(sample: Sequence[Block], mean: np.ndarray, axes: np.ndarray) -> np
         weights = np.full(members.size, 1 / _MEMBERS, dtype=np.float32)
         chosen = sparse.csc_array((weights, (groups, members.ravel())), shape=(len(members), starts[-1]))
         parts = (chosen[:, starts[i] : starts[i + 1]].tocsr() @ block for i, block in enumerate(sample))
-        return beyond_axes(np.asarray(sum(dense(part) for part in parts)))
+        return residuals(np.asarray(sum(dense(part) for part in parts)))
 
-    members = _highest((beyond_axes(dense(block)) for block in sample), _MEMBERS)
+    # Candidates: for each gene, the cells with its highest residuals.
+    members = _top_rows((residuals(dense(block)) for block in sample), _MEMBERS)
     chunks = np.split(members, range(_GENES_PER_CHUNK, len(members), _GENES_PER_CHUNK))
     lengths = np.concatenate([np.linalg.norm(means_of(chunk), axis=1) for chunk in chunks])
     members = _distinct(members[np.argsort(-lengths, kind="stable")])[:_CANDIDATES]
+    # Refine: a group's mean gives a direction, and the direction gives a new group.
     for _ in range(_ROUNDS):
         directions = means_of(members)
         scores = np.concatenate([block @ directions.T for block in sample]) - directions @ mean
-        members = _highest([scores], _MEMBERS)
+        members = _top_rows([scores], _MEMBERS)
 
-    witnesses = np.argsort(-scores, axis=0)[_MEMBERS : _MEMBERS + _WITNESSES].T
-    witness = scores[witnesses[:, -1], np.arange(len(witnesses))]
-    standing = witness / np.quantile(np.abs(scores), 0.99, axis=0).clip(1e-3)
+    # Test each direction on the next cells along it, and keep those that no earlier one explains.
+    held_out = np.argsort(-scores, axis=0)[_MEMBERS : _MEMBERS + _HELD_OUT].T
+    held_out_score = scores[held_out[:, -1], np.arange(len(held_out))]
+    separation = held_out_score / np.quantile(np.abs(scores), 0.99, axis=0).clip(1e-3)
     explained = np.zeros(len(scores), dtype=bool)
-    for best in np.argsort(-standing, kind="stable")[: (standing > _STANDING_OUT).sum()]:
+    for best in np.argsort(-separation, kind="stable")[: (separation > _MIN_SEPARATION).sum()]:
         new = directions[best] - axes @ (directions[best] @ axes)
-        if explained[witnesses[best]].mean() < 0.5 and np.square(new).max() < _MOST_FROM_ONE_GENE * (new @ new):
+        is_new = explained[held_out[best]].mean() < 0.5
+        has_several_genes = np.square(new).max() < _MOST_FROM_ONE_GENE * (new @ new)
+        if is_new and has_several_genes:
             axes = np.c_[axes, new / np.linalg.norm(new)]
-            explained |= scores[:, best] > witness[best] / 2
+            explained |= scores[:, best] > held_out_score[best] / 2
     return axes[:, :most]
 
 
@@ -72,7 +77,7 @@ def _distinct(groups: np.ndarray) -> np.ndarray:
     return np.array(kept)
 
 
-def _highest(blocks: Iterable[np.ndarray], count: int) -> np.ndarray:
+def _top_rows(blocks: Iterable[np.ndarray], count: int) -> np.ndarray:
     """Columns × `count`: the rows, numbered through all blocks, that hold each column's highest values."""
     values = []
     rows = []
@@ -83,4 +88,5 @@ def _highest(blocks: Iterable[np.ndarray], count: int) -> np.ndarray:
         values.append(np.take_along_axis(columns, best, 1))
         rows.append(best + start)
         start += len(block)
-    return np.take_along_axis(np.hstack(rows), np.argpartition(np.hstack(values), -count, axis=1)[:, -count:], 1)
+    best = np.argpartition(np.hstack(values), -count, axis=1)[:, -count:]
+    return np.take_along_axis(np.hstack(rows), best, 1)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sctree._arguments import check_present
+from sctree._input import stored
 from sctree._input.batches import BatchCorrection, read_batches
 from sctree._input.blocks import dense, row_blocks
 from sctree._input.cache import shared_projection
@@ -86,20 +87,21 @@ class InputSpace:
 
     def to_entry(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
-        parts = {"projection": self.projection, "batches": self.batches}
-        plain = {"description": self.description, "n_features": self.n_features, "use_rep": self.use_rep}
-        return plain | {name: part.to_entry() for name, part in parts.items() if part is not None}
+        entry = stored.SPACE.dump(self)
+        if self.projection is not None:
+            entry["projection"] = self.projection.to_entry()
+        if self.batches is not None:
+            entry["batches"] = self.batches.to_entry()
+        return entry
 
     @classmethod
     def from_entry(cls, entry: Mapping[str, Any]) -> InputSpace:
         """The inverse of `to_entry`."""
-        return cls(
-            entry["description"],
-            int(entry["n_features"]),
-            entry.get("use_rep"),
-            Projection.from_entry(entry["projection"]) if "projection" in entry else None,
-            BatchCorrection.from_entry(entry["batches"]) if "batches" in entry else None,
-        )
+        projection = Projection.from_entry(entry["projection"]) if "projection" in entry else None
+        batches = BatchCorrection.from_entry(entry["batches"]) if "batches" in entry else None
+        # A file may leave out a value of None.
+        values = stored.SPACE.load({"use_rep": None, **entry})
+        return cls(projection=projection, batches=batches, **values)
 
 
 def prepare_input(
@@ -158,12 +160,12 @@ def prepare_input(
 def read_representation(adata: AnnData, key: str) -> np.ndarray:
     """A checked float32 copy of ``obsm[key]``."""
     check_present(key, list(adata.obsm), "adata.obsm")
-    stored = adata.obsm[key]
-    stored = stored.to_numpy() if hasattr(stored, "to_numpy") else stored
-    if len(stored.shape) != 2 or stored.shape[1] == 0:
-        raise ValueError(f"adata.obsm[{key!r}] must be cells × features, but its shape is {stored.shape}.")
-    points = np.empty(stored.shape, dtype=np.float32)
-    for rows, block in row_blocks(stored):
+    values = adata.obsm[key]
+    values = values.to_numpy() if hasattr(values, "to_numpy") else values
+    if len(values.shape) != 2 or values.shape[1] == 0:
+        raise ValueError(f"adata.obsm[{key!r}] must be cells × features, but its shape is {values.shape}.")
+    points = np.empty(values.shape, dtype=np.float32)
+    for rows, block in row_blocks(values):
         check_finite(block, adata.obs_names[rows], None, f"adata.obsm[{key!r}]")
         points[rows] = dense(block)
     return points

@@ -48,6 +48,7 @@ def needs(adata: AnnData, key: str) -> list[str]:
 
 
 def tool_of(entry: Any) -> str | None:
+    """The tool that signed a value of ``uns``, or ``None`` if sctree did not write it."""
     return entry.get("tool") if isinstance(entry, Mapping) and "format_version" in entry else None
 
 

@@ -31,15 +31,15 @@ class Result:
 
     tool: str
     params: Mapping[str, Any]
-    state: Mapping[str, Any]  # goes into uns[key], beside the bookkeeping
+    parts: Mapping[str, Any]  # goes into uns[key], beside the bookkeeping
     fields: dict[Field, Any] = field(default_factory=dict)
     depends_on: str | None = None  # the key of a result whose refit makes this one stale
 
 
 def carried(entry: Mapping[str, Any], fields: dict[Field, Any]) -> Result:
     """A reference's result with a query's `fields`, so that getters and plots work on the query too."""
-    state = {name: value for name, value in entry.items() if name not in _BOOKKEEPING}
-    return Result(entry["tool"], entry["params"], state, fields, entry.get("depends_on"))
+    parts = {name: value for name, value in entry.items() if name not in _BOOKKEEPING}
+    return Result(entry["tool"], entry["params"], parts, fields, entry.get("depends_on"))
 
 
 def claim(adata: AnnData, key: str, tool: str, fields: Iterable[Field], *, copy: bool) -> None:
@@ -67,9 +67,9 @@ def write(adata: AnnData, key: str, result: Result, *, copy: bool = False) -> An
         "format_version": FORMAT_VERSION,
         "params": result.params,
         "depends_on": result.depends_on,
-        **result.state,
+        **result.parts,
     }
-    source = result.state.get("input", {}).get("use_rep")
+    source = result.parts.get("input", {}).get("use_rep")
     if ("obsm", source) in result.fields:
         raise ValueError(f"The result would replace its own input, obsm[{source!r}]. Pass another `key_added`.")
     target = duplicate(adata) if copy else adata
@@ -82,13 +82,13 @@ def write(adata: AnnData, key: str, result: Result, *, copy: bool = False) -> An
 
 
 def amend(
-    adata: AnnData, key: str, state: Mapping[str, Any], fields: Mapping[Field, Any] | None = None, *, copy: bool = False
+    adata: AnnData, key: str, parts: Mapping[str, Any], fields: Mapping[Field, Any] | None = None, *, copy: bool = False
 ) -> AnnData | None:
     """Add or replace parts of a result, and leave the rest and what depends on it. Returns what a tool returns."""
     target = duplicate(adata) if copy else adata
     with all_or_nothing(target):
         entry = migrate(target.uns[key], key)
-        _put(target, key, {**entry, **storable(state)}, fields or {}, known=fields_of(entry))
+        _put(target, key, {**entry, **storable(parts)}, fields or {}, known=fields_of(entry))
     return target if copy else None
 
 

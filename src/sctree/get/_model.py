@@ -28,6 +28,13 @@ def model(adata: AnnData, *, key: str = "hdtree") -> Any:
     Returns
     -------
     A copy of the model, for inspection. To map new cells, use :func:`~sctree.tl.ingest`.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200)
+    >>> sctree.tl.hdtree(adata, n_steps=20)
+    >>> type(sctree.get.model(adata)).__name__
+    'HDTree'
     """
     tool = _store.results(adata).get(key, tools.TREE)
     entry = _store.read(adata, key, tool)

@@ -62,6 +62,20 @@ def ingest(
     Writes to `query` the fields that each tool wrote to `reference`, on the reference's scale and in its colours:
     clusters and paths, the place on the disk, pseudotime and fates, annotation and novelty, and the scVI latent.
     Their entries in ``uns`` are copied, so that getters and plots work on the query.
+
+    References
+    ----------
+    Haghverdi et al. (2018) and Korsunsky et al. (2019), for the offsets of a new batch; see :doc:`/batches`.
+
+    Examples
+    --------
+    >>> cells = sctree.datasets.simulate_tree(200)
+    >>> reference = cells[:150].copy()
+    >>> query = cells[150:].copy()
+    >>> sctree.tl.hdtree(reference, n_clusters=3, n_steps=20)
+    >>> sctree.tl.ingest(query, reference)
+    >>> len(query.obs["hdtree"].cat.categories)
+    3
     """
     for name, adata in (("query", query), ("reference", reference)):
         if not (hasattr(adata, "obsm") and hasattr(adata, "uns")):

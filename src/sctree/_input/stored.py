@@ -1,0 +1,22 @@
+"""The keys under which a model's input is stored, and the attribute behind each."""
+
+from sctree._store import Schema
+
+GENES = Schema(
+    {
+        "names": "names",
+        "ids": "ids",
+        "used": "used",
+        "mean": "mean",
+        "scale": "scale",
+        "log_base": "log_base",
+        "share": "share",
+        "totals": "totals",
+    }
+)
+PROJECTION = Schema(
+    {"loadings": "loadings", "offset": "offset", "shift": "shift", "spread": "spread", "clip": "clip"},
+    added=dict.fromkeys(["loadings", "offset", "shift", "spread", "clip"]),  # a part that is None is left out
+)
+BATCHES = Schema({"key": "key", "names": "names", "origin": "origin", "centres": "centres", "offsets": "offsets"})
+SPACE = Schema({"description": "description", "n_features": "n_features", "use_rep": "use_rep"})
