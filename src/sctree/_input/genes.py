@@ -69,6 +69,30 @@ def _variable_genes(expression: Expression) -> np.ndarray:
 
 
 @dataclass(frozen=True)
+class Converted:
+    """A query, and how it is brought onto a reference's scale."""
+
+    query: Expression
+    column: np.ndarray  # the query's column for each of the reference's genes, or -1
+    source_base: float | None  # None if the values serve as they are
+    target_base: float
+    total: float
+
+    def blocks(self, rows: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, Block]]:
+        """Row numbers and their values over the query's own columns, sparse if stored so."""
+        for part, block in row_blocks(self.query.matrix.values, rows):
+            if self.source_base is not None:
+                block = block if self.query.scale == "counts" else _unlog(block, self.source_base)
+                totals = row_sums(block[:, self.column[self.column >= 0]])
+                if not totals.all():
+                    cell = self.query.matrix.cells[part[totals.argmin()]]
+                    raise ValueError(f"Cell {cell!r} has no counts in any of the reference's genes. Remove it.")
+                scale_rows(block, self.total / totals)
+                stored_values(block)[:] = np.log1p(stored_values(block)) / np.float32(np.log(self.target_base))
+            yield part, block
+
+
+@dataclass(frozen=True)
 class GeneSpace:
     """What a model remembers of its genes and their scale."""
 
@@ -114,27 +138,27 @@ class GeneSpace:
         values["ids"] = _strings(values["ids"])
         return cls(**values)
 
+    def convert(self, query: Expression) -> Converted:
+        """All the query's genes on the reference's scale, without a word on the overlap."""
+        return self._convert(query, self.align(query.matrix, quiet=True))
+
     def blocks(self, query: Expression) -> Iterator[np.ndarray]:
         """The query's values of the model's genes on the reference's scale, in dense row blocks."""
-        column = self.align(query.matrix)
-        shared = np.flatnonzero(column >= 0)
-        present = column[self.used] >= 0
-        target = self.totals * (self.share[shared].sum(dtype=np.float64) if len(shared) < len(column) else 1)
-        source_base = self._base_to_convert_from(query, column[shared], target)
-        for part, block in row_blocks(query.matrix.values):
-            if source_base is not None:
-                block = block if query.scale == "counts" else _unlog(block, source_base)
-                totals = row_sums(block[:, column[shared]])
-                if not totals.all():
-                    cell = query.matrix.cells[part[totals.argmin()]]
-                    raise ValueError(f"Cell {cell!r} has no counts in any of the reference's genes. Remove it.")
-                scale_rows(block, target[1] / totals)
-                stored_values(block)[:] = np.log1p(stored_values(block)) / np.float32(np.log(self.log_base))
+        converted = self._convert(query, self.align(query.matrix))
+        column = converted.column[self.used]
+        present = column >= 0
+        for part, block in converted.blocks():
             values = np.tile(self.mean.astype(np.float32), (len(part), 1))
-            values[:, present] = dense(block[:, column[self.used][present]])
+            values[:, present] = dense(block[:, column[present]])
             yield values
 
-    def align(self, query: GeneMatrix) -> np.ndarray:
+    def _convert(self, query: Expression, column: np.ndarray) -> Converted:
+        shared = np.flatnonzero(column >= 0)
+        target = self.totals * (self.share[shared].sum(dtype=np.float64) if len(shared) < len(column) else 1)
+        source_base = self._base_to_convert_from(query, column[shared], target)
+        return Converted(query, column, source_base, self.log_base, target[1])
+
+    def align(self, query: GeneMatrix, *, quiet: bool = False) -> np.ndarray:
         """The query's column for each reference gene, or -1."""
         theirs = np.asarray(query.genes, dtype=str)
         if np.array_equal(theirs, self.names):
@@ -144,7 +168,7 @@ class GeneSpace:
         ours, other = max(pairs, key=lambda pair: pd.Index(pair[0][self.used]).isin(pair[1]).sum())
         found = pd.Index(ours[self.used]).isin(other)
         overlap = f"The query has {found.sum()} of the model's {len(found)} genes ({found.mean():.0%})"
-        if found.mean() < MIN_OVERLAP:
+        if found.mean() < MIN_OVERLAP and not quiet:
             cause = _cause_of_low_overlap(self.names[self.used], theirs)
             raise ValueError(f"{overlap}; at least {MIN_OVERLAP:.0%} are needed. {cause}")
         for side, keys in (("reference", pd.Index(ours)), ("query", pd.Index(other))):
@@ -153,9 +177,9 @@ class GeneSpace:
                     f"The {side} has several genes called {listing(repeated)}, so they cannot be matched. "
                     "Call `var_names_make_unique()` on both, before fitting."
                 )
-        if found.mean() < 0.8:
+        if found.mean() < 0.8 and not quiet:
             warn(f"{overlap}. The others are set to the reference's means, which blurs the result.")
-        else:
+        elif not quiet:
             logger.info(f"{overlap}.")
         first = pd.Series(np.arange(len(other)), index=other)
         return first[~first.index.duplicated()].reindex(ours, fill_value=-1).to_numpy()

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 
-
 def check_key(key: object) -> None:
     """Refuse a key that .h5ad or .zarr could not hold."""
     if not isinstance(key, str):
