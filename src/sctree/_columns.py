@@ -13,6 +13,9 @@ from sctree._arguments import check_present
 if TYPE_CHECKING:
     from anndata import AnnData
 
+_FLAGS = dict.fromkeys(["true", "t", "yes", "1", "1.0"], True)
+_FLAGS |= dict.fromkeys(["false", "f", "no", "0", "0.0", "", "na", "nan"], False)
+
 
 def obs_column(adata: AnnData, name: str) -> pd.Series:
     """A column of ``obs`` in memory."""
@@ -29,6 +32,16 @@ def obs_groups(adata: AnnData, name: str) -> pd.Categorical:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.array
     return pd.Categorical(column, categories=natsorted(column.dropna().unique()))
+
+
+def as_flags(values: Any, where: str) -> np.ndarray:
+    """True or False for each value, also where R or a CSV file has saved them as text. A missing one is False."""
+    codes, distinct = pd.factorize(np.asarray(values, dtype=object))
+    words = [str(value).strip().casefold() for value in distinct]
+    for value, word in zip(distinct, words, strict=True):
+        if word not in _FLAGS:
+            raise ValueError(f"{where} must hold True or False values, not {value!r}.")
+    return np.array([*(_FLAGS[word] for word in words), False])[codes]
 
 
 def as_list(names: Any) -> list[Any]:

@@ -87,10 +87,11 @@ def test_missing_genes_are_reported_and_blur_little(fitted):
 )
 def test_low_overlap_is_refused_with_its_likely_cause(fitted, rename, cause):
     query = genes_only(fitted)
-    query.var["symbol"], query.var_names = query.var_names, query.var_names.map(rename)
+    query.var_names = query.var_names.map(rename)
     with refuses(query, ValueError, f"0 of the model's 150 genes.*{cause}"):
         sctree.tl.ingest(query, fitted)
-    assert_lands_on(query, fitted, gene_symbols="symbol")
+    query.var["any column"] = fitted.var_names
+    assert_lands_on(query, fitted)
 
 
 def test_a_scaled_query_is_refused_unless_it_has_raw(fitted):

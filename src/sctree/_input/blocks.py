@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,30 @@ Block = Any  # a float32 ndarray or csr_array that the caller may change
 _VALUES_PER_BLOCK = 2**22
 
 
+@dataclass(frozen=True)
+class Derived:
+    """A matrix that is computed from another as `row_blocks` reads it."""
+
+    source: Any
+    change: Callable[[Block], Block]
+    shape: tuple[int, int]
+
+
+def columns_of(matrix: Any, columns: np.ndarray) -> Derived:
+    """Some columns of any matrix, without a copy."""
+    return Derived(matrix, partial(_take_columns, columns), (matrix.shape[0], len(columns)))
+
+
+def _take_columns(columns: np.ndarray, block: Block) -> Block:
+    return block[:, columns] if sparse.issparse(block) else block.take(columns, axis=1)
+
+
 def row_blocks(matrix: Any, rows: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, Block]]:
     """Row numbers and a private copy of those rows, for all rows or for the sorted `rows`."""
+    if isinstance(matrix, Derived):
+        for part, block in row_blocks(matrix.source, rows):
+            yield part, matrix.change(block)
+        return
     n_rows, n_columns = matrix.shape
     step = max(1, _VALUES_PER_BLOCK // max(n_columns, 1))
     if sparse.issparse(matrix) and matrix.format != "csr":

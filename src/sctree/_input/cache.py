@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from sctree._input.expression import Expression
-from sctree._input.genes import ID_COLUMNS
 from sctree._input.projection import Projection, fit_projection
 
 if TYPE_CHECKING:
@@ -24,7 +23,7 @@ def shared_projection(adata: AnnData, expression: Expression, used: np.ndarray) 
     if expression.scale == "scaled":  # its map also depends on .raw, which nothing here has checked
         return fit_projection(adata, expression, used, reduce=True)
     matrix = expression.matrix
-    names = [matrix.genes, *(matrix.var[column] for column in ID_COLUMNS if column in matrix.var)]
+    names = [matrix.genes, matrix.names.ids, matrix.symbols]
     digest = hashlib.sha256(repr((expression.checksum, expression.scale, matrix.log_base, adata.n_obs)).encode())
     for array in (used, *(pd.util.hash_array(np.asarray(part, dtype=object)) for part in names)):
         digest.update(array.tobytes())

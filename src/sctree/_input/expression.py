@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sctree._arguments import check_choice, check_present
-from sctree._input.blocks import Block, dense, row_blocks, row_sums, scale_rows, stored_values
+from sctree._arguments import check_choice, check_present, listing
+from sctree._input.blocks import Block, columns_of, dense, row_blocks, row_sums, scale_rows, stored_values
+from sctree._input.names import MISSING, GeneNames
 from sctree._settings import logger
 
 if TYPE_CHECKING:
@@ -24,30 +25,52 @@ _LARGEST_LOG_VALUE = 50  # Ct values of qPCR reach 40; normalised counts and TPM
 
 @dataclass(frozen=True)
 class GeneMatrix:
-    """One of an AnnData's cells × genes matrices, as stored."""
+    """One of an AnnData's cells × genes matrices, as stored but without antibody tags. Read it with `row_blocks`."""
 
     values: Any
-    var: pd.DataFrame
-    genes: pd.Index
+    names: GeneNames
     cells: pd.Index
     source: str  # "X", "raw.X" or "layers['name']"
     log_base: float | None  # None unless scanpy recorded that it took logs
+    whole: GeneMatrix | None = None  # with the features that are not genes, if there are any
+    kept: np.ndarray | None = None  # the genes' columns in `whole`
 
-    def positions(self, names: Sequence[str]) -> np.ndarray:
-        """The column of each named gene; a name that is missing or ambiguous is an error."""
-        columns = []
-        for name in names:
-            check_present(name, self.genes, f"the genes of adata.{self.source}")
-            found = np.flatnonzero(self.genes == name)
-            if len(found) > 1:
-                raise ValueError(f"{len(found)} genes are called {name!r}. Call `adata.var_names_make_unique()` first.")
-            columns.append(found[0])
-        return np.array(columns, dtype=np.int64)
+    @property
+    def var(self) -> pd.DataFrame:
+        """The genes' table."""
+        return self.names.var
+
+    @property
+    def genes(self) -> pd.Index:
+        """What the AnnData calls the genes. To print them, use `symbols`."""
+        return self.names.names
+
+    @property
+    def symbols(self) -> pd.Index:
+        """What to print for each gene."""
+        return self.names.symbols
+
+    def find(self, names: Iterable[object]) -> np.ndarray:
+        """The column of each gene, given by name, symbol or id; negative if it is missing or ambiguous."""
+        return self.names.find(names)
+
+    def positions(self, names: Iterable[object]) -> np.ndarray:
+        """As `find`, but a name that is missing or ambiguous is an error."""
+        return self.names.positions(names, f"the genes of adata.{self.source}")
+
+    def including(self, names: Iterable[object]) -> GeneMatrix:
+        """The same matrix or, if one of `names` is an antibody tag or the like, the one with all features."""
+        if self.whole is None:
+            return self
+        wanted = list(names)
+        is_tag = (self.find(wanted) == MISSING) & (self.whole.find(wanted) != MISSING)
+        return self.whole if is_tag.any() else self
 
     def columns(self, names: Sequence[str]) -> np.ndarray:
-        """The stored values of a few genes, cells × genes."""
-        positions = self.positions(names)
-        return np.concatenate([dense(block[:, positions]) for _, block in row_blocks(self.values)])
+        """The stored values of a few genes or tags, cells × names."""
+        matrix = self.including(names)
+        positions = matrix.positions(names)
+        return np.concatenate([dense(block[:, positions]) for _, block in row_blocks(matrix.values)])
 
 
 @dataclass(frozen=True)
@@ -77,6 +100,10 @@ def gene_matrix(
     adata: AnnData, *, layer: str | None = None, use_raw: bool | None = False, gene_symbols: str | None = None
 ) -> GeneMatrix:
     """The matrix that the arguments name. As in scanpy, ``use_raw=None`` means ``.raw`` if there is one."""
+    if hasattr(adata, "mod"):
+        raise TypeError(
+            f"A MuData has no genes of its own. Pass one modality, as in `mdata[name]`: {listing(adata.mod)}."
+        )
     if use_raw and layer is not None:
         raise ValueError("Pass either `layer` or `use_raw=True`, not both.")
     if use_raw and adata.raw is None:
@@ -98,13 +125,26 @@ def gene_matrix(
         source = "X"
     if values is None or values.shape[1] == 0:
         raise ValueError(f"adata.{source} holds no gene values.")
-    if hasattr(var, "to_memory"):
-        var = var.to_memory()
     if gene_symbols is not None:
         check_present(gene_symbols, var.columns, "adata.raw.var" if source == "raw.X" else "adata.var")
-    genes = pd.Index(np.asarray(var.index if gene_symbols is None else var[gene_symbols], dtype=str), dtype=object)
     log_base = float(adata.uns["log1p"].get("base") or np.e) if "log1p" in adata.uns else None
-    return GeneMatrix(values, var, genes, adata.obs_names, source, log_base)
+    matrix = GeneMatrix(values, GeneNames(var, gene_symbols), adata.obs_names, source, log_base)
+    is_gene = _gene_features(matrix.var)
+    if is_gene.all():
+        return matrix
+    kept = np.flatnonzero(is_gene)
+    names = GeneNames(matrix.var.iloc[kept], gene_symbols)
+    return replace(matrix, values=columns_of(values, kept), names=names, whole=matrix, kept=kept)
+
+
+def _gene_features(var: pd.DataFrame) -> np.ndarray:
+    """Which features are genes, where Cell Ranger has put antibody tags, guides or peaks beside them."""
+    for column in ("feature_types", "feature_type"):
+        if column in var.columns:
+            is_gene = var[column].isin(["Gene Expression", "GEX"])
+            if is_gene.any():
+                return (is_gene | var[column].isna()).to_numpy(dtype=bool)
+    return np.ones(len(var), dtype=bool)
 
 
 def detect_scale(matrix: GeneMatrix, scale: Scale | None = None, rows: np.ndarray | None = None) -> Expression:
@@ -119,7 +159,7 @@ def detect_scale(matrix: GeneMatrix, scale: Scale | None = None, rows: np.ndarra
     checksum = 0
     sums = []
     for part, block in row_blocks(matrix.values, rows):
-        check_finite(block, matrix.cells[part], matrix.genes, f"adata.{matrix.source}")
+        check_finite(block, matrix.cells[part], matrix.symbols, f"adata.{matrix.source}")
         values = stored_values(block)
         lowest = min(lowest, values.min(initial=0))
         highest = max(highest, values.max(initial=0))

@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from sctree._arguments import check_present, listing
+from sctree._columns import as_flags
 from sctree._input import stored
 from sctree._input.blocks import Block, dense, row_blocks, row_sums, scale_rows, spread_rows, stored_values
 from sctree._input.expression import Expression, GeneMatrix
@@ -22,26 +23,34 @@ _CELLS_FOR_VARIANCE = 20_000
 _CELLS_FOR_MEANS = 2000
 _LARGEST_TOTAL = 1e7  # ten times counts per million
 _ROUNDING = 1e-3  # totals this close are the same total
-ID_COLUMNS = ("gene_ids", "gene_id", "ensembl_id", "feature_id")
 
 
 def choose_genes(expression: Expression, mask_var: str | np.ndarray | None = None) -> np.ndarray:
     """Columns of the masked genes, else of the marked highly variable ones, else of 2,000 chosen here."""
-    var = expression.matrix.var
-    n_genes = len(expression.matrix.genes)
-    if mask_var is None and "highly_variable" in var and var["highly_variable"].any():
-        return np.flatnonzero(var["highly_variable"].to_numpy(dtype=bool, na_value=False))
-    if mask_var is None:
-        return np.arange(n_genes) if n_genes <= N_VARIABLE_GENES else _variable_genes(expression)
+    matrix = expression.matrix
+    if mask_var is not None:
+        mask = read_mask(matrix, mask_var)
+        mask = mask if matrix.kept is None else mask[matrix.kept]
+        if not mask.any():
+            raise ValueError("`mask_var` selects no gene.")
+        return np.flatnonzero(mask)
+    if "highly_variable" in matrix.var:
+        marked = as_flags(matrix.var["highly_variable"], "adata.var['highly_variable']")
+        if marked.any():
+            return np.flatnonzero(marked)
+    n_genes = len(matrix.genes)
+    return np.arange(n_genes) if n_genes <= N_VARIABLE_GENES else _variable_genes(expression)
+
+
+def read_mask(matrix: GeneMatrix, mask_var: str | np.ndarray) -> np.ndarray:
+    """A flag for each row of ``var``, antibody tags included."""
+    var = (matrix.whole or matrix).var
     if isinstance(mask_var, str):
         check_present(mask_var, var.columns, "adata.var")
-        mask_var = var[mask_var]
-    mask = np.asarray(mask_var)
-    if mask.dtype != bool or mask.shape != (n_genes,):
-        raise ValueError(f"`mask_var` must be a column of adata.var or an array with {n_genes} True or False values.")
-    if not mask.any():
-        raise ValueError("`mask_var` selects no gene.")
-    return np.flatnonzero(mask)
+        return as_flags(var[mask_var], f"adata.var[{mask_var!r}], the `mask_var`,")
+    if np.shape(mask_var) != (len(var),):
+        raise ValueError(f"`mask_var` must be a column of adata.var or an array with {len(var)} True or False values.")
+    return as_flags(mask_var, "`mask_var`")
 
 
 def _variable_genes(expression: Expression) -> np.ndarray:
@@ -122,7 +131,7 @@ class GeneSpace:
             totals = np.percentile(np.concatenate([row_sums(block) for block in linear]), [0, 50, 100])
         if expression.scale == "counts":
             totals[:] = expression.target_sum
-        ids = next((np.asarray(matrix.var[c], dtype=str) for c in ID_COLUMNS if c in matrix.var), np.array([], str))
+        ids = _strings(matrix.names.ids)
         names = np.asarray(matrix.genes, dtype=str)
         return cls(names, ids, used, mean, expression.scale, base, share.astype(np.float32), totals)
 
@@ -163,7 +172,7 @@ class GeneSpace:
         theirs = np.asarray(query.genes, dtype=str)
         if np.array_equal(theirs, self.names):
             return np.arange(len(theirs))
-        their_keys = [theirs, *(np.asarray(query.var[c], dtype=str) for c in ID_COLUMNS if c in query.var)]
+        their_keys = [theirs, *query.names.keys]
         pairs = [(ours, other) for ours in (self.names, self.ids) if len(ours) for other in their_keys]
         ours, other = max(pairs, key=lambda pair: pd.Index(pair[0][self.used]).isin(pair[1]).sum())
         found = pd.Index(ours[self.used]).isin(other)

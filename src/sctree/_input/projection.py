@@ -14,6 +14,7 @@ from sctree._input.blocks import Block, dense, regrouped, row_sums, spread_rows
 from sctree._input.expression import Expression, detect_scale, gene_matrix
 from sctree._input.genes import GeneSpace
 from sctree._input.rare import FEWEST_CELLS, rare_axes
+from sctree._settings import warn
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -119,6 +120,16 @@ def recover_projection(adata: AnnData, points: np.ndarray) -> Projection | None:
     rows = spread_rows(adata.n_obs, _CELLS_FOR_CHECK)
     try:
         matrix = gene_matrix(adata, layer=adata.uns.get("pca", {}).get("params", {}).get("layer"))
+        if matrix.kept is not None and matrix.whole is not None:
+            if np.isin(used, matrix.kept).all():
+                loadings = loadings[matrix.kept]
+                used = np.flatnonzero(loadings.any(1))
+            else:
+                matrix = matrix.whole
+                warn(
+                    "obsm['X_pca'] was computed from antibody tags or other features beside the genes; see "
+                    "var['feature_types']. To fit on the genes alone, delete it."
+                )
         expression = detect_scale(matrix, rows=spread_rows(adata.n_obs, 4 * _CELLS_FOR_CHECK))
     except (KeyError, ValueError):  # the genes are not this fit's input, so their faults do not stop it
         return None

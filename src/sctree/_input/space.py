@@ -14,7 +14,7 @@ from sctree._input.batches import BatchCorrection, read_batches
 from sctree._input.blocks import dense, row_blocks
 from sctree._input.cache import shared_projection
 from sctree._input.expression import Expression, Scale, check_finite, detect_scale, gene_matrix
-from sctree._input.genes import GeneSpace, choose_genes
+from sctree._input.genes import GeneSpace, choose_genes, read_mask
 from sctree._input.projection import Projection, fit_projection, recover_projection
 from sctree._settings import logger
 
@@ -40,7 +40,7 @@ class Query:
         """The query's matrix that suits a model's `genes`: the one named, or ``.raw`` in place of a scaled ``X``."""
         adata = self.adata
         matrix = gene_matrix(adata, layer=self.layer, use_raw=bool(self.use_raw), gene_symbols=self.gene_symbols)
-        expression = detect_scale(matrix, self.input_scale)
+        expression = detect_scale(matrix.including(genes.names), self.input_scale)
         wants_logs = expression.scale == "scaled" and genes.scale != "scaled"
         if wants_logs and self.use_raw is None and self.layer is None and adata.raw is not None:
             return detect_scale(gene_matrix(adata, use_raw=None, gene_symbols=self.gene_symbols))
@@ -129,7 +129,10 @@ def prepare_input(
         use_rep = "X_pca"
 
     if use_rep is None or use_rep == "X":
-        expression = detect_scale(gene_matrix(adata, layer=layer), input_scale)
+        matrix = gene_matrix(adata, layer=layer)
+        if mask_var is not None and matrix.whole is not None:  # tags that the user selects are wanted
+            matrix = matrix.including(matrix.whole.genes[read_mask(matrix, mask_var)])
+        expression = detect_scale(matrix, input_scale)
         used = choose_genes(expression, mask_var)
         projection: Projection | None
         if use_rep is None:
