@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from sctree._arguments import check_number
 from sctree._columns import obs_column
 from sctree._input import stored
 
@@ -56,12 +57,16 @@ class BatchCorrection:
     origin: np.ndarray
     centres: np.ndarray  # clusters × features
     offsets: np.ndarray  # batches × clusters × features
+    strength: float = 1.0  # the share of the offsets that is removed
 
     @classmethod
-    def fit(cls, points: np.ndarray, labels: pd.Categorical, *, key: str, seed: int) -> BatchCorrection:
+    def fit(
+        cls, points: np.ndarray, labels: pd.Categorical, *, key: str, seed: int, strength: float = 1.0
+    ) -> BatchCorrection:
         """Alternate between clusters of the corrected cells and the offsets that align the batches in them."""
         from sklearn.cluster import kmeans_plusplus
 
+        check_number("batch_strength", strength, 0, 1)
         rng = np.random.default_rng(seed)
         origin = points.mean(0, dtype=np.float64)
         quota = max(_MOST_CELLS // len(labels.categories), 500)
@@ -82,7 +87,7 @@ class BatchCorrection:
             sums = np.stack([r.T @ group for r, group in zip(soft, groups, strict=True)])
             centres, shifts, offsets = _fit_offsets(sums, mass, shares, shifts)
             moved = [_correct(group, centres, own) for group, own in zip(groups, offsets, strict=True)]
-        return cls(key, np.array(list(labels.categories), dtype=str), origin, centres, offsets)
+        return cls(key, np.array(list(labels.categories), dtype=str), origin, centres, offsets, float(strength))
 
     def labels_of(self, query: AnnData, batch_key: str | None) -> pd.Categorical:
         """The query's batches: its `batch_key`, else its column of the reference's name, else one new batch."""
@@ -90,15 +95,16 @@ class BatchCorrection:
             return pd.Categorical([_UNNAMED] * query.n_obs)
         return read_batches(query, batch_key or self.key)
 
-    def apply(self, points: np.ndarray, labels: pd.Categorical) -> np.ndarray:
-        """The points without their batch's offsets."""
+    def apply(self, points: np.ndarray, labels: pd.Categorical, new_strength: float | None = None) -> np.ndarray:
+        """The points without their batch's offsets. `new_strength` replaces `strength` for new batches."""
         corrected = np.empty_like(points)
         known = {name: position for position, name in enumerate(self.names)}
         for code, name in enumerate(labels.categories):
             rows = np.flatnonzero(labels.codes == code)
             offsets = self.offsets[known[name]] if name in known else self._fit_new_batch(points, rows)
+            strength = self.strength if name in known or new_strength is None else new_strength
             for block in np.array_split(rows, len(rows) // _ROWS_PER_BLOCK + 1):
-                corrected[block] = _correct(points[block] - self.origin, self.centres, offsets) + self.origin
+                corrected[block] = _correct(points[block] - self.origin, self.centres, offsets, strength) + self.origin
         return corrected
 
     def _fit_new_batch(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -166,5 +172,5 @@ def _assign(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return softmax(np.maximum(logits, logits.max(1, keepdims=True) - 30), axis=1)
 
 
-def _correct(points: np.ndarray, centres: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    return points - _assign(points, centres + offsets) @ offsets
+def _correct(points: np.ndarray, centres: np.ndarray, offsets: np.ndarray, strength: float = 1.0) -> np.ndarray:
+    return points - strength * (_assign(points, centres + offsets) @ offsets)

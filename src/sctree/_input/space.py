@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sctree._arguments import check_present
+from sctree._arguments import check_number, check_present
 from sctree._input import stored
 from sctree._input.batches import BatchCorrection, read_batches
 from sctree._input.blocks import dense, row_blocks
@@ -35,6 +35,7 @@ class Query:
     input_scale: Scale | None = None
     batch_key: str | None = None
     mapped: Mapping[tuple[str, str], Any] = field(default_factory=dict)  # its fields from the models mapped so far
+    batch_strength: float | None = None  # for new batches; None: as in the fit
 
     def expression(self, genes: GeneSpace) -> Expression:
         """The query's matrix that suits a model's `genes`: the one named, or ``.raw`` in place of a scaled ``X``."""
@@ -62,7 +63,7 @@ class InputSpace:
         points = self._uncorrected(query)
         if self.batches is None:
             return points
-        return self.batches.apply(points, self.batches.labels_of(query.adata, query.batch_key))
+        return self.batches.apply(points, self.batches.labels_of(query.adata, query.batch_key), query.batch_strength)
 
     def of_fitted(self, adata: AnnData, params: Mapping[str, Any]) -> np.ndarray:
         """The model's input again, for the cells of the AnnData that holds the fit with these `params`."""
@@ -113,6 +114,7 @@ def prepare_input(
     batch_key: str | None,
     input_scale: Scale | None,
     seed: int,
+    batch_strength: float = 1.0,
 ) -> tuple[np.ndarray, InputSpace]:
     """Check the input and return it as cells × features in float32, with the map that made it.
 
@@ -124,6 +126,7 @@ def prepare_input(
         raise ValueError("`input_scale` describes genes, so it cannot be combined with `use_rep`.")
     if adata.n_obs < MIN_CELLS:
         raise ValueError(f"A fit needs at least {MIN_CELLS} cells; adata has {adata.n_obs}.")
+    check_number("batch_strength", batch_strength, 0, 1)
     batch_labels = None if batch_key is None else read_batches(adata, batch_key)
     if use_rep is None and layer is None and mask_var is None and input_scale is None and "X_pca" in adata.obsm:
         use_rep = "X_pca"
@@ -153,7 +156,7 @@ def prepare_input(
 
     batches = None
     if batch_key is not None and batch_labels is not None:
-        batches = BatchCorrection.fit(points, batch_labels, key=batch_key, seed=seed)
+        batches = BatchCorrection.fit(points, batch_labels, key=batch_key, seed=seed, strength=batch_strength)
         points = batches.apply(points, batch_labels)
         description += f", corrected for obs[{batch_key!r}]"
     logger.info(f"Using {description}.")

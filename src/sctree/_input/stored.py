@@ -18,5 +18,15 @@ PROJECTION = Schema(
     {"loadings": "loadings", "offset": "offset", "shift": "shift", "spread": "spread", "clip": "clip"},
     added=dict.fromkeys(["loadings", "offset", "shift", "spread", "clip"]),  # a part that is None is left out
 )
-BATCHES = Schema({"key": "key", "names": "names", "origin": "origin", "centres": "centres", "offsets": "offsets"})
+BATCHES = Schema(
+    {
+        "key": "key",
+        "names": "names",
+        "origin": "origin",
+        "centres": "centres",
+        "offsets": "offsets",
+        "strength": "strength",
+    },
+    added={"strength": 1.0},
+)
 SPACE = Schema({"description": "description", "n_features": "n_features", "use_rep": "use_rep"})

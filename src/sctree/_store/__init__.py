@@ -2,7 +2,7 @@
 
 from .encoding import check_key, storable
 from .fields import Field
-from .reader import fields_of, keys_of, needs, read, read_field, results
+from .reader import fields_of, fit_id, keys_of, needs, read, read_field, results
 from .schema import Schema
 from .writer import Result, all_or_nothing, amend, carried, claim, copy_colors, duplicate, write
 
@@ -18,6 +18,7 @@ __all__ = [
     "copy_colors",
     "duplicate",
     "fields_of",
+    "fit_id",
     "keys_of",
     "needs",
     "read",

@@ -55,3 +55,8 @@ def tool_of(entry: Any) -> str | None:
 def fields_of(entry: Mapping[str, Any]) -> list[Field]:
     """The fields that belong to a ``uns`` entry."""
     return [(slot, name) for slot, name in (str(path).split("/", 1) for path in entry["fields"])]
+
+
+def fit_id(entry: Mapping[str, Any]) -> str:
+    """What tells this fit from any other. A query has its reference's. Empty for the files of the first release."""
+    return str(entry.get("provenance", {}).get("fit", ""))
