@@ -63,6 +63,12 @@ def simulate_tree(
         The branch along which a gene changes (missing if none), and its change in natural log units.
     ``uns["branch_edges"]``
         Pairs of parent and child branches.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2)
+    >>> adata.uns["branch_edges"].tolist()
+    [['B0', 'B1'], ['B0', 'B2']]
     """
     from anndata import AnnData
 

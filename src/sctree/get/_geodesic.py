@@ -45,10 +45,19 @@ def geodesic(
     One row for each point, with its coordinates (``poincare1``, ``poincare2``, … for the default key), its
     ``distance`` from the start, the name of the nearest ``cell``, and the ``gap`` to that cell. A large gap
     means that the path crosses empty space.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200)
+    >>> sctree.tl.poincare(adata, n_steps=30)
+    >>> path = sctree.get.geodesic(adata, "B0", "B3", groupby="branch")
+    >>> list(path.columns)
+    ['poincare1', 'poincare2', 'distance', 'cell', 'gap']
     """
     points = read_map(adata, key)
     check_integer("n_points", n_points, 2, 10_000)
-    first, last = (locate(adata, points, names, groupby) for names in (start, end))
+    first = locate(adata, points, start, groupby)
+    last = locate(adata, points, end, groupby)
     path = geometry.geodesic(first, last, n_points)
     nearest = [int(geometry.distance(points, point).argmin()) for point in path]
     table = pd.DataFrame(path, columns=[f"{key}{axis + 1}" for axis in range(path.shape[1])])

@@ -78,10 +78,20 @@ def embedding_scores(
     ``"n_cells"``
         The number of cells that were scored.
 
+    References
+    ----------
+    Lee and Verleysen (2010), *Scale-independent quality criteria for dimensionality reduction*.
+
+    {cite_poincare}
+
     Examples
     --------
-    >>> sctree.metrics.embedding_scores(adata.obsm["X_pca"], adata.obsm["X_poincare"], hyperbolic=True)
-    >>> sctree.metrics.embedding_scores(adata.obsm["X_pca"], adata.obsm["X_umap"], hyperbolic=False)
+    An embedding that keeps all distances:
+
+    >>> points = np.random.default_rng(0).normal(size=(100, 2))
+    >>> scores = sctree.metrics.embedding_scores(points, 3 * points, hyperbolic=False, n_neighbors=None)
+    >>> round(scores["local"], 3), round(scores["global"], 3)
+    (1.0, 1.0)
     """
     check_choice("hyperbolic", hyperbolic, (True, False))
     check_integer("max_cells", max_cells, _MIN_CELLS, _MOST_SCORED)

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from sctree._arguments import Seed, check_present, public, seed_from
+from sctree._arguments import Seed, public, seed_from
 from sctree._input.batches import read_batches
 from sctree._input.genes import GeneSpace
-from sctree.models.decoder.stored import find_molecules, read_counts, read_decoder, read_like_decoder
+from sctree.models.decoder.expression import read_like_decoder
+from sctree.models.decoder.molecules import find_molecules, read_counts
+from sctree.models.decoder.stored import batch_numbers, read_decoder
 from sctree.models.tree.stored import read_tree
 
 if TYPE_CHECKING:
@@ -64,6 +66,20 @@ def reconstruction(
     ``bound``
         An unbiased estimate of the DDPM's upper bound on the negative log density, in nats for each dimension of
         the space that the diffusion runs in. It compares cells under one decoder, not decoders with each other.
+
+    References
+    ----------
+    {cite_hdtree}
+
+    Ho, Jain and Abbeel (2020), *Denoising diffusion probabilistic models*.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200)
+    >>> sctree.tl.hdtree(adata, n_clusters=3, n_steps=30)
+    >>> sctree.tl.decoder(adata, n_steps=30)
+    >>> list(sctree.metrics.reconstruction(adata[:20]).columns)
+    ['error', 'bound']
     """
     stored = read_tree(adata, key, follow_obs=False)
     entry = read_decoder(stored)
@@ -77,7 +93,7 @@ def reconstruction(
     from sctree._train.device import resolve_device
     from sctree.models.decoder.model import Decoder
 
-    model = Decoder.from_state(entry, resolve_device(device))
+    model = Decoder.from_entry(entry, resolve_device(device))
     pairs, pair = np.unique(np.stack([stored.leaf, batch]), axis=1, return_inverse=True)
     means = model.expected(pairs[0], pairs[1], n_draws=_DRAWS_FOR_MEAN, seed=seed)
     scores = np.empty((adata.n_obs, 2))
@@ -97,7 +113,4 @@ def _batch_numbers(adata: AnnData, entry: Mapping[str, Any]) -> np.ndarray:
     if entry["params"].get("batch_key") is None:
         return np.zeros(adata.n_obs, dtype=np.int64)
     batches = read_batches(adata, entry["params"]["batch_key"])
-    known = pd.Index(list(entry["batches"]))
-    for name in batches.categories:
-        check_present(name, known, "the batches that the decoder has learnt")
-    return known.get_indexer(batches.categories)[batches.codes]
+    return batch_numbers(entry, list(batches.categories))[batches.codes]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sctree._arguments import check_present, public
+from sctree._stats import cross_counts
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -42,16 +43,23 @@ def tree_scores(labels: ArrayLike, clusters: ArrayLike, tree: nx.DiGraph) -> dic
     ``"NMI"``
         Mutual information of clusters and labels, over the mean of their entropies.
 
+    References
+    ----------
+    {cite_hdtree}
+
     Examples
     --------
-    >>> sctree.metrics.tree_scores(adata.obs["cell_type"], adata.obs["hdtree"], sctree.get.tree(adata))
+    >>> import networkx as nx
+    >>> tree = nx.DiGraph([("root", "left"), ("root", "right")])
+    >>> scores = sctree.metrics.tree_scores(["T", "T", "B", "B"], ["left", "left", "left", "right"], tree)
+    >>> scores["LP"], scores["ACC"]
+    (0.75, 0.75)
     """
     from scipy.optimize import linear_sum_assignment
     from sklearn.metrics import normalized_mutual_info_score
 
     label, cluster, names = _encode(labels, clusters)
-    table = np.zeros((len(names), label.max() + 1))
-    np.add.at(table, (cluster, label), 1)
+    table = cross_counts(cluster, label, (len(names), label.max() + 1)).astype(float)
     return {
         "DP": _dendrogram_purity(tree, dict(zip(_leaves_of(tree, names), table, strict=True)), table.sum(0)),
         "LP": float(table.max(1).sum() / table.sum()),

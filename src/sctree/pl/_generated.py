@@ -15,7 +15,8 @@ from sctree._input.blocks import dense, row_blocks, spread_rows
 from sctree._input.expression import gene_matrix
 from sctree._input.genes import GeneSpace
 from sctree._input.projection import principal_axes
-from sctree.models.decoder.stored import read_decoder, read_like_decoder
+from sctree.models.decoder.expression import read_like_decoder
+from sctree.models.decoder.stored import read_decoder
 from sctree.models.tree.stored import read_tree
 from sctree.pl._canvas import (
     MISSING_COLOR,
@@ -90,6 +91,13 @@ def generated(
     Returns
     -------
     The figure if `return_fig`, else the axes if they are not shown.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200)
+    >>> sctree.tl.hdtree(adata, n_clusters=3, n_steps=30)
+    >>> sctree.tl.decoder(adata, n_steps=30)
+    >>> axes = sctree.pl.generated(adata, sctree.tl.generate(adata, 100))
     """
     _check_generated(cells)
     entry = read_decoder(read_tree(adata, key, follow_obs=False))
@@ -165,6 +173,14 @@ def generated_path(
     Returns
     -------
     The figure if `return_fig`, else the axes if they are not shown.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200)
+    >>> sctree.tl.hdtree(adata, n_clusters=3, n_steps=30)
+    >>> sctree.tl.decoder(adata, n_steps=30)
+    >>> path = sctree.tl.generate(adata, 100, start="B0", end="B3", groupby="branch")
+    >>> axes = sctree.pl.generated_path(path, ["gene0", "gene1"])
     """
     _check_generated(adata)
     check_integer("ncols", ncols)

@@ -17,12 +17,8 @@ from sctree._settings import logger
 from sctree._store.fields import scvi_latent
 from sctree.models.scvi.config import PRESETS
 from sctree.models.scvi.counts import Counts, find_counts
-from sctree.models.scvi.stored import OPTIONS
-from sctree.models.scvi.transfer import (
-    TOOL,
-    encode,
-    training_rows,
-)
+from sctree.models.scvi.fit import fit_scvi
+from sctree.models.scvi.stored import OPTIONS, TOOL
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -87,6 +83,17 @@ def scvi(
         The mean of each cell's posterior.
     ``uns["scVI"]``
         The parameters, genes, batches and weights, and the loss curves under ``"losses"``.
+
+    References
+    ----------
+    Lopez, Regier, Cole, Jordan and Yosef (2018), *Deep generative modeling for single-cell transcriptomics*.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_batches=2)
+    >>> sctree.pp.scvi(adata, batch_key="batch", n_steps=20)
+    >>> adata.obsm["X_scVI"].shape
+    (200, 10)
     """
     config = configure(PRESETS, OPTIONS.keys, preset, options, n_latent=n_latent, n_steps=n_steps)
     _store.check_key(key_added)
@@ -101,19 +108,9 @@ def scvi(
     description = f"{len(genes.used)} genes of {expression.matrix.source} (counts)"
     logger.info(f"Using {description}.")
 
-    from sctree._train.device import resolve_device
-    from sctree._train.run import training_run
-    from sctree.models.scvi.adapter import Scvi
-
-    target = resolve_device(device)
-    sample, rows = counts.sample(training_rows(labels.codes, config.max_cells, seed))
-    model = Scvi.new(config, genes.names[genes.used].tolist(), list(labels.categories), batch_key or "batch", seed)
-    with training_run(
-        target, checkpoint, sample.data, sample.indices, sample.indptr, labels.codes, OPTIONS.identity(config), seed
-    ):
-        losses = model.fit(sample, labels.codes[rows], seed, target)
-    latent = encode(model, counts, labels.codes, np.arange(adata.n_obs))
-
+    model, latent, losses = fit_scvi(
+        counts, labels, config, batch_key=batch_key or "batch", seed=seed, device=device, checkpoint=checkpoint
+    )
     params = {
         "batch_key": batch_key,
         "layer": layer,
@@ -122,7 +119,6 @@ def scvi(
         "preset": preset,
         "rng": seed,
     }
-    state = model.to_state() | {"input": {"description": description, "genes": genes.to_entry()}, "losses": losses}
-    return _store.write(
-        adata, key_added, _store.Result(TOOL, params, state, {scvi_latent(key_added): latent}), copy=copy
-    )
+    entry = {**model.to_entry(), "input": {"description": description, "genes": genes.to_entry()}, "losses": losses}
+    result = _store.Result(TOOL, params, entry, {scvi_latent(key_added): latent})
+    return _store.write(adata, key_added, result, copy=copy)

@@ -14,21 +14,18 @@ from sctree._input.batches import read_batches
 from sctree._input.genes import GeneSpace
 from sctree._input.space import MIN_CELLS, InputSpace
 from sctree._settings import logger
-from sctree.models.decoder.stored import OPTIONS, decoder_genes, find_molecules, read_counts, read_unscaled
-from sctree.models.tree.stored import TOOL, Cut, StoredTree, read_latent, read_tree
-from sctree.models.tree.transfer import fit_entry, load_model, tree_fields
+from sctree._stats import cross_counts
+from sctree.models.decoder.expression import decoder_genes, read_unscaled
+from sctree.models.decoder.stored import OPTIONS
+from sctree.models.tree.stored import TOOL, read_latent, read_tree
+from sctree.models.tree.transfer import load_model
 
 if TYPE_CHECKING:
     from os import PathLike
 
     from anndata import AnnData
 
-    from sctree._input.expression import Expression, Scale
-    from sctree.models.decoder.config import DecoderConfig
-    from sctree.models.decoder.fit import TrainingSet
-    from sctree.models.tree.fit import TreeFit
-
-_MOST_VALUES = 10**8  # of the training cells, which are held as a dense matrix
+    from sctree._input.expression import Scale
 
 
 @public
@@ -50,7 +47,7 @@ def decoder(
     device: str = "auto",
     copy: bool = False,
 ) -> AnnData | None:
-    """Train a diffusion model that turns places in the tree back into cells, for :func:`generate`.
+    """Train a diffusion model that turns positions in the tree back into cells, for :func:`generate`.
 
     Parameters
     ----------
@@ -85,6 +82,20 @@ def decoder(
     -------
     Writes ``uns["hdtree"]["decoder"]``: the parameters, the genes, the model, and the loss curves under
     ``"losses"``. With `joint`, it also writes all the fields of :func:`hdtree` anew.
+
+    References
+    ----------
+    {cite_hdtree}
+
+    Ho, Jain and Abbeel (2020), *Denoising diffusion probabilistic models*.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200)
+    >>> sctree.tl.hdtree(adata, n_clusters=3, n_steps=30)
+    >>> sctree.tl.decoder(adata, n_steps=30)
+    >>> sctree.tl.generate(adata, 50).shape
+    (50, 300)
     """
     from sctree.models.decoder.config import PRESETS
 
@@ -103,16 +114,15 @@ def decoder(
 
     from sctree._train.device import resolve_device, seeded_generator
     from sctree._train.run import training_run
-    from sctree._train.sample import training_sample
     from sctree.models.decoder.fit import fit_decoder
-    from sctree.models.decoder.joint import fit_jointly
+    from sctree.models.decoder.joint import fit_jointly, joint_result
+    from sctree.models.decoder.training_set import read_training_set, training_rows
 
     target = resolve_device(device)
     expression = read_unscaled(adata, layer, use_raw, input_scale)
     genes = GeneSpace.fit(expression, decoder_genes(adata, expression, mask_var, stored.entry))
-    rows = training_sample(read_latent(adata, stored), min(config.max_cells, _MOST_VALUES // len(genes.used)), seed)
-    rows = np.union1d(rows, np.unique(batches.codes, return_index=True)[1])  # no batch may be left out
-    data = _training_set(adata, expression, genes, rows, batches.codes[rows], config)
+    rows = training_rows(read_latent(adata, stored), batches.codes, len(genes.used), config.max_cells, seed)
+    data = read_training_set(adata, expression, genes, rows, batches.codes[rows], config)
     logger.info(f"Learning {len(genes.used)} genes of {expression.matrix.source} from {len(rows)} cells.")
     tree = stored.tree
     codes = stored.entry["nodes"]["code"]
@@ -141,39 +151,14 @@ def decoder(
         "preset": preset,
         "rng": seed,
     }
-    sizes = np.zeros((len(tree), len(batches.categories)), dtype=np.int64)
-    np.add.at(sizes, (leaf, batches.codes), 1)
-    state = {"params": params, "genes": genes.to_entry(), "batches": batches.categories, "sizes": sizes}
-    state |= model.to_state() | {"losses": losses}
+    entry = {
+        "params": params,
+        "genes": genes.to_entry(),
+        "batches": batches.categories,
+        "sizes": cross_counts(leaf, batches.codes, (len(tree), len(batches.categories))),
+        **model.to_entry(),
+        "losses": losses,
+    }
     if moved is None:
-        return _store.amend(adata, stored.key, {"decoder": state}, copy=copy)
-    return _store.write(adata, stored.key, _new_tree(stored, moved, state), copy=copy)
-
-
-def _new_tree(stored: StoredTree, fit: TreeFit, decoder_state: Mapping[str, Any]) -> _store.Result:
-    key = stored.key
-    params = stored.entry["params"]
-    cut = Cut.at(fit.model.tree.cut(int(params["n_clusters"])))
-    state = fit_entry(fit) | {"input": stored.entry["input"], "cuts": {key: cut.to_entry()}, "decoder": decoder_state}
-    state["losses"] = {**stored.entry["losses"], **fit.losses}
-    return _store.Result(TOOL, params, state, tree_fields(state, key, {key: cut}, fit.model, fit.latent, fit.leaf))
-
-
-def _training_set(
-    adata: AnnData, expression: Expression, genes: GeneSpace, rows: np.ndarray, batch: np.ndarray, config: DecoderConfig
-) -> TrainingSet:
-    from sctree.models.decoder.fit import TrainingSet, choose_axes
-    from sctree.models.decoder.values import ValueRange
-
-    values = np.ascontiguousarray(expression.dense(genes.used, rows))  # the same rounding for any storage
-    if not np.ptp(values, axis=0).any():
-        raise ValueError(f"All cells are identical in the chosen genes of adata.{expression.matrix.source}.")
-    unit = None
-    whole = False
-    if not np.isnan(genes.log_base):
-        molecules = find_molecules(values, genes.log_base, read_counts(adata, expression, genes.used, rows))
-        if molecules.whole or molecules.from_counts:
-            unit = molecules.unit
-            whole = molecules.whole
-    value_range = ValueRange.fit(values, scaled=genes.scale == "scaled", log_base=genes.log_base, whole=whole)
-    return TrainingSet(values, unit, batch.astype(np.int64), choose_axes(values, config), value_range)
+        return _store.amend(adata, stored.key, {"decoder": entry}, copy=copy)
+    return _store.write(adata, stored.key, joint_result(stored, moved, entry), copy=copy)

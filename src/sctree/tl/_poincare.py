@@ -83,6 +83,17 @@ def poincare(
         Each cell's hyperbolic distance from the origin.
     ``uns["poincare"]``
         The parameters, the model and its loss curves.
+
+    References
+    ----------
+    {cite_poincare}
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200)
+    >>> sctree.tl.poincare(adata, n_steps=30)
+    >>> bool(np.linalg.norm(adata.obsm["X_poincare"], axis=1).max() < 1)
+    True
     """
     from sctree._train.device import resolve_device
     from sctree._train.run import training_run
@@ -100,7 +111,7 @@ def poincare(
         adata, use_rep=use_rep, layer=layer, mask_var=mask_var, batch_key=batch_key, input_scale=input_scale, seed=seed
     )
     with training_run(chosen_device, checkpoint, points, OPTIONS.identity(config), seed, neighbors):
-        model, placed, losses = fit_poincare(points, config, seed=seed, device=chosen_device, neighbors=neighbors)
+        model, embedding, losses = fit_poincare(points, config, seed=seed, device=chosen_device, neighbors=neighbors)
     params = {
         "n_components": config.n_components,
         "preset": preset,
@@ -112,5 +123,7 @@ def poincare(
         "neighbors_key": neighbors_key,
         "rng": seed,
     }
-    state = {**model.to_state(), "input": space.to_entry(), "losses": losses}
-    return _store.write(adata, key_added, _store.Result(TOOL, params, state, map_fields(key_added, placed)), copy=copy)
+    entry = {**model.to_entry(), "input": space.to_entry(), "losses": losses}
+    return _store.write(
+        adata, key_added, _store.Result(TOOL, params, entry, map_fields(key_added, embedding)), copy=copy
+    )

@@ -43,6 +43,19 @@ def poincare_neighbors(
         Symmetric edge weights, by UMAP's rule.
     ``uns["poincare_neighbors"]``
         The parameters, and the keys of both matrices.
+
+    References
+    ----------
+    McInnes, Healy and Melville (2018), *UMAP: Uniform manifold approximation and projection for dimension
+    reduction*.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200)
+    >>> sctree.tl.poincare(adata, n_steps=30)
+    >>> sctree.tl.poincare_neighbors(adata, n_neighbors=10)
+    >>> adata.obsp["poincare_neighbors_distances"][0].nnz
+    9
     """
     points = read_map(adata, key)
     check_integer("n_neighbors", n_neighbors, 2, len(points))

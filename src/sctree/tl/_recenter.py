@@ -10,7 +10,7 @@ import numpy as np
 from sctree import _store
 from sctree._arguments import public
 from sctree._store.fields import map_keys
-from sctree.models.poincare.stored import TOOL, as_fitted, locate, map_fields, read_map, shift_center
+from sctree.models.poincare.stored import TOOL, as_fitted, locate, map_fields, read_center, read_map, shift_center
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -52,9 +52,21 @@ def recenter(
         Each cell's hyperbolic distance from the root.
     ``uns["poincare"]["center"]``
         Where the root lay on the map as it was fitted.
+
+    References
+    ----------
+    {cite_poincare}
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200)
+    >>> sctree.tl.poincare(adata, n_steps=30)
+    >>> sctree.tl.recenter(adata, "cell7")
+    >>> adata.obs["poincare_distance"].idxmin()
+    'cell7'
     """
     points = read_map(adata, key)
     _store.claim(adata, key, TOOL, map_keys(key), copy=copy)
-    old = np.asarray(adata.uns[key]["center"])
+    old = read_center(adata, key)
     new = np.zeros_like(old) if root is None else as_fitted(adata, key, locate(adata, points, root, groupby))
     return _store.amend(adata, key, {"center": new}, map_fields(key, shift_center(points, old, new)), copy=copy)

@@ -11,7 +11,7 @@ from scipy.stats import norm
 
 from sctree._train.device import seeded_generator
 from sctree.models.decoder.diffusion import Diffusion
-from sctree.models.decoder.places import Places, apportion
+from sctree.models.decoder.positions import Positions, systematic_sample
 
 MEAN, DEVIATION = 1.0, 0.5
 
@@ -62,14 +62,14 @@ def test_losses_of_standard_normal_data_have_their_known_values(diffusion):
 @settings(max_examples=50, deadline=None, derandomize=True)
 @given(st.lists(st.integers(0, 50), min_size=1, max_size=12).filter(any), st.integers(1, 300))
 def test_cells_are_apportioned_to_within_one(weights, n_draws):
-    drawn = np.bincount(apportion(np.array(weights), n_draws, np.random.default_rng(0)), minlength=len(weights))
+    drawn = np.bincount(systematic_sample(np.array(weights), n_draws, np.random.default_rng(0)), minlength=len(weights))
     for weight, number in zip(weights, drawn, strict=True):
         assert math.floor(weight * n_draws / sum(weights)) <= number <= math.ceil(weight * n_draws / sum(weights))
 
 
 def test_places_are_spaced_by_length_along_a_path():
     points, position = np.array([[4.0], [0.0], [1.0]]), np.linspace(0, 1, 9)
-    places = Places.along(np.array([1, 2, 0]), points, position, np.zeros(9))
-    reached = (1 - places.share) * points[places.first, 0] + places.share * points[places.second, 0]
+    positions = Positions.along(np.array([1, 2, 0]), points, position, np.zeros(9))
+    reached = (1 - positions.share) * points[positions.first, 0] + positions.share * points[positions.second, 0]
     np.testing.assert_allclose(reached, 4 * position, atol=1e-9)
-    assert Places.along(np.array([2]), points, position, np.zeros(9)).nearest.tolist() == [2] * 9
+    assert Positions.along(np.array([2]), points, position, np.zeros(9)).nearest.tolist() == [2] * 9

@@ -1,1 +1,1 @@
-"""The diffusion decoder: from places in the tree back to cells."""
+"""The diffusion decoder: from positions in the tree back to cells."""

@@ -2,34 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import torch
 
+from sctree import _store
 from sctree._train.distributed import shared_forward
 from sctree._train.loop import Curves, Losses, train
 from sctree._train.mlp import apply_in_blocks
 from sctree._train.neighbors import nearest_neighbors
+from sctree.models.decoder.conditioning import Cells, code_scaling, node_tables, path_features
 from sctree.models.decoder.config import DecoderConfig
 from sctree.models.decoder.diffusion import Diffusion
-from sctree.models.decoder.fit import (
-    Cells,
-    TrainingSet,
-    code_scaling,
-    diffusion_loss,
-    diffusion_steps,
-    new_decoder,
-    node_tables,
-    path_features,
-    train_decoder,
-)
+from sctree.models.decoder.fit import diffusion_loss, diffusion_steps, new_decoder, train_decoder
 from sctree.models.decoder.model import Decoder
+from sctree.models.decoder.training_set import TrainingSet
 from sctree.models.tree.codebook import Codebook
 from sctree.models.tree.fit import TreeFit
 from sctree.models.tree.merging import count_links
 from sctree.models.tree.model import HDTree
 from sctree.models.tree.pruning import grow, without_tiny_nodes
 from sctree.models.tree.routing import fit_sharpness, route
+from sctree.models.tree.stored import TOOL, Cut, StoredTree
 from sctree.models.tree.training import Trainer, new_codebook
+from sctree.models.tree.transfer import fit_entry, tree_fields
 
 
 def fit_jointly(
@@ -65,6 +63,16 @@ def fit_jointly(
     return model, TreeFit(moved, latent, leaf, count_links(leaf[rows], linked, len(tree)), {"joint": joint}), losses
 
 
+def joint_result(stored: StoredTree, fit: TreeFit, decoder: Mapping[str, Any]) -> _store.Result:
+    """The tree that joint training made of `stored`, with the `decoder`'s entry."""
+    key = stored.key
+    params = stored.entry["params"]
+    cut = Cut.at(fit.model.tree.cut(int(params["n_clusters"])))
+    entry = fit_entry(fit) | {"input": stored.entry["input"], "cuts": {key: cut.to_entry()}, "decoder": decoder}
+    entry["losses"] = {**stored.entry["losses"], **fit.losses}
+    return _store.Result(TOOL, params, entry, tree_fields(entry, key, {key: cut}, fit.model, fit.latent, fit.leaf))
+
+
 def _train(
     model: Decoder, cells: Cells, trainer: Trainer, codebook: Codebook, scaling: tuple[np.ndarray, float]
 ) -> Curves:
@@ -75,7 +83,7 @@ def _train(
     diffusion = Diffusion(config.schedule, generator)
 
     def step(_: int) -> Losses:
-        rows = torch.randint(len(cells.states), (config.batch_size,), generator=generator, device=generator.device)
+        rows = torch.randint(len(cells.coords), (config.batch_size,), generator=generator, device=generator.device)
         latent = shared_forward(trainer.network, trainer.features[rows])
         batch = cells.batch[rows]
         visited = codebook.visited(latent)
@@ -83,11 +91,11 @@ def _train(
         leaf = (visited * codebook.is_leaf).argmax(1)
         # Straight through: the denoiser sees the leaf's code, and the encoder gets that code's gradient too.
         path = path_features(codes[leaf] + (latent - latent.detach()) / scale, visited, codes)
-        residuals = model.residuals(cells.states[rows], leaf, batch)
+        residuals = model.residuals(cells.coords[rows], leaf, batch)
         loss = diffusion_loss(model, diffusion, residuals, model.condition(path, batch))
         return {**trainer.losses(codebook), "diffusion": config.diffusion_weight * loss}
 
     weights = [*trainer.network.parameters(), codebook.codes, *model.denoiser.parameters()]
     optimizer = torch.optim.AdamW(weights, lr=config.learning_rate, fused=True)
-    n_steps = diffusion_steps(config, len(cells.states))
+    n_steps = diffusion_steps(config, len(cells.coords))
     return train(step, optimizer, n_steps=n_steps, label="Joint", anneal=config.anneal, batches=trainer.batches)

@@ -17,12 +17,12 @@ _AXES_PER_GENE_TO_MATCH = 0.02
 _DAMPING = 0.6
 _CALIBRATION_ROUNDS = 4
 
-# From heights, and which of them are detected, to heights that real cells could have.
-Snap = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+# From expression, and where it is detected, to values that real cells could have.
+Quantize = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
 class Readout(nn.Module):
-    """A hurdle model: each gene is detected with some chance, and then has a normal height above `one` molecule."""
+    """A hurdle model: each gene is detected with some chance, and then has a normal level above `one` molecule."""
 
     scale: torch.Tensor
 
@@ -35,18 +35,18 @@ class Readout(nn.Module):
         self.register_buffer("scale", torch.ones(n_genes, device=generator.device))
 
     @torch.no_grad()
-    def start_from(self, heights: torch.Tensor, one: torch.Tensor) -> None:
+    def start_from(self, expression: torch.Tensor, one: torch.Tensor) -> None:
         """Begin with each gene's distribution over all cells."""
-        detected = heights > 0
+        detected = expression > 0
         n_detected = detected.sum(0)
-        excess = (heights - one) * detected
+        excess = (expression - one) * detected
         level = excess.sum(0) / n_detected.clamp_min(1)
         squares = ((excess - level) * detected).square().sum(0)
         typical = (squares.sum() / n_detected.sum().clamp_min(1)).clamp_min(1e-12)
         self.scale = ((squares + typical) / (n_detected + 1)).sqrt()
         for head in (self.logit, self.level, self.log_spread):
             head.weight.zero_()
-        self.logit.bias.copy_(((n_detected + 0.1) / (len(heights) + 0.2)).logit(eps=1e-6))
+        self.logit.bias.copy_(((n_detected + 0.1) / (len(expression) + 0.2)).logit(eps=1e-6))
         self.level.bias.copy_(level / self.scale)
         self.log_spread.bias.zero_()
 
@@ -56,11 +56,11 @@ class Readout(nn.Module):
         spread = self.log_spread(hidden[:, :_N_FOR_SPREAD]).clamp_max(2).exp() + _LEAST_SPREAD
         return self.logit(hidden), self.level(hidden), spread
 
-    def losses(self, features: torch.Tensor, heights: torch.Tensor, one: torch.Tensor) -> dict[str, torch.Tensor]:
+    def losses(self, features: torch.Tensor, expression: torch.Tensor, one: torch.Tensor) -> dict[str, torch.Tensor]:
         """The negative log likelihood for each gene, in its two parts."""
         logit, level, spread = self(features)
-        detected = heights.sign()
-        error = ((heights - one) / self.scale - level) / spread
+        detected = expression.sign()
+        error = ((expression - one) / self.scale - level) / spread
         return {
             "detection": nn.functional.binary_cross_entropy_with_logits(logit, detected),
             "level": (torch.addcmul(spread.log(), error, error, value=0.5) * detected).mean(),
@@ -68,15 +68,20 @@ class Readout(nn.Module):
 
     @torch.no_grad()
     def calibrate(
-        self, features: torch.Tensor, heights: torch.Tensor, one: torch.Tensor, snap: Snap, generator: torch.Generator
+        self,
+        features: torch.Tensor,
+        expression: torch.Tensor,
+        one: torch.Tensor,
+        quantize: Quantize,
+        generator: torch.Generator,
     ) -> None:
-        """Shift each gene so that draws for `features` have the share of zeros and the mean of the real `heights`.
+        """Shift each gene so that draws for `features` have the share of zeros and the mean of the real `expression`.
 
         Rounding to whole molecules, and the limit of at least one, would otherwise raise the mean.
         """
         logit, level, spread = self(features)
-        total = heights.mean(0) * len(features)
-        n_detected = (heights.count_nonzero(0) / len(heights) * len(features)).clamp(0.1, len(features) - 0.01)
+        total = expression.mean(0) * len(features)
+        n_detected = (expression.count_nonzero(0) / len(expression) * len(features)).clamp(0.1, len(features) - 0.01)
         for _ in range(_CALIBRATION_ROUNDS):
             chance = logit.sigmoid()
             shift = ((n_detected - chance.sum(0)) / ((chance * (1 - chance)).sum(0) + 1e-3)).clamp(-1, 1)
@@ -86,13 +91,13 @@ class Readout(nn.Module):
         everywhere = torch.ones_like(logit, dtype=torch.bool)
         noise = spread * torch.randn(logit.shape, generator=generator, device=logit.device)
         for _ in range(_CALIBRATION_ROUNDS):
-            drawn = snap(one + (level + noise) * self.scale, everywhere)
+            drawn = quantize(one + (level + noise) * self.scale, everywhere)
             shift = ((total - (chance * drawn).sum(0)) / (n_detected * self.scale)).clamp(-1, 1)
             level += shift
             self.level.bias.add_(shift)
 
     def mean(self, features: torch.Tensor, one: torch.Tensor) -> torch.Tensor:
-        """The expected heights."""
+        """The expected expression."""
         logit, level, _ = self(features)
         return logit.sigmoid() * (one + level.clamp_min(0) * self.scale)
 
@@ -103,13 +108,13 @@ class Readout(nn.Module):
         *,
         axes: torch.Tensor,
         scores: torch.Tensor,
-        snap: Snap,
+        quantize: Quantize,
         generator: torch.Generator,
     ) -> torch.Tensor:
-        """Heights whose projection on `axes` is close to `scores`.
+        """Expression whose projection on `axes` is close to `scores`.
 
         The scores already hold a cell's measurement noise, and a plain draw would add it a second time. So the random
-        numbers stay fixed while the distribution is tilted by ``exp(tilt · heights)`` until the projection matches.
+        numbers stay fixed while the distribution is tilted by ``exp(tilt · expression)`` until the projection matches.
         Where the axes are few beside the genes, that second noise is negligible and the plain draw is kept.
         """
         logit, level, spread = self(features)
@@ -117,30 +122,32 @@ class Readout(nn.Module):
         spread = spread * self.scale
         variance = spread.square()
         chance = logit.sigmoid()
+        # d scores / d multipliers, on the diagonal: the variance of each score under the untilted distribution.
         response = (chance * (variance + (1 - chance) * level.square())) @ axes.square() + 1e-9
+        # logit + logistic noise > 0 with probability sigmoid(logit).
         margin = logit + torch.rand(logit.shape, generator=generator, device=logit.device).logit(eps=1e-7)
         drawn = level + spread * torch.randn(logit.shape, generator=generator, device=logit.device)
 
-        def draw(pull: torch.Tensor) -> torch.Tensor:
-            tilt = pull @ axes.T
+        def draw(multipliers: torch.Tensor) -> torch.Tensor:
+            tilt = multipliers @ axes.T
             tilted = torch.addcmul(margin, tilt, level)
             # The likeliest gene is always detected: scanpy cannot normalise an empty cell.
             detected = (tilted > 0).scatter(1, tilted.argmax(1, keepdim=True), True)
-            return snap(torch.addcmul(drawn, tilt, variance), detected)
+            return quantize(torch.addcmul(drawn, tilt, variance), detected)
 
-        pull = torch.zeros_like(scores)
+        multipliers = torch.zeros_like(scores)
         damping = torch.full_like(one, _DAMPING)
-        heights = draw(pull)
+        expression = draw(multipliers)
         if axes.shape[1] < _AXES_PER_GENE_TO_MATCH * len(axes):
-            return heights
-        gap = scores - heights @ axes
+            return expression
+        gap = scores - expression @ axes
         for _ in range(_MATCHING_ROUNDS):
-            new_pull = pull + damping * gap / response
-            new_heights = draw(new_pull)
-            new_gap = scores - new_heights @ axes
+            new_multipliers = multipliers + damping * gap / response
+            new_expression = draw(new_multipliers)
+            new_gap = scores - new_expression @ axes
             better = new_gap.norm(dim=1, keepdim=True) <= gap.norm(dim=1, keepdim=True)
-            pull = torch.where(better, new_pull, pull)
+            multipliers = torch.where(better, new_multipliers, multipliers)
             gap = torch.where(better, new_gap, gap)
-            heights = torch.where(better, new_heights, heights)
+            expression = torch.where(better, new_expression, expression)
             damping = torch.where(better, damping, damping / 2)
-        return heights
+        return expression

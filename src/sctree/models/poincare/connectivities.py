@@ -24,10 +24,10 @@ def connectivities(distances: np.ndarray, neighbors: np.ndarray) -> sparse.csr_m
     to the binary logarithm of the neighbourhood's size. The two directions of an edge are joined as a fuzzy union.
     """
     nearest = np.where(distances > 0, distances, np.inf).min(1, keepdims=True)
-    beyond = (np.maximum(distances - nearest, 0) / np.maximum(distances.mean(1, keepdims=True), 1e-30)).astype(
-        np.float32
-    )
-    low, high = (np.full((len(beyond), 1), bound, dtype=np.float32) for bound in (1e-3, 1e3))
+    scale = np.maximum(distances.mean(1, keepdims=True), 1e-30)
+    beyond = (np.maximum(distances - nearest, 0) / scale).astype(np.float32)
+    low = np.full((len(beyond), 1), 1e-3, dtype=np.float32)
+    high = np.full_like(low, 1e3)
     for _ in range(_BISECTIONS):
         width = np.sqrt(low * high)
         weights = np.exp(-beyond / width)

@@ -43,11 +43,11 @@ def fit_poincare(
             "In `options`, lower the learning rates or 'spread', and keep 'global_weight' above 0."
         )
     rows = np.random.default_rng(0).permutation(len(points))[:_CELLS_FOR_FRAME]
-    placed = encoded[rows].astype(np.float64)
-    medoid = placed[geometry.medoid(placed)]
-    rotation = _rotation_onto_input(geometry.recenter(placed, medoid), points[rows])
+    embedding = encoded[rows].astype(np.float64)
+    medoid = embedding[geometry.medoid(embedding)]
+    rotation = _rotation_onto_input(geometry.recenter(embedding, medoid), points[rows])
     model = PoincareMap(config, encoder, medoid, rotation, np.zeros(config.n_components))
-    return model, model.arrange(encoded), curves
+    return model, model.to_frame(encoded), curves
 
 
 def _train_encoder(
@@ -151,15 +151,17 @@ class _EarlyStopping:
         return epochs_since_best
 
 
-def _rotation_onto_input(placed: np.ndarray, points: np.ndarray) -> np.ndarray:
+def _rotation_onto_input(embedding: np.ndarray, points: np.ndarray) -> np.ndarray:
     """The rotation or reflection that lines the map's axes up with the input's leading principal components.
 
     Those do not depend on the seed, so two fits of the same cells face the same way.
     """
     from sklearn.utils.extmath import randomized_svd
 
-    n_components = placed.shape[1]
+    n_components = embedding.shape[1]
     scores, spreads, _ = randomized_svd(points - points.mean(0), min(n_components, *points.shape), random_state=0)
-    scores = scores * np.where((scores**3).sum(0) < 0, -1, 1) * (spreads / spreads[0])
-    left, _, right = np.linalg.svd(placed.T @ np.pad(scores, ((0, 0), (0, n_components - scores.shape[1]))))
+    signs = np.where((scores**3).sum(0) < 0, -1, 1)  # a component's sign is arbitrary, its skew is not
+    scores = scores * signs * (spreads / spreads[0])
+    scores = np.pad(scores, ((0, 0), (0, n_components - scores.shape[1])))
+    left, _, right = np.linalg.svd(embedding.T @ scores)  # orthogonal Procrustes
     return left @ right

@@ -19,13 +19,14 @@ def _norm(points: np.ndarray) -> np.ndarray:
     return np.maximum(np.sqrt(_dot(points, points)), 1e-150)
 
 
-def _room(points: np.ndarray) -> np.ndarray:
+def _rim_gap(points: np.ndarray) -> np.ndarray:
+    """1 - |x|², which is 2 over the conformal factor."""
     return 1 - _dot(points, points)[..., 0]
 
 
 def is_inside(points: np.ndarray) -> bool:
     """Whether all points are finite and strictly inside the ball."""
-    return bool((_room(points) > 0).all())
+    return bool((_rim_gap(points) > 0).all())
 
 
 def keep_inside(points: np.ndarray) -> np.ndarray:
@@ -35,13 +36,14 @@ def keep_inside(points: np.ndarray) -> np.ndarray:
 
 def distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Distances between matching points, with broadcasting."""
+    # d(a, b) = 2 asinh(|a - b| / sqrt((1 - |a|²)(1 - |b|²)))
     gap = np.subtract(a, b, dtype=np.float64)
-    return 2 * np.arcsinh(np.sqrt(_dot(gap, gap)[..., 0] / (_room(a) * _room(b))))
+    return 2 * np.arcsinh(np.sqrt(_dot(gap, gap)[..., 0] / (_rim_gap(a) * _rim_gap(b))))
 
 
 def pairwise_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """All distances between the rows of `a` and of `b`."""
-    return 2 * np.arcsinh(cdist(a, b) / np.sqrt(np.outer(_room(a), _room(b))))
+    return 2 * np.arcsinh(cdist(a, b) / np.sqrt(np.outer(_rim_gap(a), _rim_gap(b))))
 
 
 def exp_origin(vectors: np.ndarray) -> np.ndarray:
@@ -61,8 +63,8 @@ def recenter(points: np.ndarray, center: np.ndarray) -> np.ndarray:
     # Möbius addition, arranged so that nothing cancels for points near the centre.
     gap = np.subtract(points, center, dtype=np.float64)
     squared = _dot(gap, gap)
-    room = _room(center)[..., None]
-    return keep_inside((room * gap - squared * center) / (room * _room(points)[..., None] + squared))
+    rim_gap = _rim_gap(center)[..., None]
+    return keep_inside((rim_gap * gap - squared * center) / (rim_gap * _rim_gap(points)[..., None] + squared))
 
 
 def geodesic(start: np.ndarray, end: np.ndarray, n_points: int) -> np.ndarray:
@@ -114,9 +116,12 @@ def nearest_neighbors(points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarra
             reach, candidates = tree.query(centers[rows], n_candidates)
             found = np.where(candidates == rows[:, None], np.inf, distance(points[rows, None], points[candidates]))
             order = np.argsort(found, axis=1, kind="stable")[:, :k]
-            distances[rows], indices[rows] = (np.take_along_axis(values, order, 1) for values in (found, candidates))
+            distances[rows] = np.take_along_axis(found, order, 1)
+            indices[rows] = np.take_along_axis(candidates, order, 1)
             center, radius = _euclidean_ball(points[rows], distances[rows, -1])
-            unsettled.append(rows[np.linalg.norm(center - centers[rows], axis=1) + radius > reach[:, -1] + 1e-15])
+            # The list is complete if the ball out to the k-th neighbour lies within the one that was searched.
+            needed = np.linalg.norm(center - centers[rows], axis=1) + radius
+            unsettled.append(rows[needed > reach[:, -1] + 1e-15])
             centers[rows] = center
         pending = np.concatenate(unsettled) if n_candidates < len(points) else pending[:0]
     return distances, indices
@@ -125,6 +130,6 @@ def nearest_neighbors(points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarra
 def _euclidean_ball(centers: np.ndarray, radii: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The Euclidean centres and radii of hyperbolic balls."""
     at_origin = np.tanh(radii / 2)
-    room = _room(centers)
-    scale = 1 - at_origin**2 * (1 - room)
-    return centers * ((1 - at_origin**2) / scale)[:, None], at_origin * room / scale
+    rim_gap = _rim_gap(centers)
+    scale = 1 - at_origin**2 * (1 - rim_gap)
+    return centers * ((1 - at_origin**2) / scale)[:, None], at_origin * rim_gap / scale

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components, dijkstra
@@ -19,7 +21,8 @@ def connected_graph(points: np.ndarray, neighbors: np.ndarray) -> sparse.csr_arr
         if n_components == 1:
             return graph
         smaller = np.argsort(np.bincount(component), kind="stable")[:-1]
-        graph = graph.maximum(_edges(points, *np.transpose([_bridge(points, component == part) for part in smaller])))
+        bridges = np.array([_bridge(points, component == part) for part in smaller])
+        graph = graph.maximum(_edges(points, bridges[:, 0], bridges[:, 1]))
 
 
 def _edges(points: np.ndarray, start: np.ndarray, end: np.ndarray) -> sparse.csr_array:
@@ -39,8 +42,11 @@ def _bridge(points: np.ndarray, is_inside: np.ndarray) -> tuple[int, int]:
     """The closest pair of a cell inside and a cell outside, among at most 20,000 of each."""
     from sklearn.metrics import pairwise_distances_argmin_min
 
-    sides = np.flatnonzero(is_inside), np.flatnonzero(~is_inside)
-    inside, outside = (rows[:: -(-len(rows) // _CELLS_FOR_BRIDGE)] for rows in sides)
+    def thinned(rows: np.ndarray) -> np.ndarray:
+        return rows[:: math.ceil(len(rows) / _CELLS_FOR_BRIDGE)]
+
+    inside = thinned(np.flatnonzero(is_inside))
+    outside = thinned(np.flatnonzero(~is_inside))
     nearest, gap = pairwise_distances_argmin_min(points[inside], points[outside])
     return inside[gap.argmin()], outside[nearest[gap.argmin()]]
 

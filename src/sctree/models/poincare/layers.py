@@ -73,8 +73,8 @@ def _count_steps_in_integers(optimizer: torch.optim.Optimizer) -> None:
 def distance(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     """Distances between matching points, with broadcasting."""
     gap = a - b
-    room = (1 - (a * a).sum(-1)) * (1 - (b * b).sum(-1))
-    return 2 * torch.asinh(((gap * gap).sum(-1) / room + _TINY).sqrt())
+    rim_gap = (1 - (a * a).sum(-1)) * (1 - (b * b).sum(-1))
+    return 2 * torch.asinh(((gap * gap).sum(-1) / rim_gap + _TINY).sqrt())
 
 
 def pairwise_distances(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:

@@ -27,8 +27,8 @@ def log_similarity(distances: torch.Tensor, config: PoincareConfig) -> torch.Ten
 def corrupt(batch: torch.Tensor, cells: torch.Tensor, share: float, generator: torch.Generator) -> torch.Tensor:
     """`batch` with a fixed share of each row's features replaced, each from a random one of `cells`."""
     n_replaced = max(1, round(share * batch.shape[1]))
-    lots = torch.rand(batch.shape, generator=generator, device=batch.device)
-    features = lots.topk(n_replaced, sorted=False).indices
+    uniform = torch.rand(batch.shape, generator=generator, device=batch.device)
+    features = uniform.topk(n_replaced, sorted=False).indices
     donors = torch.randint(len(cells), features.shape, generator=generator, device=batch.device)
     return batch.scatter(1, features, cells[donors, features])
 
@@ -71,7 +71,7 @@ class Objective:
         closeness = 1 / torch.arange(1, self.neighbors.shape[1] + 1, device=cells.device)
         self.weights = closeness / closeness.sum()
         if config.global_weight:
-            self.landmarks = self._draw(config.n_landmarks, len(cells))
+            self.landmarks = self._sample_rows(config.n_landmarks, len(cells))
             graph = connected_graph(cells.cpu().numpy(), neighbors[:, :GRAPH_NEIGHBORS])
             self.paths = torch.from_numpy(path_lengths(graph, self.landmarks.cpu().numpy(), len(cells), np.float32))
             self.paths = self.paths.div_(self.paths.max()).to(cells.device)
@@ -79,7 +79,7 @@ class Objective:
     def __call__(self, encoder: Encoder, rows: torch.Tensor) -> dict[str, torch.Tensor]:
         """The weighted terms of the loss for these cells."""
         config = self.config
-        chosen = self._draw(_LANDMARKS_PER_STEP, len(self.landmarks)) if config.global_weight else rows[:0]
+        chosen = self._sample_rows(_LANDMARKS_PER_STEP, len(self.landmarks)) if config.global_weight else rows[:0]
         landmarks = self.landmarks[chosen] if config.global_weight else chosen
         if config.positives == "corruption":
             batch = self.cells[rows]
@@ -106,15 +106,15 @@ class Objective:
             losses["spread"] = (on_map.norm() * len(on_map) ** -0.5 - config.spread).square()
         return losses
 
-    def _draw(self, size: int, n_rows: int) -> torch.Tensor:
+    def _sample_rows(self, size: int, n_rows: int) -> torch.Tensor:
         return torch.randperm(n_rows, generator=self.generator, device=self.cells.device)[:size]
 
     def _positives(self, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """All neighbours if encoding every cell costs no more than a batch; otherwise one, drawn by weight."""
         if len(self.cells) <= 2 * len(rows):
             return self.neighbors[rows], self.weights
-        lots = torch.rand(len(rows), generator=self.generator, device=rows.device)
-        ranks = torch.bucketize(lots, self.weights.cumsum(0)[:-1])
+        uniform = torch.rand(len(rows), generator=self.generator, device=rows.device)
+        ranks = torch.bucketize(uniform, self.weights.cumsum(0)[:-1])
         return self.neighbors[rows, ranks][:, None], self.weights.new_ones(1)
 
     def _encode(self, encoder: Encoder, rows: torch.Tensor) -> torch.Tensor:

@@ -80,15 +80,15 @@ class PoincareMap:
 
     def transform(self, points: np.ndarray) -> np.ndarray:
         """The places in the ball of cells × features in the model's input space."""
-        return self.arrange(apply_in_blocks(self.encoder, points))
+        return self.to_frame(apply_in_blocks(self.encoder, points))
 
-    def arrange(self, encoded: np.ndarray) -> np.ndarray:
+    def to_frame(self, encoded: np.ndarray) -> np.ndarray:
         """The encoder's output in the map's frame."""
-        return geometry.recenter(
-            np.einsum("ij,jk->ik", geometry.recenter(encoded, self.medoid), self.rotation), self.center
-        )
+        centred = geometry.recenter(encoded, self.medoid)
+        rotated = np.einsum("ij,jk->ik", centred, self.rotation)
+        return geometry.recenter(rotated, self.center)
 
-    def to_state(self) -> dict[str, Any]:
+    def to_entry(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
         return {
             "config": OPTIONS.dump(self.config),
@@ -99,10 +99,16 @@ class PoincareMap:
         }
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any], device: torch.device | str = "cpu") -> PoincareMap:
-        """The inverse of `to_state`."""
-        options = OPTIONS.load(state["config"])
+    def from_entry(cls, entry: Mapping[str, Any], device: torch.device | str = "cpu") -> PoincareMap:
+        """The inverse of `to_entry`."""
+        options = OPTIONS.load(entry["config"])
         config = PoincareConfig(**options)
-        encoder = Encoder(len(state["weights"]["shift"]), config, seeded_generator(0, device))
-        load_weights(encoder, state["weights"], WEIGHTS)
-        return cls(config, encoder, *(np.asarray(state[name]) for name in ("medoid", "rotation", "center")))
+        encoder = Encoder(len(entry["weights"]["shift"]), config, seeded_generator(0, device))
+        load_weights(encoder, entry["weights"], WEIGHTS)
+        return cls(
+            config,
+            encoder,
+            medoid=np.asarray(entry["medoid"]),
+            rotation=np.asarray(entry["rotation"]),
+            center=np.asarray(entry["center"]),
+        )

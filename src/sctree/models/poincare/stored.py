@@ -95,6 +95,11 @@ def shift_center(points: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.nda
     return geometry.recenter(geometry.recenter(points, -old), new)
 
 
+def read_center(adata: AnnData, key: str) -> np.ndarray:
+    """The point of the map as it was fitted that now lies at the origin."""
+    return np.asarray(_store.read(adata, key, TOOL)["center"])
+
+
 def as_fitted(adata: AnnData, key: str, point: np.ndarray) -> np.ndarray:
     """Where a point of the map, as it is centred now, lay when the map was fitted."""
-    return geometry.recenter(point, -np.asarray(adata.uns[key]["center"]))
+    return geometry.recenter(point, -read_center(adata, key))

@@ -19,7 +19,7 @@ def load_model(entry: Mapping[str, Any]) -> PoincareMap:
     """The fitted map in an entry of ``uns``, centred as it is now."""
     from sctree.models.poincare.model import PoincareMap
 
-    return PoincareMap.from_state(entry)
+    return PoincareMap.from_entry(entry)
 
 
 def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.Field, Any]) -> _store.Result:

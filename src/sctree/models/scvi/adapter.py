@@ -41,15 +41,23 @@ class Scvi:
     @classmethod
     def new(cls, config: ScviConfig, genes: Sequence[str], batches: Sequence[str], batch_key: str, seed: int) -> Scvi:
         """An untrained model. Layer norm and an encoder that sees the batch are what surgery needs."""
-        with _contained(_CPU) as generator:
+        with _isolated(_CPU) as generator:
             from scvi.model import SCVI
 
             generator.manual_seed(seed)
             private = _stand_in(genes, batches, batch_key)
             SCVI.setup_anndata(private, batch_key=batch_key)
-            names = ("n_latent", "n_hidden", "n_layers", "dropout_rate", "gene_likelihood")
-            options = {name: getattr(config, name) for name in names}
-            model = SCVI(private, use_layer_norm="both", use_batch_norm="none", encode_covariates=True, **options)
+            model = SCVI(
+                private,
+                n_latent=config.n_latent,
+                n_hidden=config.n_hidden,
+                n_layers=config.n_layers,
+                dropout_rate=config.dropout_rate,
+                gene_likelihood=config.gene_likelihood,
+                use_layer_norm="both",
+                use_batch_norm="none",
+                encode_covariates=True,
+            )
         return cls(model, config, genes, batches, batch_key)
 
     def fit(self, counts: sparse.csr_array, batch: np.ndarray, seed: int, device: torch.device) -> Curves:
@@ -65,7 +73,7 @@ class Scvi:
     def adapted(self, names: Sequence[str], counts: sparse.csr_array, batch: np.ndarray, seed: int) -> Scvi:
         """A model that also knows the new batches `names`, numbered from 0 in `batch`. Only their weights learn."""
         batches = [*self.batches, *names]
-        with _contained(_CPU):
+        with _isolated(_CPU):
             private = _stand_in(self.genes, batches, self.batch_key)
             model = type(self.model).load_query_data(private, self.model, accelerator="cpu")
         # A new batch starts as the mean of the known ones, not at random, so that a few cells land sensibly too.
@@ -85,24 +93,24 @@ class Scvi:
         """The posterior means for dense blocks of counts, each with its batch numbers."""
         # In float64, so that rounding does not depend on which cells share a block.
         module = copy.deepcopy(self.model.module).double().eval()
-        with _contained(_CPU):
+        with _isolated(_CPU):
             parts = [
                 module.inference(torch.tensor(counts).double(), torch.tensor(batch).long()[:, None])["qz"].loc.float()
                 for counts, batch in blocks
             ]
         return torch.cat(parts).numpy()
 
-    def to_state(self) -> dict[str, Any]:
+    def to_entry(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
         weights = {name: weight.numpy() for name, weight in self.model.module.state_dict().items()}
         return {"config": OPTIONS.dump(self.config), "batches": list(self.batches), "weights": weights}
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any], genes: Sequence[str], batch_key: str) -> Scvi:
-        """The inverse of `to_state`."""
-        options = OPTIONS.load(state["config"])
-        loaded = cls.new(ScviConfig(**options), genes, [str(name) for name in state["batches"]], batch_key, 0)
-        loaded.model.module.load_state_dict({name: torch.tensor(value) for name, value in state["weights"].items()})
+    def from_entry(cls, entry: Mapping[str, Any], genes: Sequence[str], batch_key: str) -> Scvi:
+        """The inverse of `to_entry`."""
+        options = OPTIONS.load(entry["config"])
+        loaded = cls.new(ScviConfig(**options), genes, [str(name) for name in entry["batches"]], batch_key, 0)
+        loaded.model.module.load_state_dict({name: torch.tensor(value) for name, value in entry["weights"].items()})
         loaded.model.module.eval()
         loaded.model.is_trained = True
         return loaded
@@ -138,7 +146,7 @@ class Scvi:
 
         weights = [weight for weight in module.parameters() if weight.requires_grad]
         optimizer = torch.optim.Adam(weights, lr=rate, eps=0.01, fused=True)
-        with _contained(device) as generator:
+        with _isolated(device) as generator:
             curves = train(step, optimizer, n_steps=n_steps, label="scVI", anneal=self.config.anneal, batches=batches)
         module.cpu().eval()
         return curves
@@ -148,21 +156,22 @@ class _ResidentCounts:
     """Sparse counts on the device, made dense one minibatch at a time."""
 
     def __init__(self, counts: sparse.csr_array, device: torch.device) -> None:
-        self.values, self.genes = (torch.as_tensor(part, device=device) for part in (counts.data, counts.indices))
+        self.values = torch.as_tensor(counts.data, device=device)
+        self.genes = torch.as_tensor(counts.indices, device=device)
         self.starts = torch.tensor(counts.indptr, device=device).long()
         self.steps = torch.arange(int(np.diff(counts.indptr).max()), device=device)
         self.n_genes = counts.shape[1]
 
     def __getitem__(self, rows: torch.Tensor) -> torch.Tensor:
-        places = self.starts[rows, None] + self.steps
-        inside = places < self.starts[rows + 1, None]
-        places = places * inside
+        indices = self.starts[rows, None] + self.steps
+        inside = indices < self.starts[rows + 1, None]
+        indices = indices * inside
         block = self.values.new_zeros(len(rows), self.n_genes)
-        return block.scatter_add_(1, self.genes.take(places).long(), self.values.take(places) * inside)
+        return block.scatter_add_(1, self.genes.take(indices).long(), self.values.take(indices) * inside)
 
 
 @contextmanager
-def _contained(device: torch.device) -> Iterator[torch.Generator]:
+def _isolated(device: torch.device) -> Iterator[torch.Generator]:
     """Lends out the device's global generator, from which scvi-tools draws, and restores all global state."""
     gpus = [torch.cuda.current_device() if device.index is None else device.index] if device.type == "cuda" else []
     numpy_state = np.random.get_state()  # noqa: NPY002  (it samples cells to check that they hold counts)

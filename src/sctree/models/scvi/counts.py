@@ -28,12 +28,14 @@ def find_counts(
     usual_layer: str | None = None,
 ) -> Expression:
     """The counts in the matrix that the arguments name; if they name none, in ``X``, a usual layer or ``.raw``."""
-    places = [(layer, bool(use_raw))]
+    candidates = [(layer, bool(use_raw))]
     if layer is None and not use_raw and input_scale is None:
-        places += [(name, False) for name in dict.fromkeys([usual_layer, "counts"]) if name and name in adata.layers]
-        places += [(None, True)] * (use_raw is None and adata.raw is not None)
+        candidates += [
+            (name, False) for name in dict.fromkeys([usual_layer, "counts"]) if name and name in adata.layers
+        ]
+        candidates += [(None, True)] * (use_raw is None and adata.raw is not None)
     seen = []
-    for name, raw in places:
+    for name, raw in candidates:
         seen.append(detect_scale(gene_matrix(adata, layer=name, use_raw=raw, gene_symbols=gene_symbols), input_scale))
         if seen[-1].scale == "counts" and (seen[-1].whole_numbers or input_scale):
             return seen[-1]

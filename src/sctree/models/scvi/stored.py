@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from sctree import _store
+from sctree._store import tools
 
+TOOL = tools.SCVI
 OPTIONS = _store.Schema(
     {
         "n_latent": "n_latent",

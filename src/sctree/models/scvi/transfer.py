@@ -14,9 +14,10 @@ from sctree._input.batches import read_batches
 from sctree._input.genes import GeneSpace
 from sctree._input.space import Query
 from sctree._settings import logger
-from sctree._store import tools
 from sctree._store.fields import scvi_latent
 from sctree.models.scvi.counts import Counts, find_counts
+from sctree.models.scvi.fit import encode, training_rows
+from sctree.models.scvi.stored import TOOL
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -24,9 +25,7 @@ if TYPE_CHECKING:
     from sctree.models.scvi.adapter import Scvi
 
 
-TOOL = tools.SCVI
 _MOST_QUERY_CELLS = 20_000
-_CELLS_OF_EVERY_BATCH = 200
 
 
 def load_model(entry: Mapping[str, Any]) -> Any:
@@ -67,12 +66,7 @@ def _load(entry: Mapping[str, Any]) -> Scvi:
     from sctree.models.scvi.adapter import Scvi
 
     genes = GeneSpace.from_entry(entry["input"]["genes"])
-    return Scvi.from_state(entry, genes.names[genes.used].tolist(), entry["params"].get("batch_key") or "batch")
-
-
-def encode(model: Scvi, counts: Counts, batch: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The latent positions of some rows."""
-    return model.encode((values, batch[part]) for part, values in counts.blocks(rows))
+    return Scvi.from_entry(entry, genes.names[genes.used].tolist(), entry["params"].get("batch_key") or "batch")
 
 
 def _query_batches(query: Query, fitted_key: str | None, known: list[str]) -> pd.Categorical:
@@ -87,10 +81,3 @@ def _query_batches(query: Query, fitted_key: str | None, known: list[str]) -> pd
     else:
         labels = read_batches(query.adata, query.batch_key or fitted_key)
     return labels.set_categories([*known, *labels.categories.difference(known)])
-
-
-def training_rows(batch: np.ndarray, size: int, seed: int) -> np.ndarray:
-    """Sorted rows of a uniform sample of `size` cells, and some of every batch so that none goes untrained."""
-    order = np.random.default_rng(seed).permutation(len(batch))
-    within_batch = pd.Series(order).groupby(batch[order]).cumcount().to_numpy()
-    return np.union1d(order[:size], order[within_batch < _CELLS_OF_EVERY_BATCH])

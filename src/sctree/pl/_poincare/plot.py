@@ -9,7 +9,7 @@ import numpy as np
 
 from sctree._arguments import check_choice, check_integer, check_number, public
 from sctree._columns import as_list
-from sctree.models.poincare.stored import as_fitted, locate, read_map, shift_center
+from sctree.models.poincare.stored import as_fitted, locate, read_center, read_map, shift_center
 from sctree.pl._canvas import Coloring, draw_cells, finish, legend_width, new_panels, read_coloring
 from sctree.pl._poincare.overlay import Overlay, group_centres, lineage_overlay, tree_overlay
 from sctree.pl._text import one_line, place_labels
@@ -95,8 +95,9 @@ def poincare(
 
     Examples
     --------
-    >>> sctree.pl.poincare(adata, color=["cell_type", "Gata1"], tree=True)
-    >>> sctree.pl.poincare(adata, color="lineage_pseudotime", center="MEP", groupby="cell_type", lineages=True)
+    >>> adata = sctree.datasets.simulate_tree(200)
+    >>> sctree.tl.poincare(adata, n_steps=30)
+    >>> axes = sctree.pl.poincare(adata, color=["branch", "gene0"], center="B0", groupby="branch")
     """
     check_choice("legend_loc", legend_loc, _LEGENDS)
     check_integer("ncols", ncols)
@@ -136,7 +137,7 @@ def _centred_points(adata: AnnData, key: str, center: str | Sequence[str] | None
             raise ValueError("`groupby` names the column of the labels in `center`. To colour cells, pass `color`.")
         return points
     place = as_fitted(adata, key, locate(adata, points, center, groupby))
-    return shift_center(points, np.asarray(adata.uns[key]["center"]), place)
+    return shift_center(points, read_center(adata, key), place)
 
 
 def _shown_radius(points: np.ndarray, zoom: bool | float) -> float:

@@ -1,0 +1,61 @@
+"""What the decoder knows of the tree: each node's mean and its code path."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from sctree.models.tree.topology import Tree
+
+_PRIOR_CELLS = 2  # a node's mean leans on its parent's with this weight, so that a leaf of one cell is no copy of it
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The training cells, on the device."""
+
+    expression: torch.Tensor
+    coords: torch.Tensor
+    batch: torch.Tensor
+    n_batches: int
+
+
+def node_tables(cells: Cells, tree: Tree, codes: np.ndarray, leaf: np.ndarray) -> dict[str, torch.Tensor]:
+    """The parts of a decoder that follow from the tree: mean coordinates, the spread about them, and the code paths."""
+    coords = cells.coords.cpu().numpy().astype(np.float64)
+    batch = cells.batch.cpu().numpy()
+    offsets = np.zeros((cells.n_batches, coords.shape[1]))
+    # coords ≈ node mean + batch offset, by alternating least squares.
+    for _ in range(10 if cells.n_batches > 1 else 0):
+        residual = coords - _node_means(tree, leaf, coords - offsets[batch])[leaf]
+        offsets = np.stack([residual[batch == code].mean(0) for code in range(cells.n_batches)])
+    means = _node_means(tree, leaf, coords - offsets[batch])
+    spread = (coords - means[leaf] - offsets[batch]).std(0)
+    tables = {"node_means": means, "batch_means": offsets, "spread": np.maximum(spread, 1e-3 * spread.max() + 1e-9)}
+    tensors = {
+        name: torch.tensor(table, dtype=torch.float32, device=cells.coords.device) for name, table in tables.items()
+    }
+    centre, scale = code_scaling(codes, leaf)
+    scaled = torch.tensor((codes - centre) / scale, dtype=torch.float32, device=cells.coords.device)
+    return tensors | {"paths": path_features(scaled, torch.tensor(tree.under, device=scaled.device).float(), scaled)}
+
+
+def code_scaling(codes: np.ndarray, leaf: np.ndarray) -> tuple[np.ndarray, float]:
+    """The centre and the size of the cells' codes."""
+    centre = codes[leaf].mean(0)
+    return centre, float((codes[leaf] - centre).std()) or 1.0
+
+
+def path_features(own: torch.Tensor, under: torch.Tensor, codes: torch.Tensor) -> torch.Tensor:
+    """Each node's own code beside the mean of the codes on its path, so that paths of any depth have one size."""
+    return torch.cat([own, under @ codes / under.sum(1, keepdim=True)], dim=1)
+
+
+def _node_means(tree: Tree, leaf: np.ndarray, coords: np.ndarray) -> np.ndarray:
+    means = np.nan_to_num(tree.means(leaf, coords))
+    sizes = tree.sizes(leaf)
+    for node in range(1, len(tree)):
+        means[node] += (means[tree.parent[node]] - means[node]) * _PRIOR_CELLS / (sizes[node] + _PRIOR_CELLS)
+    return means
