@@ -5,11 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-FORMAT_VERSION = 1
+from sctree._store import tools
+from sctree._store.migrations import tree
+
+FORMAT_VERSION = 2
 Entry = Mapping[str, Any]
 
-# The step from each version to the next. A step returns a new entry and leaves the stored one as it is.
-_STEPS: dict[int, Callable[[Entry], Entry]] = {}
+# The step from each version to the next, for each tool whose entry changed. It leaves the stored entry as it is.
+_STEPS: dict[int, dict[str, Callable[[Entry], Entry]]] = {
+    1: {
+        tools.TREE: tree.to_version_2,
+    },
+}
 
 
 def migrate(entry: Entry, key: str) -> Entry:
@@ -20,5 +27,6 @@ def migrate(entry: Entry, key: str) -> Entry:
             f"version {FORMAT_VERSION}. Upgrade sctree."
         )
     for version in range(int(entry["format_version"]), FORMAT_VERSION):
-        entry = {**_STEPS[version](entry), "format_version": version + 1}
+        step = _STEPS[version].get(entry["tool"], dict)
+        entry = {**step(entry), "format_version": version + 1}
     return entry
