@@ -14,9 +14,16 @@ PUBLIC = {f"{module.__name__}.{name}": getattr(module, name) for module in MODUL
 PUBLIC["sctree.Ontology"] = sctree.Ontology
 
 
+@pytest.fixture(autouse=True)
+def _show_no_figure():
+    before = sc.settings.autoshow
+    sc.settings.autoshow = False
+    yield
+    sc.settings.autoshow = before
+
+
 @pytest.mark.parametrize("name", PUBLIC)
-def test_its_example_runs(name, monkeypatch):
-    monkeypatch.setattr(sc.settings, "autoshow", False)
+def test_its_example_runs(name):
     tests = doctest.DocTestFinder().find(PUBLIC[name], name, globs={"np": np, "sc": sc, "sctree": sctree})
     assert tests[0].examples
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
