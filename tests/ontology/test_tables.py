@@ -155,3 +155,10 @@ def test_files_past_the_size_limit_are_refused_unread(read, tmp_path):
         archive.writestr("xl/sheet.xml", bytes(65 * 2**20))
     with pytest.raises(ValueError, match=r"Unpacked.*limit is 64 MiB"):
         read(packed.getvalue(), "large.xlsx")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("name", ["Müller glia", "Cajal–Retzius", "Schwann™"])
+def test_one_accent_far_into_a_file_is_decoded(read, name, encoding):
+    text = as_text([PAIRS[0], *[["neural", "neuron" + " " * 200]] * 1100, ["neural", name + "\0"]])
+    assert set(read(text.encode(encoding))) == {"neural", "neuron", name}

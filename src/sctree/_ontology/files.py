@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 MAX_FILE_BYTES = 64 * 2**20
-# UTF-32's marks come first, since they begin with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+# What editors and spreadsheets write. Among all code pages, a file's one or two accents fit too many.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 class MissingFileError(FileNotFoundError, ValueError):
@@ -47,25 +41,18 @@ def is_workbook(content: bytes) -> bool:
 
 def text_of(content: bytes) -> str:
     """The content as text with Unix line ends."""
-    text = _decode(content)
+    import chardet
+
+    encoding = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=MAX_FILE_BYTES)["encoding"]
+    try:
+        text = content.decode(str(encoding))
+    except (LookupError, UnicodeDecodeError):  # binary content has no encoding
+        raise ValueError(
+            "It is neither text (UTF-8, UTF-16 or Windows-1252) nor .xlsx. Unpack it, or save it as CSV."
+        ) from None
     text = re.sub(r"\r\n?", "\n", text).rstrip("\x1a")  # DOS ends a file with Ctrl-Z
+    text = text.replace("\0", " ")  # the padding of fixed-width exports
     text = re.sub(r"^```\w*[ \t]*$", "", text, flags=re.MULTILINE)  # pasted with its Markdown fence
     if not text.strip():
         raise ValueError("It is empty.")
     return text
-
-
-def _decode(content: bytes) -> str:
-    encodings = [encoding for mark, encoding in _MARKS.items() if content.startswith(mark)][:1]
-    even = content[0:2000:2].count(0)
-    odd = content[1:2000:2].count(0)
-    if not encodings and abs(even - odd) > min(len(content), 2000) / 4:
-        encodings = ["utf-16-be" if even > odd else "utf-16-le"]
-    for encoding in encodings or ["utf-8-sig", "cp1252"]:
-        try:
-            text = content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text
-    raise ValueError("It is neither text (UTF-8, UTF-16 or Windows-1252) nor .xlsx. Unpack it, or save it as CSV.")
