@@ -128,6 +128,7 @@ def test_a_subtype_may_differ_from_its_parent_by_case_alone(read):
     ("content", "message"),
     [
         ("", "empty"),
+        ("cell type\nT cell\nB cell\n", "at least two columns"),
         ("parent,child\n", "No row"),
         ("parent,child\n,a\n,b\n", "both a type and its parent"),
         ("parent,child\nT,CD4, memory\nT,CD8\n", "Line 2 has more values"),
@@ -162,3 +163,11 @@ def test_files_past_the_size_limit_are_refused_unread(read, tmp_path):
 def test_one_accent_far_into_a_file_is_decoded(read, name, encoding):
     text = as_text([PAIRS[0], *[["neural", "neuron" + " " * 200]] * 1100, ["neural", name + "\0"]])
     assert set(read(text.encode(encoding))) == {"neural", "neuron", name}
+
+
+def test_commas_in_every_name_never_give_a_wrong_hierarchy(read):
+    rows = [PAIRS[0], *(["CD4-positive, alpha-beta T cell", f"CD4-positive, type {n} T cell"] for n in range(8))]
+    with pytest.raises(ValueError, match="double quotes"):
+        read(as_text(rows, "\t"))
+    quoted = "".join(f'"{parent}"\t"{child}"\n' for parent, child in rows)
+    assert edges(read(quoted)) == {tuple(row) for row in rows[1:]}

@@ -9,7 +9,6 @@ import os
 import re
 import warnings
 import zipfile
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +22,7 @@ from sctree._ontology.terms import MAX_TERMS, clean, is_blank
 
 _HEADER_WITHIN = 100  # rows
 _DELIMITERS = "\t;,|"
+_SAMPLE_LENGTH = 20_000  # characters from which the delimiter is found
 _MOST_COLUMNS = 1000
 _MOST_ROWS = 5 * MAX_TERMS
 
@@ -118,28 +118,25 @@ def _frame_rows(frame: pd.DataFrame) -> list[Row]:
 
 
 def text_table(text: str, is_header: HeaderTest) -> Table:
-    """Split at the delimiter that reveals a known header, or else at the one that gives the most regular table."""
-
-    def split(delimiter: str, most: int) -> list[Row]:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        rows = []
-        try:
-            for cells in itertools.islice(reader, most):
-                if any(cell.count("\n") > 1 and delimiter in cell for cell in cells) and most > _HEADER_WITHIN:
-                    raise ValueError(f"A quotation mark before line {reader.line_num} is not closed.")
-                rows.append(Row(reader.line_num, [clean(cell) for cell in cells]))
-        except csv.Error as error:
-            raise ValueError(f"Line {reader.line_num} is not part of a table: {error}.") from None
-        return rows
-
-    def merit(delimiter: str) -> tuple[bool, int]:
-        rows = split(delimiter, _HEADER_WITHIN)
-        widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
-        return _known_header(rows, is_header) is not None, max(widths.values(), default=0)
+    """The table in delimited text."""
+    import clevercsv
 
     if text.count("\n") > _MOST_ROWS:
         raise ValueError(f"It has more than {_MOST_ROWS:,} lines, which is the limit for a table.")
-    return _table(split(max(_DELIMITERS, key=merit), _MOST_ROWS + 1), is_header)
+    dialect = clevercsv.Sniffer().sniff(text[:_SAMPLE_LENGTH], _DELIMITERS)
+    if dialect is None:
+        raise ValueError("Its delimiter is unclear. Put the names in double quotes, or pass a data frame.")
+    delimiter = dialect.delimiter or "\0"  # a single column has none
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    rows = []
+    try:
+        for cells in reader:
+            if any(cell.count("\n") > 1 and delimiter in cell for cell in cells):
+                raise ValueError(f"A quotation mark before line {reader.line_num} is not closed.")
+            rows.append(Row(reader.line_num, [clean(cell) for cell in cells]))
+    except csv.Error as error:
+        raise ValueError(f"Line {reader.line_num} is not part of a table: {error}.") from None
+    return _table(rows, is_header)
 
 
 def workbook_table(content: bytes, is_header: HeaderTest) -> Table:

@@ -156,7 +156,10 @@ def _guess_layout(table: Table) -> tuple[list[Row], Layout]:
         for coarse, fine in pairwise(path)
     )
     if len(path) < 2 or len(set(sizes)) < len(sizes) or (len(path) > 2 and not nested):
-        raise ValueError(f"Cannot tell which of the columns {listing(first.cells)} hold the hierarchy. {_ADVICE}")
+        raise ValueError(
+            f"Cannot tell which of the columns {listing(first.cells)} hold the hierarchy. {_ADVICE} "
+            "If names were split at a comma or another delimiter, put them in double quotes."
+        )
     return body, Layout(path, is_levels=len(path) > 2)
 
 
