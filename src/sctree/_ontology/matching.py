@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from sctree._ontology.terms import Terms, clean
 
-_MOST_WITH_HINTS = 50  # a search for near matches takes up to 0.1 s in the Cell Ontology
+_MOST_WITH_HINTS = 50  # each hint takes a pass over all names
+_LEAST_SIMILARITY = 60  # percent, as for misspelt arguments
 _MOST_LISTED = 500
 
 
@@ -23,6 +23,7 @@ class LabelIndex:
         self.own = _by_text(own)
         self.synonyms = _by_text(terms.synonyms)
         self.related = _by_text(terms.related)
+        self._spellings = list(self.own | self.synonyms)
         self.obsolete = {_fold(text): advice for text, advice in terms.obsolete.items()}
 
     def candidates(self, label: object) -> list[str]:
@@ -59,10 +60,16 @@ class LabelIndex:
             return "is ambiguous: it could be " + " or ".join(map(self._describe, candidates)) + "."
         if key in self.obsolete:
             return f"is obsolete; use {self.obsolete[key]}." if self.obsolete[key] else "is obsolete."
-        known = self.synonyms | self.own if with_hint else {}
-        near = [term for match in difflib.get_close_matches(key, known) for term in sorted(known[match])]
+        near = self._near_terms(key) if with_hint else []
         guesses = " or ".join(repr(self.names[term]) for term in list(dict.fromkeys(near))[:3])
         return f"is not in the ontology. Did you mean {guesses}?" if near else "is not in the ontology."
+
+    def _near_terms(self, key: str) -> list[str]:
+        """The ids behind the three names or synonyms that are spelt most like `key`."""
+        from rapidfuzz import fuzz, process
+
+        matches = process.extract(key, self._spellings, scorer=fuzz.ratio, limit=3, score_cutoff=_LEAST_SIMILARITY)
+        return [term for text, _, _ in matches for term in sorted(self.own.get(text) or self.synonyms[text])]
 
     def _describe(self, term: str) -> str:
         return repr(term) if self.names[term] == term else f"{self.names[term]!r} (id {term})"
