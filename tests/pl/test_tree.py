@@ -1,4 +1,5 @@
 import itertools
+import tracemalloc
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -7,8 +8,10 @@ import pytest
 import scanpy as sc
 from comparing import assert_same, refuses
 from matplotlib.colors import to_hex
+from planted import from_points
 
 import sctree
+from sctree.models.tree.topology import Tree
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +89,63 @@ def test_the_overlay_names_every_cluster_at_one_of_its_cells(adata, n_clusters):
     anchors = {text.get_text(): text.xy for text in ax.texts}
     for name, rows in adata.obs.groupby("hdtree", observed=True).indices.items():
         assert (adata.obsm["X_umap"][rows] == anchors[name]).all(1).any()
+
+
+def atlas(fitted, depth):
+    """A balanced tree with two cells in each leaf, and each leaf a cluster."""
+    tree = Tree.balanced(depth)
+    leaf = tree.leaves.repeat(2)
+    labels = pd.Categorical(leaf.astype(str), tree.leaves.astype(str))
+    points = np.c_[np.divmod(leaf - leaf[0], 2 ** (depth // 2))]
+    adata = from_points(points, hdtree=labels, type=labels.rename_categories("type {}".format))
+    adata.obsm["hdtree_path"] = tree.paths[leaf]
+    adata.uns["hdtree"] = fitted.uns["hdtree"] | {
+        "nodes": fitted.uns["hdtree"]["nodes"] | {"parent": tree.parent, "size": tree.sizes(leaf)},
+        "cuts": {"hdtree": {"nodes": tree.leaves, "names": tree.leaves.astype(str)}},
+        "names": {"node": np.array([1, 3, 63]), "name": np.array(["immune", "lymphoid", "T cells"])},
+    }
+    return adata
+
+
+def test_a_thousand_clusters_are_folded(fitted):
+    ax = draw(atlas(fitted, 10), color="type")
+    assert_legible(ax)
+    assert ax.figure.get_size_inches().max() < 12
+    assert len(bars(ax)) == 64
+    assert all(len(row) == 16 for row in bars(ax))
+    assert {"immune", "lymphoid", "T cells (16 clusters)", "#64 (16 clusters)"} <= set(texts(ax))
+
+
+@pytest.mark.parametrize("basis", [None, "pca"])
+def test_memory_does_not_grow_with_the_square_of_the_clusters(fitted, basis):
+    adata = atlas(fitted, 12)
+    tracemalloc.start()
+    ax = draw(adata, color="type", basis=basis, max_leaves=4)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8191**2 / 2  # half a byte for each pair of nodes
+    assert len(part(ax, "branches").get_segments()) == 6
+
+
+def test_a_subtree_shows_its_own_cells_only(fitted):
+    adata = atlas(fitted, 10)
+    ax = draw(adata, node=63, color="type")
+    assert_legible(ax)
+    assert [text.get_text() for text in ax.get_legend().texts] == [f"type {leaf}" for leaf in range(1023, 1039)]
+    assert len({color for row in bars(ax) for color in row}) == 16
+    assert "T cells" in texts(ax)
+    overlay = draw(adata, node=63, basis="pca")
+    assert sorted(map(tuple, overlay.collections[0].get_offsets())) == sorted(map(tuple, adata.obsm["X_pca"][:32]))
+
+
+def test_a_cluster_opens_into_the_leaves_within_it(adata):
+    name = adata.obs["hdtree"].value_counts().index[0]
+    leaves = adata.obsm["hdtree_path"][adata.obs["hdtree"] == name].max(1)
+    ax = draw(adata, node=name, markers=1, max_leaves=500)
+    assert_legible(ax)
+    assert {f"#{leaf}" for leaf in leaves} <= set(texts(ax))
+    with pytest.raises(ValueError, match="None of these cells"):
+        draw(adata[adata.obs["hdtree"] != name], node=name)
 
 
 @pytest.mark.parametrize("palette", [None, "Set2"])
@@ -186,6 +246,8 @@ def test_given_axes_are_filled_and_nothing_else_changes(adata):
     ("options", "error", "match"),
     [
         ({"color": "brnch"}, KeyError, "Did you mean 'branch'"),
+        ({"node": "nowhere"}, KeyError, "nowhere"),
+        ({"max_leaves": 0}, ValueError, "at least 1"),
         ({"color": []}, ValueError, "empty"),
         ({"basis": "tsne"}, KeyError, "compute that embedding first"),
         ({"basis": "umap", "markers": 2}, ValueError, "no room"),

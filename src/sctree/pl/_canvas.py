@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from sctree._arguments import NotFoundError, hint
-from sctree._columns import group_colors, obs_column, obs_groups
+from sctree._columns import default_colors, group_colors, obs_column, obs_groups
 from sctree._input.expression import gene_matrix
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 MISSING_COLOR = "#d3d3d3"
 _LEGEND_ROWS = 22
+_LEGEND_ENTRIES = 102  # scanpy's largest palette; more colours cannot be told apart
 _RASTERIZE_FROM = 2000
 
 
@@ -51,6 +52,11 @@ def read_coloring(
             f"{hint(name, [*adata.obs.columns, *matrix.genes])}"
         )
     return Coloring(name, matrix.columns([name])[:, 0].astype(float))
+
+
+def distinct_colors(n_colors: int) -> list[str]:
+    """Scanpy's colours, which start over where scanpy would turn to grey."""
+    return np.resize(default_colors(min(n_colors, _LEGEND_ENTRIES)), n_colors).tolist()
 
 
 def read_basis(adata: AnnData, basis: str) -> np.ndarray:
@@ -101,6 +107,8 @@ def legend_width(coloring: Coloring | None) -> float:
     if coloring.categories is None:
         return 0.8
     shown = [coloring.categories[code] for code in np.unique(coloring.values) if code >= 0]
+    if len(shown) > _LEGEND_ENTRIES:
+        return 0
     return math.ceil(len(shown) / _LEGEND_ROWS) * (0.45 + 0.062 * max(map(len, shown), default=0))
 
 
@@ -128,11 +136,12 @@ def add_legend(ax: Axes, labels: Sequence[str], colors: Sequence[str], title: st
 
 
 def add_category_legend(ax: Axes, coloring: Coloring, title: str | None = None) -> None:
-    """A legend of the categories that have cells."""
+    """A legend of the categories that have cells, unless they are too many to look up."""
     labels = [*(coloring.categories or []), "NA"]
     colors = [*(coloring.colors or []), MISSING_COLOR]
     present = sorted(np.unique(coloring.values), key=lambda code: code % len(labels))
-    add_legend(ax, [labels[code] for code in present], [colors[code] for code in present], title)
+    if sum(code >= 0 for code in present) <= _LEGEND_ENTRIES:
+        add_legend(ax, [labels[code] for code in present], [colors[code] for code in present], title)
 
 
 def add_colorbar(ax: Axes, mappable: Any, label: str | None = None) -> None:

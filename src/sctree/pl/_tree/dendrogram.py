@@ -22,6 +22,7 @@ _COLUMN_GAP = 0.12
 _HEADER = 0.2
 _CAPTION_LINE = 0.13
 _SMALLEST_SCALE = 0.55
+_THINNEST_PART = 0.002  # of a disc or a bar; less than a printed dot
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Dendrogram:
         ax.set_axis_off()
         ax.set_title(literal(coloring.name))
 
-        self.left = layout.x[0] - layout.radius[0] - GAP
+        self.left = layout.x[view.root] - layout.radius[view.root] - GAP
         self.name_x = max(layout.radius[leaf] for leaf in view.names) + GAP
         names_end = self.name_x + _column_width("Cluster", view.names)
         self.count_x = names_end + _COLUMN_GAP + _column_width("Cells", self.counts)  # the column's right edge
@@ -158,18 +159,26 @@ class Dendrogram:
 
 
 def _categorical_marks(ax: Axes, view: TreeView, coloring: Coloring) -> _Marks:
-    shares = view.composition(coloring)
     labels = [*(coloring.categories or []), "NA"]
     colors = [*(coloring.colors or []), MISSING_COLOR]
-    discs = {node: [(shares[node, c], colors[c]) for c in np.flatnonzero(shares[node])] for node in view.children}
     if coloring.name == view.stored.column:  # the leaves are the legend
-        largest = view.sizes[list(view.names)].max()
-        bars = {leaf: [(view.sizes[leaf] / largest, discs[leaf][0][1])] for leaf in view.names}
+        sizes = view.sizes[view.leaves]
+        discs = {node: _parts(own / own.sum(), colors) for node, own in view.totals(np.diag(sizes)).items()}
+        bars = {leaf: [(view.sizes[leaf] / sizes.max(), discs[leaf][0][1])] for leaf in view.names}
         return _Marks(discs, bars, "", {}, "")
     add_category_legend(ax, coloring)
+    shares = view.composition(coloring)
+    discs = {node: _parts(shares[node], colors) for node in view.children}
     notes = {leaf: f"{one_line(labels[shares[leaf].argmax()])} ({shares[leaf].max():.0%})" for leaf in view.names}
     bars = {leaf: sorted(discs[leaf], key=lambda part: -part[0]) for leaf in view.names}
     return _Marks(discs, bars, "Make-up", notes, "Most common")
+
+
+def _parts(shares: np.ndarray, colors: list[str]) -> Parts:
+    """The shares that can be seen, and the rest as one grey part."""
+    parts = [(shares[code], colors[code]) for code in np.flatnonzero(shares >= _THINNEST_PART)]
+    rest = shares[shares < _THINNEST_PART].sum()
+    return [*parts, (rest, MISSING_COLOR)] if rest else parts
 
 
 def _numeric_marks(ax: Axes, view: TreeView, coloring: Coloring, cmap: str | None) -> _Marks:
@@ -207,9 +216,11 @@ def _column_width(title: str, cells: dict[int, str]) -> float:
 
 
 def _caption(view: TreeView, layout: Layout) -> list[str]:
-    lines = [f"Area: number of cells ({view.sizes[0]:,} at the root)."]
+    lines = [f"Area: number of cells ({view.sizes[view.root]:,} at the root)."]
     if view.support:
         lines[0] += f" At forks: support, dashed below {WEAK_SUPPORT}."
+    if view.folded:
+        lines.append("Rows of several clusters are folded. To open one, pass it as node=.")
     if any(above for above, _ in layout.genes.values()):
         lines.append("On branches: genes that are higher than in the sibling branch.")
     return lines

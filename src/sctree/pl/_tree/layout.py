@@ -49,7 +49,7 @@ class Layout:
             band[node] = (band[below[0]][0], band[below[-1]][1])
 
         # A disc's area is proportional to its cells, at the largest scale that keeps every disc within its band.
-        relative = {node: float(np.sqrt(view.sizes[node] / view.sizes[0])) for node in y}
+        relative = {node: float(np.sqrt(view.sizes[node] / view.sizes[view.root])) for node in y}
         room = {node: 0.92 * min(y[node] - band[node][0], band[node][1] - y[node]) for node in y}
         largest = min(_RADIUS[1], *(room[node] / relative[node] for node in y))
         radius = {node: max(largest * relative[node], _RADIUS[0]) for node in y}
@@ -73,7 +73,7 @@ class Layout:
                 touching = radius[node] + radius[child] + GAP  # the least distance between the discs' centres
                 for_discs = np.sqrt(max(touching**2 - rise**2, 0))
                 x[node] = min(x[node], x[child] - max(GAP + for_genes, GAP + for_label, for_discs))
-        stretch = max(1, _LEAST_WIDTH / -x[0]) if forks else 1
+        stretch = max(1, _LEAST_WIDTH / -x[view.root]) if forks else 1
         return cls({node: at * stretch for node, at in x.items()}, y, radius, indent, genes, row, n_rows * row)
 
 

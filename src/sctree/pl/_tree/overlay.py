@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,16 +26,15 @@ def overlay_side(view: TreeView) -> float:
 
 def node_positions(view: TreeView, points: np.ndarray) -> dict[int, np.ndarray]:
     """A leaf lies on its cell nearest to the median, since the median itself may be empty; a fork between its two."""
-    stored = view.stored
     finite = np.isfinite(points).all(1)
-    cluster = stored.cut.nodes[stored.tree.cluster_of(stored.cut.nodes)[stored.leaf]]
+    leaf = np.append(view.leaves, -1)[view.row]
     at: dict[int, np.ndarray] = {}
     for node, below in reversed(view.children.items()):
         if placed := [child for child in below if child in at]:
             # Nearer to the larger half, so that a small outlying cluster does not drag the trunk about.
             weights = (view.sizes[placed] / view.sizes[node]).clip(0.35)
             at[node] = np.average([at[child] for child in placed], axis=0, weights=weights)
-        elif len(cells := points[finite & (cluster == node)]):
+        elif len(cells := points[finite & (leaf == node)]):
             at[node] = cells[np.square(cells - np.median(cells, axis=0)).sum(1).argmin()]
     return at
 
@@ -45,14 +45,15 @@ def draw_overlay(
     """The cells and the branches, which are thicker the more cells they lead to."""
     from matplotlib.collections import LineCollection
 
-    draw_cells(ax, points, coloring, size=size, alpha=0.8, cmap=cmap)
+    inside = view.row >= 0
+    draw_cells(ax, points[inside], replace(coloring, values=coloring.values[inside]), size=size, alpha=0.8, cmap=cmap)
     if coloring.name == view.stored.column and (legend := ax.get_legend()) is not None:
         legend.remove()  # the labels on the leaves say the same
     style_embedding(ax, basis)
     at = node_positions(view, points)
     edges = [(node, child) for node, below in view.children.items() for child in below if child in at]
     look: dict[str, Any] = {
-        "linewidths": [0.5 + 2 * np.sqrt(view.sizes[child] / view.sizes[0]) for _, child in edges] or 1,
+        "linewidths": [0.5 + 2 * np.sqrt(view.sizes[child] / view.sizes[view.root]) for _, child in edges] or 1,
         "linestyles": [view.line_style(node) for node, _ in edges] or "solid",
     }
     lines = [[at[node], at[child]] for node, child in edges]
@@ -66,16 +67,16 @@ def label_overlay(ax: Axes, view: TreeView, points: np.ndarray) -> None:
     at = node_positions(view, points)
     by_size = sorted(at, key=lambda node: -view.sizes[node])
     leaves = [node for node in by_size if node in view.names]
-    forks = [node for node in by_size if node and view.fork_label(node)][:_MOST_FORKS]
+    forks = [node for node in by_size if node != view.root and view.fork_label(node)][:_MOST_FORKS]
     dark = {"size": 6, "color": "white", "bbox": {"boxstyle": "round,pad=0.15", "fc": BRANCH_COLOR, "lw": 0}}
 
     def place(nodes: list[int], labels: list[str], **look: Any) -> np.ndarray:
         return place_labels(ax, np.array([at[node] for node in nodes]).reshape(-1, 2), labels, **look)
 
-    root = [0] if view.children[0] else []
-    taken = place(root, [f"root {view.fork_label(0)}".strip()] * len(root), **dark)
+    root = [view.root] if view.children[view.root] else []
+    taken = place(root, [f"root {view.fork_label(view.root)}".strip()] * len(root), **dark)
     few = len(leaves) <= _FEW_CLUSTERS
     # A label would hide the whole of a small cluster.
-    beside = [few and view.sizes[node] < _SMALL_CLUSTER * view.sizes[0] for node in leaves]
-    taken = place(leaves, [view.names[node] for node in leaves], size=8 if few else 7, taken=taken, beside=beside)
+    beside = [few and view.sizes[node] < _SMALL_CLUSTER * view.sizes[view.root] for node in leaves]
+    taken = place(leaves, [view.short_names[node] for node in leaves], size=8 if few else 7, taken=taken, beside=beside)
     place(forks, [view.fork_label(node) for node in forks], taken=taken, optional=True, **dark)

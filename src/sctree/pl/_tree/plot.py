@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sctree._arguments import NotFoundError, check_integer, check_number, hint, public
-from sctree._columns import as_list, default_colors
+from sctree._columns import as_list
 from sctree.models.tree.stored import StoredTree, marker_table, read_tree
-from sctree.pl._canvas import Coloring, finish, legend_width, new_panels, read_basis, read_coloring
+from sctree.pl._canvas import finish, legend_width, new_panels, read_basis, read_coloring
 from sctree.pl._text import axes_inches, one_line
+from sctree.pl._tree.colors import leaf_coloring, within
 from sctree.pl._tree.dendrogram import Dendrogram
 from sctree.pl._tree.layout import Layout
 from sctree.pl._tree.overlay import draw_overlay, label_overlay, overlay_side
@@ -34,6 +35,8 @@ def tree(
     markers: int = 0,
     support: bool | None = None,
     node_numbers: bool = False,
+    node: str | int | None = None,
+    max_leaves: int = 64,
     key: str = "hdtree",
     layer: str | None = None,
     use_raw: bool | None = None,
@@ -48,7 +51,8 @@ def tree(
     """Draw the tree of cell states, as a dendrogram or over an embedding.
 
     In the dendrogram, each node is a disc whose area is its number of cells, and a table describes the clusters.
-    The tree groups similar cells: its root is not a stem cell, and the lengths of its branches mean nothing.
+    Inner nodes bear their names, if they have been given any. The tree groups similar cells: its root is not a stem
+    cell, and the lengths of its branches mean nothing.
 
     Parameters
     ----------
@@ -65,6 +69,12 @@ def tree(
         Whether to print each fork's support and dash the weak ones. By default, after :func:`~sctree.tl.support`.
     node_numbers
         Whether to print the forks' numbers, by which getters know them.
+    node
+        The name or number of a node, to draw only its subtree and its cells. A cluster is drawn down to the leaves
+        that the tree has within it.
+    max_leaves
+        The most rows to draw. A larger tree is folded: only its first splits are made, and a row then stands for all
+        the clusters below one node.
     {cut_key}
     layer
         The layer to read a gene from.
@@ -94,10 +104,12 @@ def tree(
     >>> sctree.tl.markers(adata)
     >>> ax = sctree.pl.tree(adata, color="branch", markers=2, show=False)
     >>> axes = sctree.pl.tree(adata, color=["branch", "gene3"], basis="hdtree", show=False)
+    >>> ax = sctree.pl.tree(adata, node=1, max_leaves=10, show=False)
     """
     from matplotlib import colormaps
 
     check_integer("markers", markers, 0, _MOST_MARKERS)
+    check_integer("max_leaves", max_leaves)
     check_integer("ncols", ncols)
     if size is not None:
         check_number("size", size, strict=True)
@@ -113,17 +125,18 @@ def tree(
         raise ValueError("`color` is an empty list.")
     if not adata.n_obs and (basis is not None or names != [key]):
         raise ValueError("adata has no cells, so the tree can be drawn only without `color` and `basis`.")
-    clusters_in_obs = adata.n_obs and key in adata.obs.columns
+    subtree = None if node is None else _subtree_root(stored, node)
+    view = TreeView(stored, support is None or support, node_numbers, subtree, max_leaves)
     colorings = []
     for name in names:
-        if name == key and not clusters_in_obs:
-            colorings.append(_cluster_coloring(adata, stored))
+        if name == key:
+            colorings.append(leaf_coloring(adata, view))
         else:
-            colorings.append(read_coloring(adata, name, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols))
-    view = TreeView(stored, with_support=support is None or support, with_numbers=node_numbers)
+            coloring = read_coloring(adata, name, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
+            colorings.append(within(view, coloring))
 
     if basis is None:
-        layout = Layout.of(view, _top_genes(stored, markers))
+        layout = Layout.of(view, _top_genes(view, markers))
         axes = new_panels(ax, len(names), (6 + max(map(legend_width, colorings)), 5 + layout.height), ncols)
         panels = [Dendrogram(a, view, layout, coloring, cmap) for a, coloring in zip(axes, colorings, strict=True)]
         if ax is None:
@@ -134,7 +147,7 @@ def tree(
 
     points = read_basis(adata, basis)
     side = overlay_side(view)
-    if not np.isfinite(points).all(1).any():
+    if not np.isfinite(points[view.row >= 0]).all(1).any():
         raise ValueError(f"No cell has a finite position in the embedding {basis!r}.")
     axes = new_panels(ax, len(names), (side + 1 + max(map(legend_width, colorings)), side + 1), ncols)
     for a, coloring in zip(axes, colorings, strict=True):
@@ -146,21 +159,22 @@ def tree(
     return finish(axes, show=show, return_fig=return_fig)
 
 
-def _cluster_coloring(adata: AnnData, stored: StoredTree) -> Coloring:
-    """The clusters where ``obs`` does not give them: one value for each cell or, without cells, for each node."""
-    categories = stored.cut.categories
-    codes = np.array([categories.index(name) for name in stored.cut.names])
-    colors = list(adata.uns.get(f"{stored.column}_colors", []))
-    if adata.n_obs:
-        codes = codes[stored.tree.cluster_of(stored.cut.nodes)[stored.leaf]]
-    colors = colors if len(colors) == len(categories) else default_colors(len(categories))
-    return Coloring(stored.column, codes, categories, colors)
+def _subtree_root(stored: StoredTree, node: str | int) -> int:
+    """The named node, or the lowest one that holds all parts of a merged cluster."""
+    parts = stored.nodes_of(node)
+    root = int(parts[0])
+    while not stored.tree.is_under(parts, root).all():
+        root = int(stored.tree.parent[root])
+    if not stored.sizes[root]:
+        raise ValueError(f"None of these cells lies in the node {node!r}.")
+    return root
 
 
-def _top_genes(stored: StoredTree, n_genes: int) -> dict[int, list[str]]:
+def _top_genes(view: TreeView, n_genes: int) -> dict[int, list[str]]:
     if not n_genes:
         return {}
-    table = marker_table(stored, stored.shown(), n_genes)
+    table = marker_table(view.stored, np.array(list(view.children)), n_genes)
+    table = table[table["node"] != view.root]  # no branch leads to it
     return {node: [one_line(gene, 20) for gene in genes] for node, genes in table.groupby("node")["gene"]}
 
 

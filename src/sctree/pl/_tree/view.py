@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import heapq
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from sctree._stats import cross_counts
 from sctree.models.tree.stored import StoredTree
 from sctree.pl._canvas import Coloring
 from sctree.pl._text import one_line
@@ -17,11 +19,22 @@ BRANCH_COLOR = "0.25"
 
 @dataclass(frozen=True)
 class TreeView:
-    """The part of a stored tree that is drawn: from the root to the clusters that hold cells."""
+    """The part of a stored tree that is drawn: from the root, or from `subtree`, to the clusters that hold cells.
+
+    A `subtree` within a cluster is drawn down to the tree's own leaves. With `max_leaves`, only the first splits are
+    made, and each subtree that is left is folded into one leaf.
+    """
 
     stored: StoredTree
     with_support: bool
     with_numbers: bool
+    subtree: int | None = None
+    max_leaves: int | None = None
+
+    @property
+    def root(self) -> int:
+        """The first drawn node."""
+        return self.subtree or 0
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -29,20 +42,63 @@ class TreeView:
         return self.stored.sizes
 
     @cached_property
+    def n_clusters(self) -> np.ndarray:
+        """For each node of the whole tree, the clusters with cells at or below it."""
+        tree = self.stored.tree
+        return tree.totals((tree.mask(self.stored.cut.nodes) & (self.sizes > 0)).astype(np.int64))
+
+    @cached_property
     def children(self) -> dict[int, list[int]]:
-        """The drawn children of each drawn node, parents first."""
-        children: dict[int, list[int]] = {}
-        for node in map(int, self.stored.shown()):
-            children[node] = []
-            if node:
-                children[int(self.stored.tree.parent[node])].append(node)
-        return children
+        """The drawn children of each drawn node, from left to right and parents first."""
+        tree = self.stored.tree
+        divisible = (self.n_clusters > 0) & ~tree.mask(self.stored.cut.nodes)
+        if self.subtree is not None and not divisible[self.subtree]:
+            divisible = tree.children[:, 0] >= 0
+        children: dict[int, list[int]] = {self.root: []}
+        n_leaves = 1
+        waiting = [(0, self.root)] if divisible[self.root] else []
+        while waiting:
+            _, node = heapq.heappop(waiting)
+            below = [int(child) for child in tree.children[node] if self.sizes[child]]
+            if len(below) == 2 and n_leaves == self.max_leaves:
+                continue
+            children[node] = below
+            n_leaves += len(below) - 1
+            for child in below:
+                children[child] = []
+                if divisible[child]:
+                    heapq.heappush(waiting, (tree.children[child, 0], child))  # in the order of the splits
+        return {node: children[node] for node in tree.in_order(list(children)).tolist()}
+
+    @cached_property
+    def leaves(self) -> np.ndarray:
+        """The drawn nodes without drawn children, from the first to the last."""
+        return np.array([node for node, below in self.children.items() if not below])
+
+    @cached_property
+    def folded(self) -> list[int]:
+        """The drawn leaves that stand for several clusters."""
+        return self.leaves[self.n_clusters[self.leaves] > 1].tolist()
 
     @cached_property
     def names(self) -> dict[int, str]:
-        """Each drawn leaf's cluster, from the first to the last."""
-        names = dict(zip(self.stored.cut.nodes, self.stored.cut.names, strict=True))
-        return {node: one_line(names[node]) for node, below in self.children.items() if not below}
+        """Each drawn leaf's label, from the first to the last."""
+        names = self.short_names
+        return names | {node: f"{names[node]} ({self.n_clusters[node]:,} clusters)" for node in self.folded}
+
+    @cached_property
+    def short_names(self) -> dict[int, str]:
+        """Each drawn leaf's name or, if it has none, its number."""
+        return {node: self._given.get(node, f"#{node}") for node in self.leaves.tolist()}
+
+    @cached_property
+    def _given(self) -> dict[int, str]:
+        return {node: one_line(name) for node, name in self.stored.names.items() if node in self.children}
+
+    @cached_property
+    def row(self) -> np.ndarray:
+        """For each cell, the position of its leaf among the drawn ones; -1 outside the drawn subtree."""
+        return self.stored.tree.cluster_of(self.leaves)[self.stored.leaf]
 
     @cached_property
     def support(self) -> dict[int, float]:
@@ -53,25 +109,34 @@ class TreeView:
         return {node: float(scores[below[0] // 2]) for node, below in self.children.items() if len(below) == 2}
 
     def fork_label(self, node: int) -> str:
-        """An inner node's number and support, as far as they are shown."""
-        number = [f"#{node}"] if self.with_numbers and self.children[node] else []
-        return ": ".join(number + ([f"{self.support[node]:.2f}"] if node in self.support else []))
+        """An inner node's name, number and support, as far as they are shown."""
+        if not self.children[node]:
+            return ""
+        number = f"#{node}" if self.with_numbers else ""
+        title = f"{self._given.get(node, '')} {number}".strip()
+        support = f"{self.support[node]:.2f}" if node in self.support else ""
+        return ": ".join(filter(None, [title, support]))
 
     def line_style(self, node: int) -> str | tuple[int, tuple[float, float]]:
         """The style of the branches that leave a node."""
         return (0, (2.2, 1.6)) if self.support.get(node, 1) < WEAK_SUPPORT else "solid"
 
-    def composition(self, coloring: Coloring) -> np.ndarray:
-        """Nodes × categories, and a last column for missing values: each category's share of the node's cells."""
-        tree = self.stored.tree
-        counts = np.zeros((len(tree), len(coloring.categories or []) + 1))
-        if len(self.stored.leaf):
-            np.add.at(counts, (self.stored.leaf, coloring.values), 1)
-        else:  # a reference without cells still knows the sizes of its clusters
-            counts[self.stored.cut.nodes, coloring.values] = self.sizes[self.stored.cut.nodes]
-        return tree.totals(counts) / np.maximum(self.sizes, 1)[:, None]
+    def composition(self, coloring: Coloring) -> dict[int, np.ndarray]:
+        """Each category's share of each drawn node's cells; the last share is that of missing values."""
+        n_codes = len(coloring.categories or []) + 1
+        inside = self.row >= 0
+        counts = cross_counts(self.row[inside], coloring.values[inside] % n_codes, (len(self.leaves), n_codes))
+        return {node: total / self.sizes[node] for node, total in self.totals(counts).items()}
+
+    def totals(self, of_leaves: np.ndarray) -> dict[int, np.ndarray]:
+        """For each drawn node, the sum of the rows of its drawn leaves."""
+        totals = dict(zip(self.leaves.tolist(), of_leaves, strict=True))
+        for node, below in reversed(self.children.items()):
+            if below:
+                totals[node] = np.sum([totals[child] for child in below], axis=0)
+        return totals
 
     def means(self, coloring: Coloring) -> np.ndarray:
-        """The mean of the known values in each node; NaN if there are none."""
+        """The mean of the known values in each node of the whole tree; NaN if there are none."""
         known = np.isfinite(coloring.values)
         return self.stored.tree.means(self.stored.leaf[known], coloring.values[known, None])[:, 0]
