@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from sctree._ontology.terms import Terms, clean
+from sctree._settings import warn
 
 _MOST_WITH_HINTS = 50  # each hint takes a pass over all names
 _LEAST_SIMILARITY = 60  # percent, as for misspelt arguments
@@ -22,7 +23,8 @@ class LabelIndex:
         self.verbatim = {name: term for term, name in names.items()} | {term: term for term in terms.names}
         self.own = _by_text(own)
         self.synonyms = _by_text(terms.synonyms)
-        self.related = _by_text(terms.related)
+        self.related = _by_text([*terms.related, *terms.narrow])
+        self.inexact = _by_text(terms.related)  # a narrower name is safe: its cells are of that type
         self._spellings = list(self.own | self.synonyms)
         self.obsolete = {_fold(text): advice for text, advice in terms.obsolete.items()}
 
@@ -41,6 +43,7 @@ class LabelIndex:
         found = {text: self.candidates(text) for text in dict.fromkeys(texts)}
         failed = [text for text, terms in found.items() if len(terms) != 1]
         if not failed:
+            self._warn_of_inexact({text: terms[0] for text, terms in found.items()})
             return [found[text][0] for text in texts]
         lines = [
             f"  {text!r} {self._fault(text, found[text], with_hint=number < _MOST_WITH_HINTS)}"
@@ -53,6 +56,19 @@ class LabelIndex:
             "`Ontology.attach(synonyms={label: term})`, or set them to missing if those cells are unlabelled."
         )
         raise ValueError("\n".join([f"{what} do not all match the ontology:", *lines, advice]))
+
+    def _warn_of_inexact(self, matches: Mapping[str, str]) -> None:
+        doubtful = []
+        for text, term in matches.items():
+            key = _fold(text)
+            if key in self.inexact and not (text in self.verbatim or key in self.own or key in self.synonyms):
+                doubtful.append(f"{text!r} as {self.names[term]!r}")
+        if doubtful:
+            warn(
+                "These labels match only a broad or related synonym, so their cells may not all be of that type: "
+                f"{'; '.join(doubtful[:_MOST_WITH_HINTS])}. Confirm or change each term with "
+                "`Ontology.attach(synonyms={label: term})`."
+            )
 
     def _fault(self, text: str, candidates: list[str], *, with_hint: bool) -> str:
         key = _fold(text)

@@ -161,12 +161,13 @@ class Ontology:
         if self.ids[0] == "root" and self._in_order(kept & set(self._graph["root"])) == ["cell"]:
             kept -= {"root"} - given
         # A synonym that was ambiguous, or hidden by a name, must not gain a meaning because its rivals are gone.
-        synonyms, related = (
+        synonyms, related, narrow = (
             [(term, text) for term, text in pairs if term in kept and self._index.candidates(text) == [term]]
-            for pairs in (self._terms.synonyms, self._terms.related)
+            for pairs in (self._terms.synonyms, self._terms.related, self._terms.narrow)
         )
         names = {term: name for term, name in self._names.items() if term in kept}
-        return Ontology(Terms(names, {edge for edge in self._terms.edges if kept.issuperset(edge)}, synonyms, related))
+        edges = {edge for edge in self._terms.edges if kept.issuperset(edge)}
+        return Ontology(Terms(names, edges, synonyms, related, narrow))
 
     def ancestor_matrix(self) -> pd.DataFrame:
         """Whether each row's term is each column's term or one of its ancestors."""

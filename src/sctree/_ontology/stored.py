@@ -42,4 +42,4 @@ def ontology_from_entry(entry: Mapping[str, Any]) -> Ontology:
 
 def _synonym_lists(terms: Terms) -> dict[str, list[tuple[str, str]]]:
     """Each kind of synonym under its stored key."""
-    return {"synonyms": terms.synonyms, "related": terms.related}
+    return {"synonyms": terms.synonyms, "related": terms.related, "narrow": terms.narrow}

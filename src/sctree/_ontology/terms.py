@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
+from sctree._arguments import listing
+from sctree._settings import warn
+
 MAX_TERMS = 200_000
 MAX_DEPTH = 100
 MAX_TERMS_IN_MATRIX = 5000
@@ -24,7 +27,8 @@ class Terms:
     names: dict[str, str] = field(default_factory=dict)  # by id
     edges: set[tuple[str, str]] = field(default_factory=set)  # the parent's id and the child's
     synonyms: list[tuple[str, str]] = field(default_factory=list)  # an id and another name for the same thing
-    related: list[tuple[str, str]] = field(default_factory=list)  # an id and a broader, narrower or related name
+    related: list[tuple[str, str]] = field(default_factory=list)  # an id and a broader or merely related name
+    narrow: list[tuple[str, str]] = field(default_factory=list)  # an id and a name for some of its cells
     obsolete: dict[str, str] = field(default_factory=dict)  # a retired id or name, and what to use instead
 
     def add(self, term: str, name: str | None = None) -> None:
@@ -61,3 +65,14 @@ def check_depth(depth: int) -> None:
     """Refuse a hierarchy that no set of cell types could need."""
     if depth > MAX_DEPTH:
         raise ValueError(f"The ontology is more than {MAX_DEPTH} levels deep, which is the limit on depth.")
+
+
+def warn_of_unknown_parents(links: list[tuple[str, str]]) -> None:
+    """Report links, each a term's name and its parent's id, that lead to no current term."""
+    if links:
+        children = dict.fromkeys(child for child, _ in links)
+        parents = dict.fromkeys(parent for _, parent in links)
+        warn(
+            f"The parents {listing(parents)} are unknown: no current term has such an id. So {listing(children)} may "
+            "stand in the wrong place. Correct the ids, or add those terms."
+        )

@@ -58,7 +58,7 @@ def _read_file(path: Path, columns: Sequence[str] | None) -> Terms:
         if is_workbook(content):
             return read_hierarchy(workbook_table(content, header_test(columns)), columns)
         text = text_of(content)
-        if suffix == ".obo" or re.search(r"^\[Term\]", text, re.MULTILINE):
+        if suffix == ".obo" or re.search(r"^[ \t]*\[Term\]", text, re.MULTILINE):
             return read_obo(text)
         if suffix in _NEWICK_SUFFIXES or (suffix not in (".csv", ".tsv") and is_newick(text)):
             return read_newick(text)
