@@ -10,16 +10,22 @@ from sctree._arguments import listing
 from sctree._ontology.terms import Terms, check_depth, clean
 
 # Newick libraries reject or join up the unquoted spaces that hierarchies of cell types are written with.
-_TOKEN = re.compile(r"""\s*(?:('(?:[^']|'')*'|"[^"]*")|(\[[^\]]*\])|([(),:;])|([^(),:;\[\]'"][^(),:;\[\]]*))""")
+_COMMENT = r"\[(?:[^\[\]]|\[[^\[\]]*\])*\]|\[[^\]]*\]"  # some programs nest them
+_QUOTED = r"""'(?:[^']|'')*'|"[^"]*\""""
+_ID = r"[A-Za-z]+:(?:0\d{6}|(?<=CL:)\d{7})(?=\s*[(),:;\[])"  # CL:0000084 is not a name and a branch length
+_PLAIN = r"""[^(),:;\[\]'"][^(),:;\[\]]*"""
+_TOKEN = re.compile(rf"\s*(?:(?P<quoted>{_QUOTED})|{_COMMENT}|(?P<mark>[(),:;])|(?P<plain>{_ID}|{_PLAIN}))")
 
 
 def is_newick(text: str) -> bool:
-    """Whether the text has the shape of a Newick tree."""
-    return text.lstrip().startswith("(") and text.rstrip().endswith(";")
+    """Whether the text has the shape of a Newick tree, with any comments around it."""
+    return bool(re.match(r"\s*(\[.*\]\s*)?\(", text, re.DOTALL) and re.search(r";\s*(\[[^;]*\]\s*)?$", text))
 
 
 def read_newick(text: str) -> Terms:
     """The named nodes of a Newick tree; the children of an unnamed one go to the nearest named ancestor."""
+    if text.lstrip().upper().startswith("#NEXUS"):
+        raise ValueError("NEXUS files are not read. Export the tree as Newick.")
     terms = Terms()
     seen = Counter[str]()
     groups: list[list[str]] = [[]]  # the members so far of each open bracket
@@ -43,30 +49,36 @@ def read_newick(text: str) -> Terms:
             if (kind == ")" and len(groups) == 1) or (kind == ";" and len(groups) > 1):
                 raise ValueError("The brackets of the Newick tree do not match.")
             if name:
-                seen[name] += 1
+                seen[name] += children != [name]  # (NK)NK pads a short branch
                 terms.add(name)
-                terms.edges |= {(name, child) for child in children}
+                terms.edges |= {(name, child) for child in children if child != name}
             groups[-1] += [name] if name else children
             name = ""
             children = groups.pop() if kind == ")" else []
         previous = kind
     if repeated := [name for name, count in seen.items() if count > 1]:
         raise ValueError(
-            f"Several nodes of the Newick tree have the same name, which is ambiguous: {listing(repeated)}."
+            f"Several nodes of the Newick tree have the same name, which is ambiguous: {listing(repeated)}. "
+            "Give each its own, and export the tree without support values."
         )
     return terms
 
 
 def _tokens(text: str) -> Iterable[tuple[str, str]]:
-    text = text.strip().removesuffix(";") + ";"
+    """The kind and text of each token, ending in ";". The kind is "name", or the mark itself."""
+    text = text.strip()
     position = 0
+    last = ""
     while position < len(text):
         match = _TOKEN.match(text, position)
         if match is None:
             raise ValueError(f"A quote or comment is not closed at {text[position : position + 30]!r}.")
-        quoted, _, mark, plain = match.groups()
         position = match.end()
-        if mark:
-            yield mark, mark
-        elif quoted or (plain and plain.strip()):
-            yield "name", clean(plain or quoted[1:-1].replace("''", "'"))
+        if match["mark"]:
+            last = match["mark"]
+            yield last, last
+        elif match["quoted"] or clean(match["plain"]):
+            last = "name"
+            yield last, clean(match["plain"] or match["quoted"][1:-1].replace("''", "'"))
+    if last != ";":
+        yield ";", ";"

@@ -49,9 +49,10 @@ def read_source(source: object, columns: Sequence[str] | None) -> Terms:
 
 
 def _read_file(path: Path, columns: Sequence[str] | None) -> Terms:
-    if not path.is_file():
+    if not os.path.isfile(path):  # noqa: PTH113, since `Path.is_file` raises if text is too long for a name
         raise MissingFileError(
-            f"There is no ontology file {str(path)!r}. To build one from adata.obs, pass a list of its columns."
+            f"There is no ontology file {str(path)!r}. To build one from adata.obs, pass a list of its columns. "
+            "Newick text must end in ';'."
         )
     suffix = path.suffix.lower()
     with opened(path) as content:
