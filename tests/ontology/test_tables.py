@@ -87,7 +87,7 @@ def test_line_ends_hints_and_fences(read, rows):
 
 
 def test_levels_with_padding_and_merged_cells(read):
-    padded = "l1,l2,l3,l4\nimmune,NK,2_NK,2_NK\nimmune,T,CD4,CD4\n,,CD8,None\n"
+    padded = "l1,l2,l3,l4\nimmune,NK,2_NK,2_NK\n,T,CD4,CD4\n,,CD8,None\n"
     assert edges(read(padded)) == {("immune", "NK"), ("immune", "T"), ("T", "CD4"), ("T", "CD8")}
 
 
@@ -171,3 +171,60 @@ def test_commas_in_every_name_never_give_a_wrong_hierarchy(read):
         read(as_text(rows, "\t"))
     quoted = "".join(f'"{parent}"\t"{child}"\n' for parent, child in rows)
     assert edges(read(quoted)) == {tuple(row) for row in rows[1:]}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("is_reversed", [False, True])
+@pytest.mark.parametrize(("rows", "ranges"), [(PAIRS, ["A2:A4", "A5:A9"]), (LEVELS, ["A2:A5", "B2:B3"])])
+def test_merged_cells_of_a_workbook_are_read_as_they_look(read, rows, ranges, is_reversed):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row[::-1] if is_reversed else row)
+    for cells in ranges:
+        book.active.merge_cells(cells.replace("A", "ABC"[len(rows[0]) - 1]) if is_reversed else cells)
+    content = io.BytesIO()
+    book.save(content)
+    assert edges(read(content.getvalue(), "types.xlsx")) == EDGES
+
+
+def links(text):
+    return {tuple(link.split(">")) for link in text.split()}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("l1,l2\nimmune,B\nimmune,T\nNA,fibro\n", "cell>immune cell>fibro immune>B immune>T"),
+        ("l1,l2,l3\nimmune,T,CD4\n,,CD8\n,B,\n", "immune>T immune>B T>CD4 T>CD8"),
+        ("l1,l2,l3\nimmune,T,CD4\nimmune,T,CD8\nimmune,,NK\n", "immune>T immune>NK T>CD4 T>CD8"),
+        ("parent,child\nT,CD4\nT,CD8\n,fibro\n", "cell>T cell>fibro T>CD4 T>CD8"),
+        ("parent,child\n,T\nT,CD4\n,B\nB,naive\n", "cell>T cell>B T>CD4 B>naive"),
+        ("name,parent\nT,\nCD4,T\nfibro,\n", "cell>T cell>fibro T>CD4"),
+        ("immune,NK,\nimmune,T,CD4\nimmune,T,CD8\nimmune,T,Treg\n", "immune>NK immune>T T>CD4 T>CD8 T>Treg"),
+        ("Broad type,Fine type\nT,CD4\nT,CD8\n", "T>CD4 T>CD8"),
+    ],
+)
+def test_blanks_and_first_rows_whose_meaning_is_known(read, text, expected):
+    assert edges(read(text)) == links(expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("parent,child\nimmune,B\n,T\nT,CD4\n,CD8\n", "'T', 'CD8' have no parent.*merged"),
+        ("parent,child\n,immune\nimmune,B\n,T\n", "'T' have no parent.*merged"),
+        ("l1,l2\nimmune,B\nimmune,T\n,fibro\n", "'fibro' have no top level"),
+        ("l1,l2,l3\nimmune,T,CD4\nimmune,,CD8\n", "'CD8' have an empty level"),
+        ("myeloid,mast\nlymphoid,B\nlymphoid,T\n", "'myeloid', 'mast', is taken for the table's header"),
+        ("id,name,parent\n1,immune,\n2,T,1\n3,B,1\n4,CD4,22\n", "'22' are unknown.*'CD4'"),
+    ],
+)
+def test_blanks_first_rows_and_ids_that_are_doubtful(read, text, message):
+    with pytest.warns(UserWarning, match=message):
+        read(text)
+
+
+def test_a_frame_whose_first_row_became_its_header_is_reported():
+    with pytest.warns(UserWarning, match="'lymphoid', 'NK', is taken for the table's header"):
+        Ontology(pd.read_csv(io.StringIO("lymphoid,NK\nlymphoid,B\nlymphoid,T\n")))

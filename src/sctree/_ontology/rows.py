@@ -9,10 +9,11 @@ import os
 import re
 import warnings
 import zipfile
+from bisect import bisect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 
@@ -25,6 +26,8 @@ _DELIMITERS = "\t;,|"
 _SAMPLE_LENGTH = 20_000  # characters from which the delimiter is found
 _MOST_COLUMNS = 1000
 _MOST_ROWS = 5 * MAX_TERMS
+_ROWS_IN_SHEET = 2**20
+_MERGED = re.compile(rb'mergeCell\s+ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
 # Whether a row is a header that the caller knows, given the `header_key` of each cell.
 HeaderTest: TypeAlias = Callable[[list[str]], object]
@@ -40,6 +43,10 @@ class Row(NamedTuple):
         """The text in a column; empty if there is none."""
         text = self.cells[column] if column is not None and column < len(self.cells) else ""
         return "" if is_blank(text) else text
+
+    def is_empty(self, column: int) -> bool:
+        """Whether the column has no text at all, as under a merged cell; "NA" is some."""
+        return column >= len(self.cells) or not self.cells[column]
 
 
 @dataclass
@@ -149,13 +156,33 @@ def workbook_table(content: bytes, is_header: HeaderTest) -> Table:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # about styles and extensions, which are not read
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-            sheets = []
-            for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
-                sheet.reset_dimensions()  # some programs record wrong ones
-                lines = enumerate(itertools.islice(sheet.iter_rows(values_only=True), 2**20), 1)
-                sheets.append([Row(n, [clean(v) for v in cells[:_MOST_COLUMNS]]) for n, cells in lines if cells])
+            sheets = [_sheet_rows(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"]
     except (zipfile.BadZipFile, KeyError, OSError, SyntaxError):
         raise ValueError("It is a damaged workbook, or an archive that is not .xlsx.") from None
     filled = [rows for rows in sheets if any(any(row.cells) for row in rows)]
     tables = [_table(rows, is_header) for rows in filled or [[]]]
     return max(tables, key=lambda table: table.is_known)
+
+
+def _sheet_rows(sheet: Any) -> list[Row]:
+    """A sheet's rows. A cell that is merged downwards has its value in each of them."""
+    from openpyxl.utils import range_boundaries
+
+    sheet.reset_dimensions()  # some programs record wrong ones
+    cells_of = {}
+    for number, values in enumerate(itertools.islice(sheet.iter_rows(values_only=True), _ROWS_IN_SHEET), 1):
+        cells = [clean(value) for value in values[:_MOST_COLUMNS]]
+        if any(cells):
+            cells_of[number] = cells
+    numbers = list(cells_of)
+    # openpyxl lists merged cells only in its other mode, which builds an object for every empty cell too.
+    with sheet._get_source() as source:
+        ranges = _MERGED.findall(source.read())
+    for cell_range in ranges:
+        left, top, _, bottom = range_boundaries(cell_range.decode())
+        if value := cells_of.get(top, [])[left - 1 : left]:
+            for number in numbers[bisect(numbers, top) : bisect(numbers, bottom)]:
+                cells = cells_of[number]
+                cells += [""] * (left - len(cells))
+                cells[left - 1] = value[0]
+    return [Row(number, cells) for number, cells in cells_of.items()]

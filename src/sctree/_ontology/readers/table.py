@@ -10,8 +10,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from sctree._arguments import listing
+from sctree._ontology.readers.blanks import level_paths, warn_of_merged_parents
 from sctree._ontology.rows import HeaderTest, Row, Table, header_key
-from sctree._ontology.terms import Terms, check_depth, clean, is_blank
+from sctree._ontology.terms import Terms, check_depth, clean, is_blank, warn_of_unknown_parents
 from sctree._settings import warn
 
 # Headers in lower case without spaces or punctuation, the likeliest first.
@@ -21,6 +22,12 @@ _IDS = ("id", "termid", "nodeid", "clid", "ontologyid", "celltypeid")
 _NAMES = ("term", "name", "termname", "celltype", "celltypes", "celltypename", "label", "node", "type", "annotation")
 _SYNONYMS = ("synonyms", "synonym", "aliases", "alias")
 _LEVEL = re.compile(r"(.*(?:level|lvl|tier)|(?:celltype|annotation|predictedcelltype)?l)(\d{1,3})(\D*)")
+# Words for a column, not for a cell type. Numbers are left out, since "cluster 1" could be either.
+_HEADER_WORDS = re.compile(
+    r"(cell)?(major|minor|main|broad|coarse|fine|general|specific|detailed|high|low|mid|sub|super|top|res|resolution"
+    r"|celltype|type|class|category|cluster|group|lineage|compartment|family|population|subset|state|label"
+    r"|annotation|name|term|level|source|target|from|to)+s?"
+)
 _PADDING = re.compile(r"\d+_(.*)")
 _ADVICE = (
     "Call the columns 'parent' and 'child', or 'level 1', 'level 2' and so on, or name them from coarse to fine "
@@ -52,12 +59,14 @@ def read_hierarchy(table: Table, columns: Sequence[str] | None) -> Terms:
         first = listing(table.header.cells)
         raise ValueError(f"No row has the headers {listing(columns)}. The table starts with {first}.")
     if layout.is_levels:
-        terms = read_levels(_fill_down([row.at(column) for column in layout.path] for row in body))
+        terms = read_levels(level_paths(body, layout.path))
     else:
         terms = _read_pairs(body, layout)
     if not terms.edges:
         raise ValueError("No row of the table has both a type and its parent.")
     _check_spellings(terms)
+    if not layout.is_levels:
+        warn_of_merged_parents(body, *layout.path, terms)
     return terms
 
 
@@ -142,11 +151,14 @@ def _guess_layout(table: Table) -> tuple[list[Row], Layout]:
     first = table.header
     if sum(map(bool, first.cells)) < 2 or not table.below:
         raise ValueError(f"The table needs at least two columns and a row below its header. {_ADVICE}")
-    later = {cell for row in table.below if row.cells != first.cells for cell in row.cells if cell}
-    body = table.body()
-    if not table.is_frame and not later.isdisjoint(first.cells):
-        body = [first, *body]
-    values = {column: {row.at(column) for row in body} - {""} for column, text in enumerate(first.cells) if text}
+    has_header, is_certain = _judge_first_row(table)
+    if has_header:
+        body = table.body()
+        columns = [column for column, text in enumerate(first.cells) if text]
+    else:
+        body = [first, *table.body()]
+        columns = list(range(len(first.cells)))
+    values = {column: {row.at(column) for row in body} - {""} for column in columns}
     path = sorted((column for column in values if values[column]), key=lambda column: len(values[column]))
     if len(path) > 2 and len(values[path[0]]) == 1 and path not in (sorted(path), sorted(path, reverse=True)):
         path = path[1:]  # a remark that every row shares, not the root
@@ -160,16 +172,24 @@ def _guess_layout(table: Table) -> tuple[list[Row], Layout]:
             f"Cannot tell which of the columns {listing(first.cells)} hold the hierarchy. {_ADVICE} "
             "If names were split at a comma or another delimiter, put them in double quotes."
         )
+    if not is_certain:
+        warn(
+            f"The first row, {listing(first.cells)}, is taken for the table's header. If it holds cell types, they "
+            f"are lost: add a header. {_ADVICE}"
+        )
     return body, Layout(path, is_levels=len(path) > 2)
 
 
-def _fill_down(paths: Iterable[list[str]]) -> Iterable[list[str]]:
-    """Blanks at the start of a row repeat the row above, as in an outline or under merged cells."""
-    above: list[str] = []
-    for path in filter(any, paths):
-        indent = next(column for column, name in enumerate(path) if name)
-        above = above[:indent] + path[indent:] if above else path
-        yield above
+def _judge_first_row(table: Table) -> tuple[bool, bool]:
+    """Whether the first row is a header, and whether that is certain."""
+    first = table.header.cells
+    recurs = any(cell and cell in first for row in table.below if row.cells != first for cell in row.cells)
+    n_words = sum(bool(_HEADER_WORDS.fullmatch(key)) for key in table.keys)
+    if n_words >= (2 if recurs else 1):  # "compartment" could be a term too, if it comes again
+        return True, True
+    if table.is_frame:  # its owner has seen its headers, so only one that is also a value is suspect
+        return True, not recurs
+    return not recurs, recurs
 
 
 def _read_pairs(body: list[Row], layout: Layout) -> Terms:
@@ -184,6 +204,10 @@ def _read_pairs(body: list[Row], layout: Layout) -> Terms:
             terms.add(child, name)
             ids_of[name].add(child)
             terms.synonyms += [(child, clean(text)) for text in re.split("[|;]", row.at(layout.synonyms)) if text]
+    if layout.name is not None and any(row.at(parent_column) in terms.names for row in body):  # parents are ids
+        known = {"", *terms.names, *ids_of}
+        links = [(row.at(layout.name) or row.at(child_column), row.at(parent_column)) for row in body]
+        warn_of_unknown_parents([(child, parent) for child, parent in links if parent not in known])
     for row in body:
         parent = row.at(parent_column)
         if parent and parent not in terms.names and parent in ids_of:
