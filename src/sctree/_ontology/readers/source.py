@@ -11,12 +11,11 @@ import pandas as pd
 
 from sctree._ontology.files import MissingFileError, is_workbook, opened, text_of
 from sctree._ontology.readers.graph import read_graph
-from sctree._ontology.readers.json import read_json
-from sctree._ontology.readers.mapping import read_mapping
+from sctree._ontology.readers.json import read_json, read_objects
 from sctree._ontology.readers.newick import is_newick, read_newick
 from sctree._ontology.readers.obo import read_obo
-from sctree._ontology.readers.table import header_test, read_hierarchy
-from sctree._ontology.rows import read_table, text_table, workbook_table
+from sctree._ontology.readers.table import header_test, read_frame, read_hierarchy
+from sctree._ontology.rows import text_table, workbook_table
 from sctree._ontology.terms import Terms
 
 _NEWICK_SUFFIXES = (".nwk", ".newick", ".tree", ".tre", ".nw")
@@ -29,7 +28,7 @@ def read_source(source: object, columns: Sequence[str] | None) -> Terms:
     if isinstance(columns, str):
         raise TypeError(f"`columns` must be a list of column names, not {columns!r}.")
     if isinstance(source, pd.DataFrame):
-        return read_hierarchy(read_table(source, header_test(columns)), columns)
+        return read_frame(source, columns)
     if isinstance(source, os.PathLike) or (isinstance(source, str) and not is_newick(source)):
         return _read_file(Path(source).expanduser(), columns)
     if columns is not None:
@@ -41,7 +40,7 @@ def read_source(source: object, columns: Sequence[str] | None) -> Terms:
     if isinstance(source, nx.Graph):
         return read_graph(source)
     if isinstance(source, Mapping):
-        return read_mapping(source)
+        return read_objects(source)
     raise TypeError(
         f"An ontology is a file, Newick text, a data frame, a dict or an nx.DiGraph, not {type(source).__name__}. "
         "For columns of adata.obs, use `Ontology.from_obs`."

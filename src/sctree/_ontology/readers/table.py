@@ -9,9 +9,11 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+import pandas as pd
+
 from sctree._arguments import listing
 from sctree._ontology.readers.blanks import level_paths, warn_of_merged_parents
-from sctree._ontology.rows import HeaderTest, Row, Table, header_key
+from sctree._ontology.rows import HeaderTest, Row, Table, header_key, read_table
 from sctree._ontology.terms import Terms, check_depth, clean, is_blank, warn_of_unknown_parents
 from sctree._settings import warn
 
@@ -47,6 +49,17 @@ class Layout(NamedTuple):
 def header_test(columns: Sequence[str] | None) -> HeaderTest:
     """Knows the headers of a hierarchy, or only `columns` if they are given."""
     return lambda keys: _layout(keys, columns)
+
+
+def read_frame(frame: pd.DataFrame, columns: Sequence[str] | None) -> Terms:
+    """The terms in a data frame. A list of parents, children or synonyms stands for a row with each."""
+    wanted = [] if columns is None else list(columns)
+    for position, name in enumerate(frame.columns):
+        key = header_key(name)
+        is_used = _PARENT.fullmatch(key) or _CHILD.fullmatch(key) or key in _SYNONYMS or name in wanted
+        if is_used and any(map(pd.api.types.is_list_like, frame.iloc[:, position])):
+            frame = frame.explode(name)
+    return read_hierarchy(read_table(frame, header_test(columns)), columns)
 
 
 def read_hierarchy(table: Table, columns: Sequence[str] | None) -> Terms:
