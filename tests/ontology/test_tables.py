@@ -202,6 +202,7 @@ def links(text):
         ("parent,child\n,T\nT,CD4\n,B\nB,naive\n", "cell>T cell>B T>CD4 B>naive"),
         ("name,parent\nT,\nCD4,T\nfibro,\n", "cell>T cell>fibro T>CD4"),
         ("immune,NK,\nimmune,T,CD4\nimmune,T,CD8\nimmune,T,Treg\n", "immune>NK immune>T T>CD4 T>CD8 T>Treg"),
+        (",T,CD4\n1,T,CD8\n2,T,Treg\n3,T,MAIT\n", "T>CD4 T>CD8 T>Treg T>MAIT"),
         ("Broad type,Fine type\nT,CD4\nT,CD8\n", "T>CD4 T>CD8"),
     ],
 )
@@ -217,6 +218,7 @@ def test_blanks_and_first_rows_whose_meaning_is_known(read, text, expected):
         ("l1,l2\nimmune,B\nimmune,T\n,fibro\n", "'fibro' have no top level"),
         ("l1,l2,l3\nimmune,T,CD4\nimmune,,CD8\n", "'CD8' have an empty level"),
         ("myeloid,mast\nlymphoid,B\nlymphoid,T\n", "'myeloid', 'mast', is taken for the table's header"),
+        ("immune,NK,\nimmune,B,\nimmune,T,CD4\n", "column of 'CD4' is left out"),
         ("id,name,parent\n1,immune,\n2,T,1\n3,B,1\n4,CD4,22\n", "'22' are unknown.*'CD4'"),
     ],
 )

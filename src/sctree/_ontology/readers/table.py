@@ -71,10 +71,7 @@ def read_hierarchy(table: Table, columns: Sequence[str] | None) -> Terms:
     else:
         first = listing(table.header.cells)
         raise ValueError(f"No row has the headers {listing(columns)}. The table starts with {first}.")
-    if layout.is_levels:
-        terms = read_levels(level_paths(body, layout.path))
-    else:
-        terms = _read_pairs(body, layout)
+    terms = read_levels(level_paths(body, layout.path)) if layout.is_levels else _read_pairs(body, layout)
     if not terms.edges:
         raise ValueError("No row of the table has both a type and its parent.")
     _check_spellings(terms)
@@ -165,13 +162,10 @@ def _guess_layout(table: Table) -> tuple[list[Row], Layout]:
     if sum(map(bool, first.cells)) < 2 or not table.below:
         raise ValueError(f"The table needs at least two columns and a row below its header. {_ADVICE}")
     has_header, is_certain = _judge_first_row(table)
-    if has_header:
-        body = table.body()
-        columns = [column for column, text in enumerate(first.cells) if text]
-    else:
-        body = [first, *table.body()]
-        columns = list(range(len(first.cells)))
-    values = {column: {row.at(column) for row in body} - {""} for column in columns}
+    body = table.body() if has_header else [first, *table.body()]
+    values = {column: {row.at(column) for row in body} - {""} for column, text in enumerate(first.cells) if text}
+    if not has_header:
+        _add_finer_levels(values, body)
     path = sorted((column for column in values if values[column]), key=lambda column: len(values[column]))
     if len(path) > 2 and len(values[path[0]]) == 1 and path not in (sorted(path), sorted(path, reverse=True)):
         path = path[1:]  # a remark that every row shares, not the root
@@ -191,6 +185,16 @@ def _guess_layout(table: Table) -> tuple[list[Row], Layout]:
             f"are lost: add a header. {_ADVICE}"
         )
     return body, Layout(path, is_levels=len(path) > 2)
+
+
+def _add_finer_levels(values: dict[int, set[str]], body: list[Row]) -> None:
+    """Without a header, the first row's path may end early. A later column is a level if it has more names."""
+    for column in range(max(values) + 1, len(body[0].cells)):
+        names = {row.at(column) for row in body} - {""}
+        if len(names) > max(map(len, values.values())):
+            values[column] = names
+        elif names:
+            warn(f"The table has no header, and its column of {listing(sorted(names))} is left out. {_ADVICE}")
 
 
 def _judge_first_row(table: Table) -> tuple[bool, bool]:
