@@ -25,13 +25,7 @@ def edges(ontology):
     "content",
     [
         {"name": "top", "children": [{"name": "T", "size": 3, "children": ["CD4"]}, {"name": "B", "children": None}]},
-        [
-            {
-                "id": 0,
-                "label": "top",
-                "children": [{"id": 1, "label": "T", "children": ["CD4"]}, {"id": 2, "label": "B"}],
-            }
-        ],
+        [{"id": 0, "label": "top", "children": [1, "B"]}, {"id": 1, "label": "T", "children": ["CD4"]}],
         [{"name": "T", "parent": "top"}, {"name": "B", "parent": "top"}, {"name": "CD4", "parent": "T"}],
         [{"parent": "top", "children": ["T", "B"]}, {"parent": "T", "children": ["CD4"]}],
         [{"name": n, "parents": p} for n, p in {"top": [], "T": ["top"], "B": ["top"], "CD4": ["T"]}.items()],

@@ -31,7 +31,7 @@ class Ontology:
     Parameters
     ----------
     source
-        A file (OBO, Newick, JSON, or a table as delimited text or ``.xlsx``), Newick text, a data frame,
+        A file (OBO, OBO Graphs, Newick, JSON, or a table as delimited text or ``.xlsx``), Newick text, a data frame,
         ``{parent: [children]}``, nested dicts, ``{child: parent}``, or an ``nx.DiGraph`` from parent to child.
         A table has a column for the parent and one for the child, or one column for each level.
     columns

@@ -29,7 +29,7 @@ def read_json(text: str) -> Terms:
 
 def read_objects(content: object) -> Terms:
     """The terms in OBO Graphs, in nested nodes, in a table's records or in a dict of names."""
-    tops = content if isinstance(content, list) else [content]
+    tops: list[Any] = content if isinstance(content, list) else [content]
     if not all(isinstance(top, Mapping) for top in tops):
         raise ValueError(f"It does not describe a hierarchy. {SHAPES}")
     if is_obo_graphs(content):
@@ -61,16 +61,17 @@ def _is_node(value: Mapping[str, Any]) -> bool:
 
 
 def _add_node(terms: Terms, path: list[str], node: object, depth: int) -> None:
-    """``{"name": ..., "children": [...]}``, where a leaf may be its name alone."""
+    """``{"name": ..., "children": [...]}``, where a child may be its name or id alone."""
     check_depth(depth)
     if not isinstance(node, Mapping):
-        node = {"name": node}
+        terms.add_path([*path, term_name(node)])
+        return
     children = node.get("children") or []
     name = next((node[key] for key in _NAME_KEYS if key in node), None)
     if isinstance(name, list) or not isinstance(children, list):
         raise ValueError(f"Each node needs one 'name', and a list as its 'children'. See {name!r}.")
     term = clean(node.get("id")) or term_name(name)
-    if terms.names.get(term, clean(name)) != clean(name):
+    if terms.names.get(term, term) not in (term, clean(name)):
         raise ValueError(f"The id {term!r} names both {terms.names[term]!r} and {name!r}.")
     terms.add(term, term_name(name))
     terms.add_path([*path, term])

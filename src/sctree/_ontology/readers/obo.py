@@ -45,7 +45,7 @@ def read_obo(text: str) -> Terms:
 
     _, stanzas, _, header = get_sections(_plain_lines(text))
     found: dict[str, OboTerm] = defaultdict(OboTerm)
-    genera = defaultdict(list)
+    genera: dict[str, list[str]] = defaultdict(list)
     for stanza in stanzas:
         if not stanza.get("id"):
             raise ValueError("A [Term] has no id.")

@@ -42,10 +42,10 @@ def _add_node(record: OboTerm, node: Mapping[str, Any]) -> None:
     meta = node.get("meta") or {}
     record.name = record.name or clean(node.get("lbl"))
     record.is_obsolete |= bool(meta.get("deprecated"))
-    for synonym in meta.get("synonyms", []):
+    for synonym in meta.get("synonyms") or []:
         record.synonyms.append((clean(synonym["val"]), _SCOPES.get(_short_id(synonym.get("pred")), "RELATED")))
     values = defaultdict(list)
-    for value in meta.get("basicPropertyValues", []):
+    for value in meta.get("basicPropertyValues") or []:
         values[_short_id(value["pred"])].append(_short_id(value.get("val")))
     record.synonyms += [(other, "EXACT") for other in values["hasAlternativeId"]]
     record.successors += values[_REPLACED_BY] or values["consider"]

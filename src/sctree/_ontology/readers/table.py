@@ -76,7 +76,7 @@ def read_hierarchy(table: Table, columns: Sequence[str] | None) -> Terms:
         raise ValueError("No row of the table has both a type and its parent.")
     _check_spellings(terms)
     if not layout.is_levels:
-        warn_of_merged_parents(body, *layout.path, terms)
+        warn_of_merged_parents(body, layout.path[0], layout.path[1], terms)
     return terms
 
 
