@@ -230,3 +230,14 @@ def test_blanks_first_rows_and_ids_that_are_doubtful(read, text, message):
 def test_a_frame_whose_first_row_became_its_header_is_reported():
     with pytest.warns(UserWarning, match="'lymphoid', 'NK', is taken for the table's header"):
         Ontology(pd.read_csv(io.StringIO("lymphoid,NK\nlymphoid,B\nlymphoid,T\n")))
+
+
+def test_a_sheet_of_notes_is_passed_over_also_for_unknown_headers(read):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes on the next sheet"])
+    sheet = book.create_sheet()
+    for row in [["major", "minor"], *PAIRS[1:]]:
+        sheet.append(row)
+    content = io.BytesIO()
+    book.save(content)
+    assert edges(read(content.getvalue(), "types.xlsx")) == EDGES

@@ -147,7 +147,7 @@ def text_table(text: str, is_header: HeaderTest) -> Table:
 
 
 def workbook_table(content: bytes, is_header: HeaderTest) -> Table:
-    """The first visible sheet with a known header, or else the first with any content."""
+    """The first visible sheet with a known header, or else the first with two columns, or with any content."""
     import openpyxl
 
     try:
@@ -161,7 +161,7 @@ def workbook_table(content: bytes, is_header: HeaderTest) -> Table:
         raise ValueError("It is a damaged workbook, or an archive that is not .xlsx.") from None
     filled = [rows for rows in sheets if any(any(row.cells) for row in rows)]
     tables = [_table(rows, is_header) for rows in filled or [[]]]
-    return max(tables, key=lambda table: table.is_known)
+    return max(tables, key=lambda table: (table.is_known, sum(map(bool, table.header.cells)) > 1))
 
 
 def _sheet_rows(sheet: Any) -> list[Row]:
