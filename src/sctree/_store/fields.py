@@ -21,6 +21,11 @@ def tree_keys(key: str) -> TreeKeys:
     return TreeKeys(("obsm", f"X_{key}"), ("obsm", f"{key}_path"), ("obs", key), ("obs", f"{key}_confidence"))
 
 
+def tree_turns(key: str) -> Field:
+    """The further field of a tree that has refits."""
+    return "obsm", f"{key}_turns"
+
+
 class LineageKeys(NamedTuple):
     """The fields of ``tl.lineage``."""
 

@@ -18,7 +18,7 @@ from sctree._settings import logger
 from sctree._train.distributed import from_first_rank, is_first_rank
 from sctree._train.minibatches import Batches
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SECONDS_BETWEEN_SAVES = 10.0
 Arrays = dict[str, np.ndarray]
 
@@ -130,6 +130,12 @@ class Stage:
         self.batches.generator.set_state(torch.tensor(state["generator"]))
         logger.info(f"Resuming from {str(self.checkpoint.path)!r}, after {len(state['losses'])} steps.")
         return list(map(str, state["names"])), [state["losses"]], bool(state["finished"])
+
+
+def checkpoint_version(path: object) -> int | None:
+    """The format of the checkpoint at `path`, if there is one."""
+    arrays = _read(Path(path).expanduser()) if isinstance(path, str | os.PathLike) else None
+    return int(arrays["format_version"]) if arrays and "format_version" in arrays else None
 
 
 def _array(value: object) -> np.ndarray:

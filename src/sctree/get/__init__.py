@@ -6,6 +6,7 @@ from ._geodesic import geodesic
 from ._lineage import fates, lineage_graph, path
 from ._markers import markers
 from ._model import model
+from ._nodes import nodes
 from ._posterior import annotation_levels, ontology, posterior
 from ._tree import newick, tree
 from ._trends import trends
@@ -20,6 +21,7 @@ __all__ = [
     "markers",
     "model",
     "newick",
+    "nodes",
     "ontology",
     "path",
     "posterior",

@@ -6,7 +6,7 @@ import re
 from typing import TYPE_CHECKING
 
 from sctree._arguments import public
-from sctree.models.tree.stored import read_tree
+from sctree.models.tree.stored import given_names, read_tree
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -27,7 +27,7 @@ def tree(adata: AnnData, *, key: str = "hdtree") -> nx.DiGraph:
     -------
     A graph from parent to child. Its nodes are the numbers in ``obsm["hdtree_path"]``, with the root as 0. Each has
     ``n_cells`` and ``depth``. Leaves have ``cluster``, their category in ``obs``; splits have ``support`` after
-    :func:`~sctree.tl.support`.
+    :func:`~sctree.tl.support`. Nodes that were named have ``name``.
 
     Examples
     --------
@@ -42,11 +42,14 @@ def tree(adata: AnnData, *, key: str = "hdtree") -> nx.DiGraph:
     stored = read_tree(adata, key)
     names = dict(zip(stored.cut.nodes, stored.cut.names, strict=True))
     sizes = stored.sizes
+    given = given_names(stored.entry)
     graph = nx.DiGraph()
     for node in map(int, stored.shown()):
         graph.add_node(node, n_cells=int(sizes[node]), depth=int(stored.tree.depth[node]))
         if node:
             graph.add_edge(int(stored.tree.parent[node]), node)
+        if node in given:
+            graph.nodes[node]["name"] = given[node]
         if node in names:
             graph.nodes[node]["cluster"] = names[node]
         elif stored.support is not None:
@@ -67,7 +70,7 @@ def newick(adata: AnnData, *, key: str = "hdtree") -> str:
     Returns
     -------
     One line of text. Leaves bear their clusters' names, quoted where needed. After :func:`~sctree.tl.support`,
-    splits are labelled with their support, as is usual for bootstrap values.
+    splits are labelled with their support, as is usual for bootstrap values. A named node bears its name.
 
     Examples
     --------
@@ -84,7 +87,8 @@ def newick(adata: AnnData, *, key: str = "hdtree") -> str:
         if "cluster" in attributes:
             return _quoted(attributes["cluster"])
         support = f"{attributes['support']:.3f}" if "support" in attributes else ""
-        return f"({','.join(map(text, graph.successors(node)))}){support}"
+        label = _quoted(attributes["name"]) if "name" in attributes else support
+        return f"({','.join(map(text, graph.successors(node)))}){label}"
 
     return text(0) + ";"
 

@@ -14,6 +14,7 @@ from ._poincare import poincare
 from ._poincare_neighbors import poincare_neighbors
 from ._reannotate import reannotate
 from ._recenter import recenter
+from ._split import split
 from ._support import support
 
 __all__ = [
@@ -32,5 +33,6 @@ __all__ = [
     "reannotate",
     "recenter",
     "rename_clusters",
+    "split",
     "support",
 ]

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sctree import _store
 from sctree._arguments import NotFoundError, check_integer, check_number, check_present, public
 from sctree._settings import logger
-from sctree._store.fields import tree_keys
-from sctree.models.tree.stored import TOOL, Cut, StoredTree, cut_fields, read_latent, read_tree
+from sctree.models.tree.bimodality import adjusted_p_values, score_splits
+from sctree.models.tree.editing import merged_siblings, with_names, write_cut
+from sctree.models.tree.features import fitted_input
+from sctree.models.tree.stored import Cut, StoredTree, given_names, read_latent, read_tree
+from sctree.models.tree.transfer import load_model
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -23,6 +25,8 @@ def cut(
     *,
     n_clusters: int | None = None,
     min_support: float | None = None,
+    alpha: float | None = None,
+    min_cells: int | None = None,
     key: str = "hdtree",
     key_added: str | None = None,
     copy: bool = False,
@@ -36,10 +40,16 @@ def cut(
     adata
         An AnnData after :func:`hdtree`.
     n_clusters
-        The number of clusters; by default, that of the fit. In a subset of the cells, some may be empty.
+        The number of clusters; by default that of the fit, or with `alpha` as many as pass.
+        In a subset of the cells, some may be empty.
     min_support
         Of the splits that give `n_clusters`, leave out those with less :func:`support`, and all below them.
         One cluster may be left: the data then show no tree.
+    alpha
+        Leave out the splits that fail a test for being one population, and all below them. This is the chance of
+        keeping any false split in the whole tree, such as 0.05; see :ref:`testing-splits`. One cluster may be left.
+    min_cells
+        Leave out the splits that would make a smaller cluster, and all below them.
     {tree_key}
     key_added
         A new column for the clusters, which getters and plots then accept as their `key`. By default they replace
@@ -64,35 +74,59 @@ def cut(
     ['1', '2']
     """
     stored = read_tree(adata, key, follow_obs=False)
-    n_clusters = int(stored.entry["params"]["n_clusters"]) if n_clusters is None else n_clusters
+    tree = stored.tree
+    if n_clusters is None:
+        n_clusters = int(stored.entry["params"]["n_clusters"]) if alpha is None else len(tree.leaves)
     check_integer("n_clusters", n_clusters)
-    if n_clusters > len(stored.tree.leaves):
+    if n_clusters > len(tree.leaves):
         raise ValueError(
-            f"The tree has {len(stored.tree.leaves)} leaves, so it cannot be cut into {n_clusters} clusters. "
+            f"The tree has {len(tree.leaves)} leaves, so it cannot be cut into {n_clusters} clusters. "
             f"Fit it again with `sctree.tl.hdtree(adata, n_clusters={n_clusters})`."
         )
-    made = np.arange(len(stored.tree.splits)) < n_clusters - 1
+    made = np.arange(len(tree.splits)) < n_clusters - 1
+    parts = {}
     if min_support is not None:
         check_number("min_support", min_support, 0, 1)
         if stored.support is None:
             raise NotFoundError("`min_support` needs the support of each split. Call `sctree.tl.support` first.")
         made &= stored.support >= min_support
-    nodes = stored.tree.cut_at(made)
+    if min_cells is not None:
+        check_integer("min_cells", min_cells)
+        made &= stored.sizes[1:].reshape(-1, 2).min(1) >= min_cells
+    if alpha is not None:
+        check_number("alpha", alpha, 0, 1, strict=True)
+        scores = _bimodality(adata, stored)
+        made &= adjusted_p_values(tree, scores, stored.entry["nodes"]["size"]) <= alpha
+        parts["splits"] = {**stored.entry["splits"], "bimodality": scores}
+    nodes = tree.cut_at(made)
     if len(nodes) == 1 < n_clusters:
-        logger.info(f"The first split has less support than {min_support}: there is no tree here.")
-    return _write(adata, stored, Cut.at(nodes), key_added, copy=copy)
+        logger.info("Not even the first split holds, so all cells are one cluster.")
+    elif len(nodes) < n_clusters:
+        logger.info(f"{len(nodes)} clusters hold.")
+    return write_cut(adata, stored, Cut.at(nodes, given_names(stored.entry)), key_added, parts, copy=copy)
+
+
+def _bimodality(adata: AnnData, stored: StoredTree) -> np.ndarray:
+    """Each split's score: from the fit or, for a tree of format 1, from its input now."""
+    scores = np.asarray(stored.entry["splits"]["bimodality"])
+    if not np.isnan(scores).any():
+        return scores
+    if not adata.n_obs:
+        raise ValueError("This tree's splits have not been tested, and `alpha` needs its cells to test them.")
+    points, _ = fitted_input(adata, stored.entry, load_model(stored.entry), read_latent(adata, stored))
+    return score_splits(stored.tree, stored.leaf, points, 0, scores)
 
 
 @public
 def rename_clusters(
     adata: AnnData,
-    names: Mapping[str, str],
+    names: Mapping[str, str] | Mapping[int, str] | Mapping[str | int, str],
     *,
     key: str = "hdtree",
     key_added: str | None = None,
     copy: bool = False,
 ) -> AnnData | None:
-    """Rename clusters, and merge those that get the same name.
+    """Rename clusters, merge those that get the same name, and name inner nodes.
 
     Merged siblings become their parent node. Merged clusters from different parts of the tree stay separate leaves
     that share a name. :func:`ingest` gives queries the new names.
@@ -102,7 +136,8 @@ def rename_clusters(
     adata
         An AnnData after :func:`hdtree`.
     names
-        The new name for each cluster that changes, such as ``{"7": "T cells", "12": "T cells"}``.
+        The new name for each cluster that changes, such as ``{"7": "T cells", "12": "T cells"}``. Any other
+        node is named by its number, as in ``{3: "Lymphoid"}``, and a later cut at that node gives it that name.
     {cut_key}
     key_added
         A new column for the clusters. By default they replace the column `key`.
@@ -129,30 +164,21 @@ def rename_clusters(
     stored = read_tree(adata, key)
     if not isinstance(names, Mapping):
         raise TypeError(f"`names` must be a dict from old to new names, not {names!r}.")
+    clusters = {}
+    given = given_names(stored.entry)
     for old, new in names.items():
-        check_present(str(old), stored.cut.names, f"adata.obs[{key!r}]")
         if not isinstance(new, str) or not new.strip():
-            raise ValueError(f"The new name of cluster {old!r} must be text that is not empty, not {new!r}.")
-    new_name = {str(old): new for old, new in names.items()}
-    name_of = {node: new_name.get(old, old) for node, old in zip(stored.cut.nodes, stored.cut.names, strict=True)}
-    for node in np.sort(stored.tree.splits)[::-1]:
-        first, second = stored.tree.children[node]
-        if first in name_of and name_of[first] == name_of.get(second):
-            name_of[node] = name_of.pop(first)
-            del name_of[second]
-    nodes = stored.tree.in_order(list(name_of))
-    return _write(adata, stored, Cut(nodes, [name_of[node] for node in nodes]), key_added, copy=copy)
+            raise ValueError(f"The new name of {old!r} must be text that is not empty, not {new!r}.")
+        for node in _named_nodes(stored, str(old)):
+            if node in stored.cut.nodes:
+                clusters[node] = new
+            if node not in stored.cut.nodes or (node in given and key_added is None):
+                given[node] = new
+    cut = merged_siblings(stored.tree, dict(zip(stored.cut.nodes, stored.cut.names, strict=True)) | clusters)
+    return write_cut(adata, stored, cut, key_added, with_names(given), copy=copy)
 
 
-def _write(adata: AnnData, stored: StoredTree, cut: Cut, column: str | None, *, copy: bool) -> AnnData | None:
-    column = stored.column if column is None else column
-    _store.check_key(column)
-    keys = tree_keys(column)
-    taken = [] if column in stored.entry["cuts"] else [("uns", column)]  # `key=` must name one thing only
-    _store.claim(adata, stored.key, TOOL, [keys.cluster, keys.confidence, *taken], copy=copy)
-    latent = read_latent(adata, stored) if adata.n_obs else stored.entry["nodes"]["code"][:0]
-    fields = cut_fields(stored.entry, column, cut, latent, stored.leaf)
-    if adata.n_obs:
-        fields[keys.cluster] = fields[keys.cluster].remove_unused_categories()
-    cuts = {**stored.entry["cuts"], column: cut.to_entry()}
-    return _store.amend(adata, stored.key, {"cuts": cuts}, fields, copy=copy)
+def _named_nodes(stored: StoredTree, name: str) -> list[int]:
+    if not (name.isdecimal() and int(name) < len(stored.tree)):
+        check_present(name, [*stored.cut.names, *stored.names.values()], f"adata.obs[{stored.column!r}] or its tree")
+    return stored.nodes_of(name).tolist()

@@ -12,11 +12,12 @@ from sctree import _store
 from sctree._arguments import Seed, configure, public, seed_from
 from sctree._input.batches import read_batches
 from sctree._input.genes import GeneSpace
-from sctree._input.space import MIN_CELLS, InputSpace
+from sctree._input.space import MIN_CELLS
 from sctree._settings import logger
 from sctree._stats import cross_counts
 from sctree.models.decoder.expression import decoder_genes, read_unscaled
 from sctree.models.decoder.stored import OPTIONS
+from sctree.models.tree.features import fitted_input
 from sctree.models.tree.stored import TOOL, read_latent, read_tree
 from sctree.models.tree.transfer import load_model
 
@@ -131,14 +132,27 @@ def decoder(
     moved = None
     with training_run(target, checkpoint, data.values, data.batch, codes, OPTIONS.identity(config), seed):
         if config.joint:
-            points = InputSpace.from_entry(stored.entry["input"]).of_fitted(adata, fitted_with)
+            if fitted_with.get("groupby") is not None:
+                raise ValueError(
+                    "Joint training makes new clusters, so it cannot start from a tree over `groupby`. "
+                    "Pass `joint=False`."
+                )
             start = load_model(stored.entry)
+            points, features = fitted_input(adata, stored.entry, start)
             n_clusters = int(fitted_with["n_clusters"])
             model, moved, losses = fit_jointly(
-                data, start, points, rows, n_clusters=n_clusters, config=config, generator=generator
+                data,
+                start,
+                points,
+                rows,
+                refit_on=features,
+                n_clusters=n_clusters,
+                seed=seed,
+                config=config,
+                generator=generator,
             )
             tree = moved.model.tree
-            leaf = moved.leaf
+            leaf = moved.cells.leaf
         else:
             model, losses = fit_decoder(data, tree, codes, leaf[rows], config, generator)
 

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+import pandas as pd
 
 from sctree import _store
 from sctree._arguments import Seed, check_integer, configure, public, seed_from
+from sctree._columns import obs_groups
 from sctree._input.neighbors import stored_neighbors
 from sctree._input.space import prepare_input
-from sctree._store.fields import tree_keys
-from sctree.models.tree.merging import choose_n_clusters
+from sctree._settings import logger, warn
+from sctree._store.fields import tree_keys, tree_turns
+from sctree.models.tree.config import FORMAT_1_PRESETS, MAX_CLUSTERS, MAX_CODES, PRESETS
+from sctree.models.tree.features import Features, refit_features
 from sctree.models.tree.stored import OPTIONS, TOOL, Cut
 from sctree.models.tree.transfer import fit_entry, tree_fields
 
@@ -29,11 +34,13 @@ def hdtree(
     adata: AnnData,
     *,
     n_clusters: int | None = None,
+    groupby: str | None = None,
     depth: int | None = None,
     use_rep: str | None = None,
     layer: str | None = None,
     mask_var: str | np.ndarray | None = None,
     batch_key: str | None = None,
+    batch_strength: float = 1.0,
     input_scale: Scale | None = None,
     neighbors_key: str | None = None,
     distance: Literal["euclidean", "hyperbolic"] | None = None,
@@ -48,28 +55,33 @@ def hdtree(
 ) -> AnnData | None:
     """Fit a tree of cell states with HDTree.
 
-    An encoder learns to keep neighbouring cells together, and a tree of codes divides its latent space. Each
-    cluster is a node of that tree, which goes on below the clusters, so :func:`cut` can give more or fewer of them.
+    An encoder learns to keep neighbouring cells together, and a tree of codes divides its latent space into clusters.
+    Each cluster is then refitted on its own variable genes and components, and so is each type found in it, until no
+    split holds. The tree goes on below the clusters, so :func:`cut` can give more or fewer of them.
 
     Parameters
     ----------
     adata
         At least 10 cells: counts, log-normalised or scaled, in memory, backed or lazy.
     n_clusters
-        The exact number of clusters, at most 500. By default it is chosen from the data.
+        The exact number of clusters, at most 10,000. By default it is chosen from the data. It only cuts the tree.
+    groupby
+        A column of ``obs`` with up to 1,000 labels of your own. Each becomes one cluster, under its own name, and
+        the tree relates them. Cells without a label get the one that they resemble.
     depth
         The most levels below the root, up to 32. By default the tree is as deep as the data make it.
     {use_rep}
     {fit_layer}
     {mask_var}
     {batch_key}
+    {batch_strength}
     {input_scale}
     neighbors_key
         Train on the neighbours that scanpy stored under this key, such as ``"neighbors"``, instead of searching.
     distance
         The distance in the contrastive loss. By default, the preset's.
     n_steps
-        Training steps. By default 18 times the square root of the number of cells, from 200 to 1,000.
+        Training steps. By default 13.5 times the square root of the number of cells, from 150 to 750.
     preset
         ``"paper"`` gives the published settings.
     options
@@ -92,6 +104,8 @@ def hdtree(
         The latent positions.
     ``obsm["hdtree_path"]``
         The node at each level below the root; -1 below the cell's leaf.
+    ``obsm["hdtree_turns"]``
+        If a refit split any node: the chance of each step of the path that a refit decided, and else 1.
     ``uns["hdtree"]``
         The parameters, the tree, the model, and the loss curves under ``"losses"``.
 
@@ -106,44 +120,93 @@ def hdtree(
     >>> adata.obs["hdtree"].nunique()
     3
     """
-    from sctree.models.tree.config import MAX_CLUSTERS, PRESETS
-
-    config = configure(PRESETS, OPTIONS.keys, preset, options, depth=depth, distance=distance, n_steps=n_steps)
-    if n_clusters is not None:
-        check_integer("n_clusters", n_clusters, 1, MAX_CLUSTERS)
-        if n_clusters > adata.n_obs:
-            raise ValueError(f"`n_clusters={n_clusters}` is more than the {adata.n_obs} cells.")
-        if n_clusters > 2**config.depth:
-            raise ValueError(f"A tree of `depth={config.depth}` has at most {2**config.depth} clusters.")
+    arguments = {"depth": depth, "distance": distance, "n_steps": n_steps}
+    config = configure(PRESETS, OPTIONS.keys, preset, options, **arguments)
+    labels = None if groupby is None else _read_labels(adata, groupby, n_clusters)
+    _check_n_clusters(n_clusters if labels is None else len(labels.categories), adata.n_obs, config.depth)
     _store.check_key(key_added)
-    _store.claim(adata, key_added, TOOL, tree_keys(key_added), copy=copy)
+    if groupby == key_added:
+        raise ValueError(f"The result would replace the labels in adata.obs[{groupby!r}]. Pass another `key_added`.")
+    _store.claim(adata, key_added, TOOL, [*tree_keys(key_added), tree_turns(key_added)], copy=copy)
     seed = seed_from(rng)
     neighbors = None if neighbors_key is None else stored_neighbors(adata, neighbors_key, config.n_neighbors)
 
+    from sctree._train.checkpoint import checkpoint_version
     from sctree._train.device import resolve_device
     from sctree._train.run import training_run
     from sctree.models.tree.fit import fit_hdtree
 
     target = resolve_device(device)
-    points, space = prepare_input(
-        adata, use_rep=use_rep, layer=layer, mask_var=mask_var, batch_key=batch_key, input_scale=input_scale, seed=seed
-    )
-    with training_run(target, checkpoint, points, OPTIONS.identity(config), n_clusters, seed, neighbors):
-        fit = fit_hdtree(points, config, n_clusters=n_clusters, seed=seed, device=target, given_neighbors=neighbors)
-    tree = fit.model.tree
-    cut = Cut.at(tree.cut(n_clusters or choose_n_clusters(tree, fit.links, adata.n_obs)))
-    params = {
-        "n_clusters": len(cut.nodes),
-        "depth": depth,
+    params: dict[str, Any] = {
         "use_rep": use_rep,
         "layer": layer,
-        "mask_var": mask_var if isinstance(mask_var, str | None) else "an array",
+        "mask_var": mask_var,
         "batch_key": batch_key,
+        "batch_strength": batch_strength,
         "input_scale": input_scale,
+    }
+    points, space = prepare_input(adata, **params, seed=seed)
+    features = refit_features(adata, space, params, points) if config.refit or groupby else Features.of_points(points)
+    identity = OPTIONS.identity(config)
+    if checkpoint_version(checkpoint) == 1:  # its training goes on as it began
+        began = configure(FORMAT_1_PRESETS, OPTIONS.keys, preset, options, **arguments)
+        identity = OPTIONS.identity(began)
+        config = replace(began, refit=config.refit)
+    with training_run(target, checkpoint, points, identity, n_clusters, seed, neighbors):
+        fit = fit_hdtree(
+            points,
+            features,
+            config,
+            n_leaves=max(n_clusters or 2, 2),
+            seed=seed,
+            device=target,
+            given_neighbors=neighbors,
+            labels=labels,
+        )
+
+    tree = fit.model.tree
+    cut = Cut.at(tree.cut(n_clusters or fit.n_clusters), fit.names)
+    params |= {
+        "mask_var": mask_var if isinstance(mask_var, str | None) else "an array",
+        "n_clusters": len(cut.nodes),
+        "groupby": groupby,
+        "depth": depth,
         "neighbors_key": neighbors_key,
         "preset": preset,
         "rng": seed,
     }
     entry = fit_entry(fit) | {"input": space.to_entry(), "cuts": {key_added: cut.to_entry()}}
-    fields = tree_fields(entry, key_added, {key_added: cut}, fit.model, fit.latent, fit.leaf)
+    fields = tree_fields(entry, key_added, {key_added: cut}, fit.cells)
+    logger.info(
+        f"The tree has {len(cut.nodes)} clusters, down to {tree.depth[cut.nodes].max()} levels deep. "
+        f"For fewer or more, up to its {len(tree.leaves)} leaves, call `sctree.tl.cut`. "
+        "To divide one, call `sctree.tl.split`."
+    )
     return _store.write(adata, key_added, _store.Result(TOOL, params, entry, fields), copy=copy)
+
+
+def _read_labels(adata: AnnData, groupby: str, n_clusters: int | None) -> pd.Categorical:
+    if n_clusters is not None:
+        raise ValueError(
+            "`groupby` sets the clusters, so it cannot be combined with `n_clusters`. Call `sctree.tl.cut` later."
+        )
+    groups = obs_groups(adata, groupby)
+    codes, names = pd.factorize(pd.Index([str(name) if str(name).strip() else None for name in groups.categories]))
+    labels = pd.Categorical.from_codes(np.append(codes, -1)[groups.codes], names).remove_unused_categories()
+    if not 2 <= len(labels.categories) <= MAX_CODES:
+        raise ValueError(
+            f"`groupby` needs 2 to {MAX_CODES:,} labels, but adata.obs[{groupby!r}] has {len(labels.categories):,}."
+        )
+    if n_missing := labels.isna().sum():
+        warn(f"adata.obs[{groupby!r}] is missing for {n_missing} cells, which get the label that they resemble most.")
+    return labels
+
+
+def _check_n_clusters(n_clusters: int | None, n_cells: int, depth: int) -> None:
+    if n_clusters is None:
+        return
+    check_integer("n_clusters", n_clusters, 1, MAX_CLUSTERS)
+    if n_clusters > n_cells:
+        raise ValueError(f"`n_clusters={n_clusters}` is more than the {n_cells} cells.")
+    if n_clusters > 2**depth:
+        raise ValueError(f"A tree of `depth={depth}` has at most {2**depth} clusters.")

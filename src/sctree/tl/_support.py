@@ -8,8 +8,10 @@ import numpy as np
 
 from sctree import _store
 from sctree._arguments import Seed, check_integer, public, seed_from
-from sctree._input.space import MIN_CELLS, InputSpace
-from sctree.models.tree.stored import TOOL, read_tree
+from sctree._input.space import MIN_CELLS
+from sctree.models.tree.bimodality import score_splits
+from sctree.models.tree.features import fitted_input
+from sctree.models.tree.stored import TOOL, read_latent, read_tree
 from sctree.models.tree.transfer import load_model
 
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ def support(
     """Score how far each split of the tree can be trusted, from 0 to 1.
 
     Support is the product of a split's *stability*, whether trees fitted anew on 80% of the cells keep its halves
-    apart, and its *separation*, the evidence for a valley in the density between them, counted as at least 0.35.
+    apart, and its *separation*, the evidence for a dip in the density between them, counted as at least 0.35.
     A cut through one elongated cloud or a continuous trajectory is stable but not separated, and scores about 0.35:
     low support says that the border is arbitrary, not that the cells on its two sides are alike.
 
@@ -74,25 +76,21 @@ def support(
     seed = seed_from(rng)
 
     from sctree._train.device import resolve_device
-    from sctree._train.sample import training_sample
     from sctree.models.tree.support import separation, stability
 
     target = resolve_device(device)
     model = load_model(stored.entry)
-    points = InputSpace.from_entry(stored.entry["input"]).of_fitted(adata, stored.entry["params"])
-    rows = training_sample(points, model.config.max_cells, seed)
-    points = points[rows]
-    leaf = stored.leaf[rows]
-    if np.mean(model.route(model.encode(points)) == leaf) < 0.9:
-        raise ValueError(
-            f"The tree's input, {stored.entry['input']['description']}, has changed since the fit. "
-            "Restore it, or call `sctree.tl.hdtree` again."
-        )
-    stable = stability(stored.tree, leaf, points, model.config, n_resamples=n_resamples, seed=seed, device=target)
-    separate = separation(stored.tree, leaf, points, seed)
+    points, features = fitted_input(adata, stored.entry, model, read_latent(adata, stored))
+    splits = stored.entry["splits"]
+    bimodality = score_splits(stored.tree, stored.leaf, points, seed, splits["bimodality"])
+    stable = stability(
+        stored.tree, stored.leaf, points, features, model.config, n_resamples=n_resamples, seed=seed, device=target
+    )
+    separate = separation(bimodality)
     scores = {
+        "bimodality": bimodality,
         "support": (stable * np.maximum(separate, _LEAST_SEPARATION)).clip(0, 1),
         "stability": stable,
         "separation": separate,
     }
-    return _store.amend(adata, stored.key, {"splits": {**stored.entry["splits"], **scores}}, copy=copy)
+    return _store.amend(adata, stored.key, {"splits": {**splits, **scores}}, copy=copy)

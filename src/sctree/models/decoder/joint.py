@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,19 +13,17 @@ from sctree import _store
 from sctree._train.distributed import shared_forward
 from sctree._train.loop import Curves, Losses, train
 from sctree._train.mlp import apply_in_blocks
-from sctree._train.neighbors import nearest_neighbors
 from sctree.models.decoder.conditioning import Cells, code_scaling, node_tables, path_features
 from sctree.models.decoder.config import DecoderConfig
 from sctree.models.decoder.diffusion import Diffusion
 from sctree.models.decoder.fit import diffusion_loss, diffusion_steps, new_decoder, train_decoder
 from sctree.models.decoder.model import Decoder
 from sctree.models.decoder.training_set import TrainingSet
+from sctree.models.tree.assembly import Assembly, TreeFit
 from sctree.models.tree.codebook import Codebook
-from sctree.models.tree.fit import TreeFit
-from sctree.models.tree.merging import count_links
+from sctree.models.tree.features import Features
+from sctree.models.tree.fit import describe_sample, training_neighbors
 from sctree.models.tree.model import HDTree
-from sctree.models.tree.pruning import grow, without_tiny_nodes
-from sctree.models.tree.routing import fit_sharpness, route
 from sctree.models.tree.stored import TOOL, Cut, StoredTree
 from sctree.models.tree.training import Trainer, new_codebook
 from sctree.models.tree.transfer import fit_entry, tree_fields
@@ -36,31 +35,32 @@ def fit_jointly(
     points: np.ndarray,
     rows: np.ndarray,
     *,
+    refit_on: Features,
     n_clusters: int,
+    seed: int,
     config: DecoderConfig,
     generator: torch.Generator,
 ) -> tuple[Decoder, TreeFit, dict[str, Curves]]:
     """Train on from the tree `start`, whose encoder is changed. `data` holds the cells at `rows` of `points`."""
+    start = start.top()
     encoder = start.encoder.to(generator.device)
     leaf = start.route(start.encode(points[rows]))
     model, cells = new_decoder(data, start.tree, start.codes, leaf, config, generator)
     features = encoder[0](torch.tensor(points[rows], device=generator.device))
-    neighbors = nearest_neighbors(features, min(start.config.n_neighbors, max(len(rows) // 8, 2)))[1]
+    neighbors = training_neighbors(features, start.config)
     codebook = new_codebook(start.tree, start.codes, generator.device)
     trainer = Trainer(encoder[1], features, neighbors, start.config, generator)
     joint = _train(model, cells, trainer, codebook, code_scaling(start.codes, leaf))
 
-    latent = apply_in_blocks(encoder, points)
-    linked = neighbors.cpu().numpy()
-    tree, codes = without_tiny_nodes(start.tree, codebook.codes.detach().cpu().numpy(), latent)
-    tree, codes = grow(tree, codes, latent, n_leaves=max(n_clusters, 2), depth=start.config.depth)
-    leaf = route(tree, codes, latent)
-    moved = HDTree(start.config, encoder, tree, codes, fit_sharpness(tree, codes, latent[rows], leaf[rows], linked))
+    sample = describe_sample(trainer, rows, seed)
+    assembly = Assembly(start.config, encoder, points, apply_in_blocks(encoder, points), sample, refit_on, seed)
+    moved = assembly.from_codes(start.tree, codebook.codes.detach().cpu().numpy(), max(n_clusters, 2))
+    leaf = moved.cells.leaf
     # Cells have changed leaves and nodes their numbers, so the denoiser adjusts to the final tree.
-    for name, table in node_tables(cells, tree, codes, leaf[rows]).items():
+    for name, table in node_tables(cells, moved.model.tree, moved.model.codes, leaf[rows]).items():
         setattr(model, name, table)
     losses = {"joint": joint} | train_decoder(model, cells, leaf[rows], generator)
-    return model, TreeFit(moved, latent, leaf, count_links(leaf[rows], linked, len(tree)), {"joint": joint}), losses
+    return model, replace(moved, losses={"joint": joint}), losses
 
 
 def joint_result(stored: StoredTree, fit: TreeFit, decoder: Mapping[str, Any]) -> _store.Result:
@@ -70,7 +70,7 @@ def joint_result(stored: StoredTree, fit: TreeFit, decoder: Mapping[str, Any]) -
     cut = Cut.at(fit.model.tree.cut(int(params["n_clusters"])))
     entry = fit_entry(fit) | {"input": stored.entry["input"], "cuts": {key: cut.to_entry()}, "decoder": decoder}
     entry["losses"] = {**stored.entry["losses"], **fit.losses}
-    return _store.Result(TOOL, params, entry, tree_fields(entry, key, {key: cut}, fit.model, fit.latent, fit.leaf))
+    return _store.Result(TOOL, params, entry, tree_fields(entry, key, {key: cut}, fit.cells))
 
 
 def _train(

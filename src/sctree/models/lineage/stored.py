@@ -144,7 +144,7 @@ def state_graph(stored: StoredTree, *, min_links: int | None = None, join: bool 
         min_links = MIN_LINKS if stored.entry["nodes"]["size"][0] >= _FEW_CELLS else 1
     leaves = stored.tree.leaves
     positions = np.asarray(stored.entry["nodes"]["centroid"])[leaves]
-    links = read_links(stored)[np.ix_(leaves, leaves)]
+    links = read_links(stored)[leaves][:, leaves].toarray()
     return StateGraph.drop_weak_edges(positions, links, min_links=min_links, join=join)
 
 

@@ -1,42 +1,89 @@
-"""Tests whether two groups of cells are one population, by looking for a valley in the density between them."""
+"""Tests whether two groups of cells are one population, by looking for a dip in the density between them."""
 
 from __future__ import annotations
 
 import numpy as np
-from scipy import linalg
+from scipy.special import ndtr
+
+from sctree.models.tree.topology import Tree
 
 FEWEST_CELLS = 5
 _FOLDS = 5
-_WIDTHS = np.array([0.08, 0.125, 0.18, 0.25, 0.35, 0.5])  # of a window, as shares of the way between the groups
-_CENTRES = np.linspace(0.2, 0.8, 9)
-_SHALLOWEST = 0.85  # a density above this share of its flanks is no valley, however many cells show it
+_MOST_FEATURES = 100
+_SHALLOWEST = 0.85  # a density above this share of its flanks is no dip, however many cells show it
+# The windows: their centres and widths as shares of the way between the groups, and how far off their flanks lie.
+_CENTRE, _WIDTH, _REACH = np.meshgrid(np.linspace(0.2, 0.8, 9), [0.08, 0.125, 0.18, 0.25, 0.35, 0.5], [1, 2])
+
+
+def dip_score(position: np.ndarray) -> float:
+    """The strongest evidence, as a z-score, that the density of `position` dips between 0 and 1.
+
+    One population, round, elongated or flat, has a log-concave density along any line: no window holds fewer cells
+    than the geometric mean of two windows at equal distances on either side.
+    """
+    position = np.sort(position)
+
+    def count(at: np.ndarray) -> np.ndarray:
+        return np.searchsorted(position, at + _WIDTH / 2) - np.searchsorted(position, at - _WIDTH / 2) + 3 / 8
+
+    left = count(_CENTRE - _REACH * _WIDTH)
+    right = count(_CENTRE + _REACH * _WIDTH)
+    expected = _SHALLOWEST * np.sqrt(left * right)
+    # Twice the square root of a Poisson count has a variance of 1.
+    error = np.sqrt(1 + expected * (1 / left + 1 / right) / 4)
+    return float((2 * (np.sqrt(expected) - np.sqrt(count(_CENTRE))) / error).max())
+
+
+def p_values(scores: np.ndarray) -> np.ndarray:
+    """From `dip_score`, with Bonferroni's correction for the windows that were tried."""
+    return np.minimum(_CENTRE.size * ndtr(-scores), 1)
+
+
+def adjusted_p_values(tree: Tree, scores: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """For each split, the least error rate over the whole tree at which it and all splits above it pass.
+
+    A split is tested at its node's share of the error rate, as in Meinshausen (2008).
+    """
+    adjusted = np.minimum(p_values(scores) * sizes[0] / sizes[tree.splits].clip(1), 1)
+    for split, node in enumerate(tree.splits[1:], 1):
+        adjusted[split] = np.maximum(adjusted[split], adjusted[(node - 1) // 2])
+    return adjusted
 
 
 def bimodality_score(points: np.ndarray, second: np.ndarray, rng: np.random.Generator) -> float:
-    """The strongest evidence, as a z-score, that the density dips between the cells marked `second` and the rest.
-
-    One population, round, elongated or flat, has a log-concave density along any line: no window holds fewer cells
-    than the geometric mean of two windows at equal distances on either side. Each cell is projected on a line that
-    was fitted without it, and its own group is then ignored, since a fitted line would separate any two groups.
-    """
+    """The `dip_score` between the cells marked `second` and the rest; that of no evidence if either has few."""
     if min(second.sum(), (~second).sum()) < FEWEST_CELLS:
-        return -np.inf
-    position = np.sort(_held_out_positions(points.astype(np.float64), second, rng))
-    centre, width, reach = np.meshgrid(_CENTRES, _WIDTHS, [1, 2], indexing="ij")
-
-    def count(at: np.ndarray) -> np.ndarray:
-        return np.searchsorted(position, at + width / 2) - np.searchsorted(position, at - width / 2) + 3 / 8
-
-    left = count(centre - reach * width)
-    middle = count(centre)
-    right = count(centre + reach * width)
-    expected = _SHALLOWEST * np.sqrt(left * right)
-    # Twice the square root of a Poisson count has a variance of 1.
-    return float((2 * (np.sqrt(expected) - np.sqrt(middle)) / np.sqrt(1 + expected * (1 / left + 1 / right) / 4)).max())
+        return 0.0
+    return dip_score(held_out_positions(points, second, rng))
 
 
-def _held_out_positions(points: np.ndarray, second: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Positions on Fisher's discriminant, on which the groups' means are 0 and 1."""
+def score_splits(
+    tree: Tree, leaf: np.ndarray, points: np.ndarray, seed: int, known: np.ndarray | None = None
+) -> np.ndarray:
+    """The `bimodality_score` of each split that has no `known` one, for cells at `points` and `leaf`."""
+    scores = np.full(len(tree.splits), np.nan) if known is None else np.array(known, dtype=np.float64)
+    points = reduced(points, seed)
+    for split, (rows, is_first) in enumerate(tree.halves(leaf)):
+        if np.isnan(scores[split]):
+            scores[split] = bimodality_score(points[rows], ~is_first, np.random.default_rng(seed))
+    return scores
+
+
+def reduced(points: np.ndarray, seed: int) -> np.ndarray:
+    """The points in few enough dimensions for a discriminant."""
+    if points.shape[1] <= _MOST_FEATURES:
+        return points
+    from sklearn.decomposition import PCA
+
+    return PCA(min(_MOST_FEATURES, len(points) - 1), random_state=seed).fit_transform(points)
+
+
+def held_out_positions(points: np.ndarray, second: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Positions on Fisher's discriminant, on which the groups' means are 0 and 1.
+
+    Each cell is projected on a line that was fitted without it, since a fitted line would separate any two groups.
+    """
+    points = points.astype(np.float64)
     fold = np.empty(len(points), dtype=int)
     fold[np.lexsort((rng.random(len(points)), second))] = np.arange(len(points)) % _FOLDS
     position = np.empty(len(points))
@@ -49,6 +96,6 @@ def _held_out_positions(points: np.ndarray, second: np.ndarray, rng: np.random.G
         covariance = residual.T @ residual / len(known)
         typical = np.median(covariance.diagonal()) + 1e-6 * covariance.trace() + 1e-30
         ridge = typical * (0.01 + len(gap) / len(known))
-        direction = linalg.solve(covariance + ridge * np.eye(len(gap)), gap, assume_a="pos")
+        direction = np.linalg.solve(covariance + ridge * np.eye(len(gap)), gap)
         position[held_out] = (points[held_out] - means[0]) @ direction / (gap @ direction + 1e-300)
     return position

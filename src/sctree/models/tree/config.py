@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from sctree._arguments import check_choice, check_integer, check_number
 from sctree.models.tree.topology import MAX_DEPTH
 
-MAX_CLUSTERS = 500
+MAX_CLUSTERS = 10_000
+MAX_CODES = 1000
 MAX_BALANCED_DEPTH = 11
 
 
@@ -34,11 +35,13 @@ class HDTreeConfig:
     learning_rate: float = 5e-3
     anneal: bool = True
     max_cells: int = 20_000
+    codebook_share: float = 0.0
+    refit: bool = True
 
     def __post_init__(self) -> None:
         for name in ("n_latent", "n_hidden", "n_layers", "n_neighbors"):
             check_integer(name, getattr(self, name), 1, 4096)
-        for name in ("whiten", "anneal"):
+        for name in ("whiten", "anneal", "refit"):
             check_choice(name, getattr(self, name), (True, False))
         check_choice("augmentation", self.augmentation, ("neighbor", "mix"))
         check_choice("contrast", self.contrast, ("soft", "plain"))
@@ -46,11 +49,12 @@ class HDTreeConfig:
         check_choice("codebook", self.codebook, ("merged", "balanced"))
         check_choice("quantization", self.quantization, ("hierarchical", "leaves"))
         check_integer("depth", self.depth, 1, MAX_DEPTH if self.codebook == "merged" else MAX_BALANCED_DEPTH)
-        check_integer("n_codes", self.n_codes, 2, 2 * MAX_CLUSTERS)
+        check_integer("n_codes", self.n_codes, 2, MAX_CODES)
         check_integer("batch_size", self.batch_size, 2, 16_384)
         check_integer("max_cells", self.max_cells, 100)
         check_number("degrees_of_freedom", self.degrees_of_freedom, strict=True)
         check_number("learning_rate", self.learning_rate, strict=True)
+        check_number("codebook_share", self.codebook_share, 0, 0.9)
         check_number("quantization_weight", self.quantization_weight)
         if self.n_steps is not None:
             check_integer("n_steps", self.n_steps)
@@ -72,5 +76,28 @@ PRESETS = {
         batch_size=128,
         learning_rate=1e-4,
         anneal=False,
+        refit=False,
+    ),
+}
+
+# What the presets were when checkpoints of format 1 were written.
+FORMAT_1_PRESETS = {
+    "default": HDTreeConfig(codebook_share=0.25, refit=False),
+    "paper": HDTreeConfig(
+        n_latent=64,
+        n_hidden=500,
+        whiten=False,
+        augmentation="mix",
+        distance="hyperbolic",
+        degrees_of_freedom=0.1,
+        codebook="balanced",
+        depth=10,
+        quantization_weight=0.25,
+        n_steps=5000,
+        batch_size=128,
+        learning_rate=1e-4,
+        anneal=False,
+        codebook_share=0.25,
+        refit=False,
     ),
 }

@@ -1,114 +1,104 @@
-"""The stages of fitting an HDTree."""
+"""Trains HDTree's encoder and codes, and has the tree built on them."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
+import pandas as pd
 import torch
 
 from sctree._train.device import seeded_generator
 from sctree._train.distributed import from_first_rank
 from sctree._train.kmeans import kmeans
-from sctree._train.loop import Curves
 from sctree._train.mlp import apply_in_blocks
 from sctree._train.neighbors import nearest_neighbors
 from sctree._train.sample import training_sample
+from sctree.models.tree.assembly import Assembly, TreeFit
 from sctree.models.tree.balanced import train_balanced
 from sctree.models.tree.config import HDTreeConfig
-from sctree.models.tree.merging import choose_n_clusters, count_links, merge_groups
-from sctree.models.tree.model import HDTree, new_encoder
-from sctree.models.tree.pruning import grow, in_order_of_gain, without_tiny_nodes
-from sctree.models.tree.routing import fit_sharpness, route, separating_codes
-from sctree.models.tree.topology import MAX_DEPTH, Tree
+from sctree.models.tree.features import Features
+from sctree.models.tree.labels import even_sample, fit_over_labels
+from sctree.models.tree.leaves import Sample
+from sctree.models.tree.model import new_encoder
+from sctree.models.tree.pruning import in_order_of_gain, without_tiny_nodes
+from sctree.models.tree.routing import separating_codes
+from sctree.models.tree.top import merge_codes
 from sctree.models.tree.training import Trainer, new_codebook
 from sctree.models.tree.whitening import Whitening
 
 _CELLS_PER_CODE = 8
-_CODEBOOK_SHARE = 0.25
-
-
-@dataclass
-class TreeFit:
-    """A model with what it made of the cells that it was fitted on."""
-
-    model: HDTree
-    latent: np.ndarray
-    leaf: np.ndarray
-    links: np.ndarray  # nodes × nodes: neighbour links between leaves, among the training cells
-    losses: dict[str, Curves]
+_CELLS_PER_LABEL = 10
 
 
 def fit_hdtree(
     points: np.ndarray,
+    features: Features,
     config: HDTreeConfig,
     *,
-    n_clusters: int | None,
+    n_leaves: int = 2,
     seed: int,
     device: torch.device,
     given_neighbors: np.ndarray | None = None,
+    labels: pd.Categorical | None = None,
 ) -> TreeFit:
-    """Fit a tree with at least `n_clusters` leaves, none empty, on a sample of the cells, and route them all."""
+    """Fit a tree with at least `n_leaves` leaves, none empty, on samples of the cells, and route them all."""
     rows = training_sample(points, config.max_cells if given_neighbors is None else len(points), seed)
+    if labels is not None:
+        n_wanted = _CELLS_PER_LABEL * len(labels.categories)
+        rows = np.union1d(rows, even_sample(np.arange(len(points)), labels.codes, n_wanted, seed))
     generator = seeded_generator(seed, device)
     encoder = new_encoder(points.shape[1], config, generator)
     whitening = cast(Whitening, encoder[0])
-    network = encoder[1]
-    sample = torch.tensor(points[rows], device=device)
-    whitening.fit(sample)
-    features = whitening(sample)
+    cells = torch.tensor(points[rows], device=device)
+    whitening.fit(cells)
+    cells = whitening(cells)
     if given_neighbors is None:
-        neighbors = nearest_neighbors(features, min(config.n_neighbors, max(len(rows) // 8, 2)))[1]
+        neighbors = training_neighbors(cells, config)
     else:
         neighbors = torch.tensor(given_neighbors, device=device)
 
-    trainer = Trainer(network, features, neighbors, config, generator)
-    n_steps = config.n_steps or _budget(len(rows))
-    if config.codebook == "merged":
-        tree, codes, losses = _train_merged(trainer, points[rows], n_steps, n_clusters, seed)
-    else:
-        tree, codes, losses = train_balanced(trainer, n_steps, seed)
-
-    latent = apply_in_blocks(encoder, points)
-    tree, codes = without_tiny_nodes(tree, codes, latent)
+    trainer = Trainer(encoder[1], cells, neighbors, config, generator)
+    n_steps = config.n_steps or _default_steps(len(rows), config.codebook_share)
     if config.codebook == "balanced":
-        tree, codes = in_order_of_gain(tree, codes, latent)
-    tree, codes = grow(tree, codes, latent, n_leaves=n_clusters or 2, depth=config.depth)
-    leaf = route(tree, codes, latent)
-    linked = neighbors.cpu().numpy()
-    model = HDTree(config, encoder, tree, codes, fit_sharpness(tree, codes, latent[rows], leaf[rows], linked))
-    return TreeFit(model, latent, leaf, count_links(leaf[rows], linked, len(tree)), losses)
+        tree, codes, losses = train_balanced(trainer, n_steps, seed)
+        sample = describe_sample(trainer, rows, seed)
+    else:
+        n_joint = max(1, round(config.codebook_share * n_steps)) if config.codebook_share else 0
+        losses = {"encoder": trainer.run(max(1, n_steps - n_joint), "Encoder")}
+        sample = describe_sample(trainer, rows, seed)
+        latent = from_first_rank(apply_in_blocks(encoder, points[rows]))
+        tree, leaf = merge_codes(sample, latent, len(points), config.depth)
+        codes = separating_codes(tree, latent, leaf)
+        if n_joint and len(tree) > 1:
+            codebook = new_codebook(tree, codes, device)
+            losses["codebook"] = trainer.run(n_joint, "Codebook", codebook, torch.tensor(leaf, device=device))
+            codes = codebook.codes.detach().cpu().numpy()
+
+    assembly = Assembly(config, encoder, points, apply_in_blocks(encoder, points), sample, features, seed)
+    if labels is not None:
+        return replace(fit_over_labels(assembly, labels), losses=losses)
+    if config.codebook == "balanced":
+        tree, kept = without_tiny_nodes(tree, codes, assembly.latent)
+        tree, codes = in_order_of_gain(tree, codes[kept], assembly.latent)
+    return replace(assembly.from_codes(tree, codes, n_leaves), losses=losses)
 
 
-def _budget(n_cells: int) -> int:
-    return int(np.clip(18 * n_cells**0.5, 200, 1000))
+def training_neighbors(cells: torch.Tensor, config: HDTreeConfig) -> torch.Tensor:
+    """The row numbers of each cell's neighbours; fewer among few cells."""
+    return nearest_neighbors(cells, min(config.n_neighbors, max(len(cells) // _CELLS_PER_CODE, 2)))[1]
 
 
-def _train_merged(
-    trainer: Trainer, points: np.ndarray, n_steps: int, n_clusters: int | None, seed: int
-) -> tuple[Tree, np.ndarray, dict[str, Curves]]:
-    """Train the encoder, merge many small codes into a tree, and train both until routing follows that tree."""
-    config = trainer.config
-    device = trainer.features.device
-    n_joint = max(1, round(_CODEBOOK_SHARE * n_steps))
-    losses = {"encoder": trainer.run(max(1, n_steps - n_joint), "Encoder")}
-    with torch.no_grad():
-        latent = trainer.network(trainer.features)
-    n_codes = max(min(config.n_codes, len(latent) // _CELLS_PER_CODE), 2 * (n_clusters or 2))
-    centres, group = from_first_rank([part.cpu().numpy() for part in kmeans(latent, n_codes, seed)])
-    neighbors = from_first_rank(trainer.neighbors.cpu().numpy())
-    links = count_links(group, neighbors, len(centres))
-    profiles = np.zeros((len(centres), points.shape[1]))
-    np.add.at(profiles, group, (points - points.mean(0)) / np.bincount(group)[group, None])
-    if n_clusters is None:
-        tree, leaf = merge_groups(centres, links, profiles, n_top=1, depth=MAX_DEPTH)
-        n_clusters = choose_n_clusters(tree, count_links(leaf[group], neighbors, len(tree)), len(latent))
-    tree, leaf = merge_groups(centres, links, profiles, n_top=min(n_clusters, 2**config.depth), depth=config.depth)
-    codes = separating_codes(tree, latent.cpu().numpy(), leaf[group])
-    if len(tree) > 1:
-        codebook = new_codebook(tree, codes, device)
-        losses["codebook"] = trainer.run(n_joint, "Codebook", codebook, torch.tensor(leaf[group], device=device))
-        codes = codebook.codes.detach().cpu().numpy()
-    tree, kept = tree.pruned(tree.depth <= config.depth)
-    return tree, codes[kept].astype(np.float32), losses
+@torch.no_grad()
+def describe_sample(trainer: Trainer, rows: np.ndarray, seed: int) -> Sample:
+    """The training cells, with their k-means groups in the latent space as it is now."""
+    n_codes = max(min(trainer.config.n_codes, len(rows) // _CELLS_PER_CODE), 4)
+    _, group = kmeans(trainer.network(trainer.features), n_codes, seed)
+    parts = (trainer.neighbors, trainer.features, group)
+    return Sample(rows, *from_first_rank([part.cpu().numpy() for part in parts]))
+
+
+def _default_steps(n_cells: int, codebook_share: float) -> int:
+    """13.5 times the root of the cells for the encoder, from 150 to 750, and the codebook's share on top."""
+    return int(np.clip(13.5 * n_cells**0.5, 150, 750) / (1 - codebook_share))

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import heapq
+
 import numpy as np
 
+from sctree.models.tree.refit import rows_by_node
 from sctree.models.tree.routing import margins, route
 from sctree.models.tree.topology import Tree
 
@@ -11,9 +14,8 @@ _FEWEST_CELLS = 3  # smaller clusters are outliers, and scanpy's tests refuse th
 
 
 def without_tiny_nodes(tree: Tree, codes: np.ndarray, latent: np.ndarray) -> tuple[Tree, np.ndarray]:
-    """The tree and codes without the nodes that hardly a cell reaches; those cells go to the node's sibling."""
-    tree, kept = tree.pruned(tree.sizes(route(tree, codes, latent)) >= _FEWEST_CELLS)
-    return tree, codes[kept]
+    """The tree without the nodes that hardly a cell reaches, and its nodes' old numbers. Their siblings take over."""
+    return tree.pruned(tree.sizes(route(tree, codes, latent)) >= _FEWEST_CELLS)
 
 
 def in_order_of_gain(tree: Tree, codes: np.ndarray, latent: np.ndarray) -> tuple[Tree, np.ndarray]:
@@ -27,39 +29,44 @@ def in_order_of_gain(tree: Tree, codes: np.ndarray, latent: np.ndarray) -> tuple
     return tree, codes[kept]
 
 
-def grow(tree: Tree, codes: np.ndarray, latent: np.ndarray, *, n_leaves: int, depth: int) -> tuple[Tree, np.ndarray]:
-    """Bisect the largest leaves above `depth` until there are `n_leaves`."""
+def grow(
+    tree: Tree, codes: np.ndarray, latent: np.ndarray, leaf: np.ndarray, *, n_leaves: int, depth: int
+) -> tuple[Tree, np.ndarray, np.ndarray]:
+    """Halve the largest leaves above `depth` until there are `n_leaves`. Returns the tree, codes and cells' leaves."""
     if len(tree.leaves) >= n_leaves:
-        return tree, codes
-    leaf = route(tree, codes, latent)
+        return tree, codes, leaf
+    leaf = leaf.copy()
     parent = list(tree.parent)
-    levels = list(tree.depth)
-    whole: list[int] = []
+    new_codes = [codes]
+    largest = [(-len(rows), node, tree.depth[node], rows) for node, rows in rows_by_node(leaf).items()]
+    heapq.heapify(largest)
     while (found := (len(parent) + 1) // 2) < n_leaves:
-        sizes = np.bincount(leaf, minlength=len(parent)) * (np.array(levels) < depth)
-        sizes[whole] = 0
-        node = int(sizes.argmax())
-        if sizes[node] < 2:
+        if not largest:
             raise ValueError(
                 f"These cells can be told apart into only {found} clusters within {depth} levels, not {n_leaves}. "
                 "Ask for fewer clusters or a greater `depth`, or remove duplicate cells."
             )
-        rows = np.flatnonzero(leaf == node)
-        halves = _halves(latent[rows])
-        goes_second = margins(np.vstack([codes[node], halves]), latent[rows])[:, 0] < 0
-        if goes_second.all() or not goes_second.any():
-            whole.append(node)
+        _, node, level, rows = heapq.heappop(largest)
+        pair = halving_codes(latent[rows])[1:]
+        goes_second = margins(pair[0], pair[1], latent[rows]) < 0
+        if level >= depth or goes_second.all() or not goes_second.any():
             continue
-        leaf[rows] = len(parent) + goes_second
-        codes = np.vstack([codes, halves])
-        parent = [*parent, node, node]
-        levels = levels + [levels[node] + 1] * 2
-    return Tree(parent), codes
+        for half in (rows[~goes_second], rows[goes_second]):
+            heapq.heappush(largest, (-len(half), len(parent), level + 1, half))
+            leaf[half] = len(parent)
+            parent.append(node)
+        new_codes.append(pair)
+    return Tree(parent), np.vstack(new_codes), leaf
 
 
-def _halves(points: np.ndarray) -> np.ndarray:
-    """Two codes whose boundary crosses the points' main axis at its mean."""
+def halving_codes(points: np.ndarray, n_rounds: int = 0) -> np.ndarray:
+    """The codes of a node and its halves, whose border crosses the main axis at the mean and then follows 2-means."""
     mean = points.mean(0, dtype=np.float64)
     variances, axes = np.linalg.eigh((points - mean).T @ (points - mean) / len(points))
     step = axes[:, -1] * np.sqrt(max(variances[-1], 0))
-    return np.array([mean - step, mean + step], dtype=np.float32)
+    codes = np.array([mean, mean - step, mean + step], dtype=np.float32)
+    for _ in range(n_rounds):
+        is_first = margins(codes[1], codes[2], points) >= 0
+        if is_first.any() and not is_first.all():
+            codes[1:] = points[is_first].mean(0), points[~is_first].mean(0)
+    return codes

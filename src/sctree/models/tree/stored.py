@@ -8,13 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from sctree import _store
 from sctree._arguments import NotFoundError, hint
 from sctree._columns import obs_groups
+from sctree._input.batches import BatchCorrection
 from sctree._store import tools
-from sctree._store.fields import tree_keys
-from sctree.models.tree.routing import confidence
+from sctree._store.fields import tree_keys, tree_turns
+from sctree.models.tree.components import Components
+from sctree.models.tree.confidence import Borders, Routed
+from sctree.models.tree.refit import Refit
 from sctree.models.tree.topology import Tree
 
 if TYPE_CHECKING:
@@ -42,9 +46,16 @@ OPTIONS = _store.Schema(
         "learning_rate": "learning_rate",
         "anneal": "anneal",
         "max_cells": "max_cells",
+        "codebook_share": "codebook_share",
+        "refit": "refit",
     },
     label="HDTreeConfig",
+    added={"codebook_share": 0.25, "refit": False},
 )
+_COMPONENTS = _store.Schema(
+    {"are_genes": "are_genes", "genes": "genes", "mean": "mean", "scale": "scale", "axes": "axes"}
+)
+_REFIT = _store.Schema({"centres": "centres", "variance": "variance", "exits": "exits"})
 WEIGHTS = {
     "mean": "mean",
     "matrix": "matrix",
@@ -59,9 +70,9 @@ class Cut:
     names: list[str]
 
     @classmethod
-    def at(cls, nodes: np.ndarray) -> Cut:
-        """Clusters named after their nodes."""
-        return cls(nodes, [str(node) for node in nodes])
+    def at(cls, nodes: np.ndarray, names: Mapping[int, str] | None = None) -> Cut:
+        """Clusters named after their nodes: by their `names`, or else their numbers."""
+        return cls(nodes, [(names or {}).get(node, str(node)) for node in nodes])
 
     @property
     def categories(self) -> list[str]:
@@ -104,15 +115,16 @@ class StoredTree:
         return self.tree.in_order(np.flatnonzero(self.tree.totals(self.tree.mask(self.cut.nodes)) & (self.sizes > 0)))
 
     def nodes_of(self, cluster: str | int) -> np.ndarray:
-        """The nodes of a cluster, by name, or any one node of the tree, by number."""
-        named = self.cut.nodes[np.array(self.cut.names) == str(cluster)]
-        if len(named) and isinstance(cluster, str):
-            return named
+        """The nodes of a cluster or of a named node, by name, or any one node of the tree, by number."""
+        in_cut = zip(self.cut.nodes, self.cut.names, strict=True)
+        for pairs in (in_cut, given_names(self.entry).items()) if isinstance(cluster, str) else ():
+            if named := [node for node, name in pairs if name == cluster]:
+                return np.array(named)
         if str(cluster).isdecimal() and int(cluster) < len(self.tree):
             return np.array([int(cluster)])
         raise NotFoundError(
             f"{cluster!r} is neither a cluster in adata.obs[{self.column!r}] nor a node from 0 to "
-            f"{len(self.tree) - 1}. {hint(cluster, self.cut.categories)}"
+            f"{len(self.tree) - 1}. {hint(cluster, dict.fromkeys(self.names.values()))}"
         )
 
 
@@ -136,7 +148,7 @@ def read_tree(adata: AnnData, key: str, *, follow_obs: bool = True) -> StoredTre
 
 def given_names(entry: Mapping[str, Any]) -> dict[int, str]:
     """The names that nodes were given, whatever the cut."""
-    names = entry.get("names", {"node": [], "name": []})
+    names = entry["names"]
     return {int(node): str(name) for node, name in zip(names["node"], names["name"], strict=True)}
 
 
@@ -145,29 +157,62 @@ def read_latent(adata: AnnData, stored: StoredTree) -> np.ndarray:
     return np.asarray(_store.read_field(adata, *tree_keys(stored.key).latent, TOOL))
 
 
-def read_links(stored: StoredTree) -> np.ndarray:
+def names_to_entry(names: Mapping[int, str]) -> dict[str, Any]:
+    """The inverse of `given_names`."""
+    return {"node": np.array(list(names), dtype=np.int64), "name": np.array(list(names.values()), dtype=object)}
+
+
+def read_cells(adata: AnnData, stored: StoredTree) -> Routed:
+    """The cells' places in the tree."""
+    if not adata.n_obs:
+        return Routed(stored.entry["nodes"]["code"][:0], stored.leaf)
+    turns = np.asarray(_store.read_field(adata, *tree_turns(stored.key), TOOL)) if stored.entry["refits"] else None
+    return Routed(read_latent(adata, stored), stored.leaf, turns)
+
+
+def read_links(stored: StoredTree) -> sparse.csr_array:
     """Nodes × nodes, symmetric: the neighbour links between leaves, among the cells that trained the tree."""
-    links = np.zeros((len(stored.tree),) * 2)
     edges = stored.entry["links"]
-    links[edges["source"], edges["target"]] = links[edges["target"], edges["source"]] = edges["count"]
-    return links
+    counts = np.asarray(edges["count"], dtype=np.float64)
+    upper = sparse.csr_array((counts, (edges["source"], edges["target"])), shape=(len(stored.tree),) * 2)
+    return upper.maximum(upper.T)
 
 
-def cut_fields(
-    entry: Mapping[str, Any], column: str, cut: Cut, latent: np.ndarray, leaf: np.ndarray
-) -> dict[_store.Field, Any]:
+def links_to_entry(links: sparse.csr_array) -> dict[str, np.ndarray]:
+    """The inverse of `read_links`."""
+    upper = sparse.triu(links, format="csr").tocoo()
+    parts = {"source": upper.row, "target": upper.col, "count": upper.data}
+    return {name: part.astype(np.int64) for name, part in parts.items()}
+
+
+def read_refits(entry: Mapping[str, Any]) -> dict[int, Refit]:
+    """The refit at each node that has one."""
+    refits = {}
+    for node, part in entry["refits"].items():
+        batches = BatchCorrection.from_entry(part["batches"]) if "batches" in part else None
+        refits[int(node)] = Refit(Components(**_COMPONENTS.load(part)), batches, **_REFIT.load(part))
+    return refits
+
+
+def refits_to_entry(refits: Mapping[int, Refit]) -> dict[str, Any]:
+    """The inverse of `read_refits`."""
+    entry = {}
+    for node, refit in refits.items():
+        entry[str(node)] = _COMPONENTS.dump(refit.components) | _REFIT.dump(refit)
+        if refit.batches is not None:
+            entry[str(node)]["batches"] = refit.batches.to_entry()
+    return entry
+
+
+def cut_fields(entry: Mapping[str, Any], column: str, cut: Cut, cells: Routed) -> dict[_store.Field, Any]:
     """Each cell's cluster in `cut` and its confidence."""
     tree = Tree(entry["nodes"]["parent"])
     keys = tree_keys(column)
     category = pd.Index(cut.categories).get_indexer(cut.names)
-    cluster = category[tree.cluster_of(cut.nodes)[leaf]]
-    members = np.zeros((len(cut.categories), len(tree)), dtype=bool)
-    members[category, cut.nodes] = True
+    borders = Borders(tree, entry["nodes"]["code"], entry["splits"]["sharpness"], entry["splits"]["refit"] >= 0)
     return {
-        keys.cluster: pd.Categorical.from_codes(cluster, cut.categories),
-        keys.confidence: confidence(
-            tree, entry["nodes"]["code"], entry["splits"]["sharpness"], latent, members, cluster
-        ),
+        keys.cluster: pd.Categorical.from_codes(category[tree.cluster_of(cut.nodes)[cells.leaf]], cut.categories),
+        keys.confidence: borders.confidence(cells, cut.nodes, category),
     }
 
 
@@ -181,9 +226,13 @@ def _renamed(cut: Cut, position: np.ndarray, groups: pd.Categorical, column: str
             "then restore the clusters with `sctree.tl.cut`."
         )
     now = {old: str(groups.categories[new]) for old, new in zip(cut.names, code, strict=True) if new >= 0}
-    names = [
-        now.get(old, old) if new < 0 else str(groups.categories[new]) for old, new in zip(cut.names, code, strict=True)
-    ]
+    taken = set(now.values())
+    names = []
+    for node, old, new in zip(cut.nodes, cut.names, code, strict=True):
+        if new >= 0:
+            names.append(str(groups.categories[new]))
+        else:  # a cluster that a subset lacks must not merge with one that took its name
+            names.append(now.get(old, f"{old} (node {node})" if old in taken else old))
     return Cut(cut.nodes, names)
 
 
@@ -201,7 +250,7 @@ def marker_table(stored: StoredTree, nodes: np.ndarray, n_genes: int | None) -> 
     return pd.DataFrame(
         {
             "node": node,
-            "sibling": np.where(node % 2, node + 1, node - 1),
+            "sibling": Tree.sibling(node),
             "cluster": pd.Categorical([names.get(n) for n in node], stored.cut.categories).remove_unused_categories(),
             "gene": np.asarray(table["gene"], dtype=object)[rows],
             **{name: table[name][rows].astype(float) for name in _STATISTICS},

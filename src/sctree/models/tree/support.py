@@ -6,33 +6,26 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from sctree.models.tree.bimodality import bimodality_score
 from sctree.models.tree.config import HDTreeConfig
+from sctree.models.tree.features import Features
 from sctree.models.tree.fit import fit_hdtree
-from sctree.models.tree.merging import choose_n_clusters
 from sctree.models.tree.topology import Tree
 
 _RESAMPLED_SHARE = 0.8
 _EVEN_ODDS = 3.2  # the z-score that counts as half of the evidence; high, since many windows and splits are tried
 _STEEPNESS = 1.3
-_MOST_FEATURES = 100
 
 
-def separation(tree: Tree, leaf: np.ndarray, points: np.ndarray, seed: int) -> np.ndarray:
+def separation(bimodality: np.ndarray) -> np.ndarray:
     """For each split, the evidence from 0 to 1 that its two halves are not one population."""
-    if points.shape[1] > _MOST_FEATURES:
-        from sklearn.decomposition import PCA
-
-        points = PCA(min(_MOST_FEATURES, len(points) - 1), random_state=seed).fit_transform(points)
-    rng = np.random.default_rng(seed)
-    scores = [bimodality_score(points[side != 0], side[side != 0] < 0, rng) for side in tree.sides[leaf].T]
-    return expit(_STEEPNESS * (np.array(scores) - _EVEN_ODDS))
+    return expit(_STEEPNESS * (bimodality - _EVEN_ODDS))
 
 
 def stability(
     tree: Tree,
     leaf: np.ndarray,
     points: np.ndarray,
+    features: Features,
     config: HDTreeConfig,
     *,
     n_resamples: int,
@@ -44,21 +37,19 @@ def stability(
     agreement = np.zeros(len(tree.splits))
     for _ in range(n_resamples):
         rows = np.sort(rng.permutation(len(points))[: round(_RESAMPLED_SHARE * len(points))])
-        fit = fit_hdtree(points[rows], config, n_clusters=None, seed=int(rng.integers(2**31)), device=device)
-        other = fit.model.tree
-        shared = np.zeros((len(tree), len(other)))
-        np.add.at(shared, (leaf, fit.model.route(fit.model.encode(points))), 1)
-        agreement += _kept_apart(
-            other.totals(tree.totals(shared).T).T, other, choose_n_clusters(other, fit.links, len(rows))
-        )
+        fit = fit_hdtree(points[rows], features.take(rows), config, seed=int(rng.integers(2**31)), device=device)
+        for split, (own, is_first) in enumerate(tree.halves(leaf[rows])):
+            # Distinct groups may well be joined in another order, so the other tree's own splits need not match.
+            n_clusters = max(fit.n_clusters, 2 * split + 2)
+            paths = fit.model.tree.paths[fit.cells.leaf[own]]
+            cluster = np.where(paths <= 2 * (n_clusters - 1), paths, 0).max(1)
+            agreement[split] += _total_variation(cluster, is_first)
     return agreement / n_resamples
 
 
-def _kept_apart(shared: np.ndarray, other: Tree, n_clusters: int) -> np.ndarray:
-    """The total variation between the halves of each split, over the other tree's clusters at a like resolution.
-
-    Distinct groups may well be joined in another order, so the other tree's own splits need not match.
-    """
-    share = shared / np.maximum(shared[:, :1], 1)
-    difference = np.abs(share[1::2] - share[2::2])
-    return np.array([row[other.cut(max(n_clusters, 2 * split + 2))].sum() / 2 for split, row in enumerate(difference)])
+def _total_variation(cluster: np.ndarray, is_first: np.ndarray) -> float:
+    """The distance between the two halves' distributions over the clusters; 0 if a half is empty."""
+    if is_first.all() or not is_first.any():
+        return 0
+    weights = np.where(is_first, 1 / is_first.sum(), -1 / (~is_first).sum())
+    return np.abs(np.bincount(cluster, weights)).sum() / 2

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -64,14 +64,6 @@ class Tree:
         return np.flatnonzero(self.children[:, 0] < 0)
 
     @cached_property
-    def under(self) -> np.ndarray:
-        """``under[a, b]`` is whether `a` is `b` or lies below it."""
-        under = np.eye(len(self), dtype=bool)
-        for node in range(1, len(self)):
-            under[node] |= under[self.parent[node]]
-        return under
-
-    @cached_property
     def depth(self) -> np.ndarray:
         """Each node's number of ancestors."""
         return self.path_totals(np.ones(len(self), dtype=np.int64)) - 1
@@ -110,16 +102,42 @@ class Tree:
     @cached_property
     def paths(self) -> np.ndarray:
         """Nodes × levels: the way to each node from below the root, padded with -1."""
-        paths = np.full((len(self), max(self.depth.max(), 1)), -1, dtype=np.int16)
+        dtype = np.int16 if len(self) < 2**15 else np.int32
+        paths = np.full((len(self), max(self.depth.max(), 1)), -1, dtype=dtype)
         for node in range(1, len(self)):
             paths[node] = paths[self.parent[node]]
             paths[node, self.depth[node] - 1] = node
         return paths
 
     @cached_property
+    def under(self) -> np.ndarray:
+        """``under[a, b]`` is whether `a` is `b` or lies below it."""
+        return self.is_under(np.arange(len(self))[:, None], np.arange(len(self)))
+
+    @cached_property
     def sides(self) -> np.ndarray:
         """Nodes × splits: 1 if the node lies in the split's first half, -1 if in its second, else 0."""
         return self.under[:, 1::2].astype(np.int8) - self.under[:, 2::2]
+
+    @staticmethod
+    def sibling(nodes: np.ndarray) -> np.ndarray:
+        """The other half of each node's split."""
+        return np.where(nodes % 2, nodes + 1, nodes - 1)
+
+    def common_ancestor(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """The deepest node that holds both of each pair."""
+        paths = self.paths[first]
+        return np.where(paths == self.paths[second], paths, 0).max(1, initial=0)
+
+    def halves(self, leaf: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each split, the rows of the cells in its node, and whether each lies in the first half."""
+        order = np.argsort(self.rank[leaf], kind="stable")
+        starts = np.searchsorted(self.rank[leaf][order], np.arange(len(self) + 1))
+        for first, second in self.children[self.splits]:
+            start, middle, stop = starts[
+                [self.rank[first], self.rank[second], self.rank[second] + self.n_below[second]]
+            ]
+            yield order[start:stop], np.arange(start, stop) < middle
 
     def in_order(self, nodes: Sequence[int] | np.ndarray) -> np.ndarray:
         """The nodes from left to right, a parent before its children."""
@@ -136,6 +154,15 @@ class Tree:
         reached = ~self.path_totals(is_cut_off)
         reached[self.splits[made]] = False
         return self.in_order(np.flatnonzero(reached))
+
+    def cut_below(self, node: int, n_clusters: int, among: np.ndarray | bool = True) -> np.ndarray:
+        """The nodes left by the first ``n_clusters - 1`` splits below `node`, of those marked in `among`."""
+        divided = self.splits[self.is_under(self.splits, node) & among][: n_clusters - 1]
+        return self.in_order(np.setdiff1d(self.children[divided], divided))
+
+    def between(self, node: int, cut: np.ndarray) -> np.ndarray:
+        """Marks the splits that lead from `node` to a `cut` below it."""
+        return self.is_under(self.splits, node) & (self.cluster_of(cut)[self.splits] < 0)
 
     def cluster_of(self, cut: np.ndarray) -> np.ndarray:
         """For each node, the position in `cut` of the node that holds it; -1 above the cut."""

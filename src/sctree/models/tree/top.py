@@ -1,0 +1,51 @@
+"""The top of the tree: the clusters of the latent space."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from sctree._stats import group_sums
+from sctree.models.tree.bimodality import FEWEST_CELLS, held_out_positions
+from sctree.models.tree.leaves import Sample
+from sctree.models.tree.merging import count_links, merge_groups, modular_cut
+from sctree.models.tree.topology import Tree
+
+# However a normal cloud is cut, its parts lie less than this many pooled deviations apart (2.65 if it is halved).
+_GAUSSIAN_SEPARATION = 3.0
+
+
+def merge_codes(sample: Sample, latent: np.ndarray, n_cells: int, depth: int) -> tuple[Tree, np.ndarray]:
+    """The tree over the sample's groups, with its clusters within `depth` levels, and each sampled cell's leaf."""
+    sizes = np.bincount(sample.group)[:, None]
+    centres, profiles = (group_sums(sample.group, values, len(sizes)) / sizes for values in (latent, sample.profiles))
+    links = count_links(sample.group, sample.neighbors, len(sizes)).toarray()
+    tree, leaf, _ = merge_groups(centres, profiles, links)
+    n_clusters = modular_cut(tree, count_links(leaf[sample.group], sample.neighbors, len(tree)), n_cells)
+    if tree.depth[tree.cut(n_clusters)].max() > depth:
+        tree, leaf, _ = merge_groups(centres, profiles, links, n_top=min(n_clusters, 2**depth), depth=depth)
+    return tree, leaf[sample.group]
+
+
+def top_splits(tree: Tree, leaf: np.ndarray, points: np.ndarray, n_clusters: int, seed: int) -> np.ndarray:
+    """Marks the splits that give `n_clusters`, less the last ones that only cut through a gradient within a type."""
+    made = np.arange(len(tree.splits)) < n_clusters - 1
+    is_divided = tree.mask(tree.splits[made])
+    halves = [half for half, _ in zip(tree.halves(leaf), range(n_clusters - 1), strict=False)]
+    for split, (rows, is_first) in reversed(list(enumerate(halves))):
+        node = tree.splits[split]
+        if (
+            not is_divided[tree.children[node]].any()
+            and _separation(points[rows], is_first, seed) < _GAUSSIAN_SEPARATION
+        ):
+            made[split] = is_divided[node] = False
+    return made
+
+
+def _separation(points: np.ndarray, is_first: np.ndarray, seed: int) -> float:
+    """The distance between two groups' means on their discriminant, in pooled deviations."""
+    if min(is_first.sum(), (~is_first).sum()) < FEWEST_CELLS:
+        return np.inf
+    position = held_out_positions(points, ~is_first, np.random.default_rng(seed))
+    first = position[is_first].mean()
+    second = position[~is_first].mean()
+    return float((second - first) / (np.std(position - np.where(is_first, first, second)) + 1e-30))
