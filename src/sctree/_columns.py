@@ -88,4 +88,5 @@ def group_colors(adata: AnnData, name: str) -> list[str]:
     """One colour for each category of `obs_groups`: the stored ones, or those that scanpy would store."""
     n_categories = len(obs_groups(adata, name).categories)
     stored = adata.uns.get(f"{name}_colors", [])
+    stored = stored.compute() if hasattr(stored, "compute") else stored
     return list(stored[:n_categories]) if len(stored) >= n_categories else default_colors(n_categories)

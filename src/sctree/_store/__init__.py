@@ -1,10 +1,12 @@
 """The stored format: the one writer and reader, every field's name, the tools' names and the migrations."""
 
 from .encoding import check_key, storable
+from .entry import fields_of, naming
 from .fields import Field
-from .reader import fields_of, fit_id, keys_of, needs, read, read_field, results
+from .provenance import fit_id
+from .reader import changed_sources, input_has_changed, keys_of, needs, read, read_field, results
 from .schema import Schema
-from .writer import Result, all_or_nothing, amend, carried, claim, copy_colors, duplicate, write
+from .writer import Result, all_or_nothing, amend, carried, claim, copy_colors, duplicate, write, write_all
 
 __all__ = [
     "Field",
@@ -13,17 +15,21 @@ __all__ = [
     "all_or_nothing",
     "amend",
     "carried",
+    "changed_sources",
     "check_key",
     "claim",
     "copy_colors",
     "duplicate",
     "fields_of",
     "fit_id",
+    "input_has_changed",
     "keys_of",
+    "naming",
     "needs",
     "read",
     "read_field",
     "results",
     "storable",
     "write",
+    "write_all",
 ]

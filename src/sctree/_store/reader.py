@@ -1,32 +1,69 @@
-"""Finds results in an AnnData, and reads them in the current format."""
+"""Finds results in an AnnData, reads them in the current format, and refuses those that no longer hold."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from sctree._arguments import NotFoundError, hint
-from sctree._store.fields import Field
+from sctree._columns import obs_column
+from sctree._settings import warn
+from sctree._store import provenance
+from sctree._store.entry import fields_of, in_memory, input_of, loaded, tool_of
 from sctree._store.migrations import migrate
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
+AFTER_CONCAT = (
+    "`anndata.concat` drops uns, and with it the models. If the parts share one fit, as a reference and its query do, "
+    "join them with `uns_merge='first'`."
+)
+
 
 def read(adata: AnnData, key: str, tool: str) -> Mapping[str, Any]:
     """The ``uns`` entry that `tool`, such as ``"tl.hdtree"``, wrote under `key`."""
-    entry = adata.uns.get(key)
-    if tool_of(entry) != tool:
-        others = f" For another fit, pass its key. {hint(key, keys)}" if (keys := keys_of(adata, tool)) else ""
-        raise NotFoundError(f"adata.uns[{key!r}] holds no result of `{tool}`. Call `sctree.{tool}` first.{others}")
-    return migrate(entry, key)
+    if tool_of(adata.uns.get(key)) != tool:
+        raise NotFoundError(_why_missing(adata, key, tool))
+    entry = current(adata, key)
+    if provenance.is_joined(entry):
+        raise ValueError(
+            f"adata.uns[{key!r}] was joined from different fits, whose cells cannot be read together. Call "
+            f"`sctree.{tool}` on all the cells, or map one part onto the other with `sctree.tl.ingest` before `concat`."
+        )
+    if (source := entry.get("depends_on")) in changed_sources(adata, key):
+        raise ValueError(
+            f"adata.uns[{key!r}] was computed from an earlier {source!r} than the one in adata.uns. "
+            f"Call `sctree.{tool}` again."
+        )
+    return entry
+
+
+def current(adata: AnnData, key: str) -> Mapping[str, Any]:
+    """The entry under `key` in memory and in the current format, unchecked."""
+    place = f"adata.uns[{key!r}]"
+    entry = loaded(adata.uns[key], place)
+    for path in provenance.of(entry).get("empty", ()):
+        part = entry
+        for name in str(path).split("/"):
+            part = part.setdefault(name, {})
+    return loaded(migrate(entry, key), place)
 
 
 def read_field(adata: AnnData, slot: str, name: str, tool: str) -> Any:
-    """A per-cell or per-gene field that `tool` wrote."""
+    """A per-cell or per-gene field that `tool` wrote, in memory."""
     if name not in getattr(adata, slot):
         raise NotFoundError(f"adata.{slot}[{name!r}] is missing. Call `sctree.{tool}` again to restore it.")
-    return getattr(adata, slot)[name]
+    for key in keys_of(adata, tool):
+        if (slot, name) in fields_of(adata.uns[key]):
+            share, anchor = provenance.foreign_share(adata, adata.uns[key])
+            if share and anchor:
+                warn(
+                    f"In about {max(share, 0.01):.0%} of the cells, adata.{anchor[0]}[{anchor[1]!r}] is not what the "
+                    f"fit in adata.uns[{key!r}] wrote: it was edited, or the cells have another fit or none. Call "
+                    f"`sctree.{tool}` again. To join a reference and its query, give `concat` `uns_merge='first'`."
+                )
+    return obs_column(adata, name) if slot == "obs" else in_memory(getattr(adata, slot)[name])
 
 
 def results(adata: AnnData) -> dict[str, str]:
@@ -42,21 +79,51 @@ def keys_of(adata: AnnData, tool: str) -> list[str]:
 def needs(adata: AnnData, key: str) -> list[str]:
     """The results that this one builds on, or whose latent space is its input."""
     entry = adata.uns[key]
-    source = ("obsm", entry.get("input", {}).get("use_rep"))
     others = (other for other in results(adata) if other != key)
-    return [other for other in others if other == entry.get("depends_on") or source in fields_of(adata.uns[other])]
+    return [other for other in others if builds_on(entry, other, fields_of(adata.uns[other]))]
 
 
-def tool_of(entry: Any) -> str | None:
-    """The tool that signed a value of ``uns``, or ``None`` if sctree did not write it."""
-    return entry.get("tool") if isinstance(entry, Mapping) and "format_version" in entry else None
+def builds_on(entry: Mapping[str, Any], key: str, fields: Iterable[tuple[str, str]]) -> bool:
+    """Whether the entry builds on the result `key`, which has these `fields`."""
+    return entry.get("depends_on") == key or input_of(entry) in list(fields)
 
 
-def fields_of(entry: Mapping[str, Any]) -> list[Field]:
-    """The fields that belong to a ``uns`` entry."""
-    return [(slot, name) for slot, name in (str(path).split("/", 1) for path in entry["fields"])]
+def changed_sources(adata: AnnData, key: str) -> list[str]:
+    """Those of `needs` that were fitted again or have moved since this result was computed."""
+    entry = adata.uns[key]
+    stamps = provenance.of(entry).get("sources", {})
+    return [
+        other
+        for other in needs(adata, key)
+        if other in stamps and stamps[other] != provenance.source_stamp(entry, other, adata.uns[other])
+    ]
 
 
-def fit_id(entry: Mapping[str, Any]) -> str:
-    """What tells this fit from any other. A query has its reference's. Empty for the files of the first release."""
-    return str(entry.get("provenance", {}).get("fit", ""))
+def input_has_changed(adata: AnnData, key: str) -> bool:
+    """Whether the field of ``obsm`` that the result was fitted on is known to hold other values now."""
+    entry = adata.uns[key]
+    source = input_of(entry)
+    edited = None if source is None else provenance.edited_cells(adata, entry, source)
+    if edited is None:  # a query that was mapped from its genes never held the input
+        return bool(provenance.of(entry).get("mapped")) and "projection" in entry.get("input", {})
+    return bool(edited.any())
+
+
+def _why_missing(adata: AnnData, key: str, tool: str) -> str:
+    entry = adata.uns.get(key)
+    start = f"adata.uns[{key!r}] holds no result of `{tool}`"
+    if (other := tool_of(entry)) is not None:
+        start += f", but one of `{other}`"
+    elif isinstance(entry, Mapping) and ("fields" in entry or "provenance" in entry):
+        return f"{start}: it is damaged, and lacks its 'tool' or 'format_version'. Read it again from its file."
+    elif entry is None and not keys_of(adata, tool) and _has_fields_of(adata, key):
+        return (
+            f"{start}, though fields of that name are there. {AFTER_CONCAT} Otherwise call `sctree.{tool}` first, "
+            "after deleting those fields or with another `key_added`."
+        )
+    others = f" For another fit, pass its key. {hint(key, keys)}" if (keys := keys_of(adata, tool)) else ""
+    return f"{start}. Call `sctree.{tool}` first.{others}"
+
+
+def _has_fields_of(adata: AnnData, key: str) -> bool:
+    return any(name == f"X_{key}" or str(name).startswith(f"{key}_") for name in [*adata.obs.columns, *adata.obsm])

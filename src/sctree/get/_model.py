@@ -39,5 +39,6 @@ def model(adata: AnnData, *, key: str = "hdtree") -> Any:
     tool = _store.results(adata).get(key, tools.TREE)
     entry = _store.read(adata, key, tool)
     if tool not in LOADERS:
-        raise ValueError(f"adata.uns[{key!r}] is a result of `{tool}`, which fits no model of its own.")
-    return LOADERS[tool](entry)
+        raise ValueError(f"adata.uns[{key!r}] is a result of `{tool}`, for which this version has no model to load.")
+    with _store.naming(f"adata.uns[{key!r}]"):
+        return LOADERS[tool](entry)

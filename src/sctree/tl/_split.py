@@ -101,8 +101,9 @@ def split(
             "To keep them, split a copy."
         )
     logger.info(f"Split {cluster!r} into {listing(new.clusters)}.")
-    result = _store.carried(entry, tree_fields(entry, stored.key, cuts, new.cells))
-    return _store.write(adata, stored.key, result, copy=copy)
+    fields = tree_fields(entry, stored.key, cuts, new.cells)
+    parts_now = {name: entry.get(name) for name in [*stored.entry, *entry]}
+    return _store.amend(adata, stored.key, parts_now, fields, copy=copy, drop_outdated=True)
 
 
 def _node_of(stored: StoredTree, cluster: str | int) -> int:

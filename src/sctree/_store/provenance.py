@@ -1,0 +1,192 @@
+"""What a result was computed from and what it wrote, so that later changes to either are noticed.
+
+``entry["provenance"]`` holds
+
+``fit``
+    A digest of the fit. A query has its reference's, and ``mapped`` is then true.
+``versions``, ``history``
+    For each field of ``obsm`` that has moved since, as by recentring, a digest of the move; and the earlier ones.
+``sources``
+    The stamp that each result which it builds on had then.
+``empty``
+    The paths of the entry's empty dicts, which ``anndata.concat`` drops and the reader restores.
+``cells[stamp][group]``
+    Sorted hashes of what was written for each cell. A cell is known by its row of the result's first array, the
+    anchor, so they outlast subsets, shuffles and new names. ``anndata.concat`` merges nested dicts, which leaves
+    two stamps here if it joined two fits.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from sctree._columns import obs_column
+from sctree._store.entry import in_memory, input_of
+from sctree._store.fields import Field
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+_MOST_COLUMNS = 32  # of a row, which are enough to tell it from others
+_CELLS_FOR_CHECK = 200
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+
+
+def digest(value: Any) -> str:
+    """A short name for a storable value."""
+    total = hashlib.sha256()
+
+    def add(item: Any) -> None:
+        if isinstance(item, Mapping):
+            for name in sorted(item):
+                total.update(name.encode())
+                add(item[name])
+        elif (array := np.asarray(item)).dtype.kind in "biuf":
+            total.update(array.tobytes())
+        else:
+            total.update("\0".join(map(str, array.ravel())).encode())
+
+    add(value)
+    return total.hexdigest()[:16]
+
+
+def of(entry: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The entry's provenance, which is empty in the files of the first release."""
+    return entry.get("provenance", {})
+
+
+def fit_id(entry: Mapping[str, Any]) -> str:
+    """What tells this fit from any other. A query has its reference's. Empty for the files of the first release."""
+    return str(of(entry).get("fit", ""))
+
+
+def stamp(entry: Mapping[str, Any], field: Field | None = None) -> str:
+    """What tells this fit, as it is now, from any other: in one field of ``obsm``, or in all."""
+    versions = of(entry).get("versions", {})
+    moves = {name: move for name, move in versions.items() if move and (field is None or name == field[1])}
+    return digest({"fit": fit_id(entry), "moves": moves})
+
+
+def source_stamp(entry: Mapping[str, Any], source_key: str, source: Mapping[str, Any]) -> str:
+    """The stamp of as much of `source` as `entry` builds on."""
+    return stamp(source, None if entry.get("depends_on") == source_key else input_of(entry))
+
+
+def with_source(entry: Mapping[str, Any], source_key: str, source: Mapping[str, Any]) -> dict[str, Any]:
+    """The entry, noting that it builds on `source` as that is now."""
+    sources = {**of(entry).get("sources", {}), source_key: source_stamp(entry, source_key, source)}
+    return {**entry, "provenance": {**of(entry), "sources": sources}}
+
+
+def moved(entry: Mapping[str, Any], parts: Mapping[str, Any], names: list[str]) -> dict[str, Any]:
+    """The versions after new `parts` have moved the fields `names` of ``obsm``. Moving back restores the old ones."""
+    versions = dict(of(entry).get("versions", {}))
+    history = dict(of(entry).get("history", {}))
+    for name in names:
+        before = digest({name: {part: entry.get(part) for part in parts}})
+        after = digest({name: parts})
+        history.setdefault(before, versions.get(name, ""))
+        versions[name] = history.get(after, after)
+    return {"versions": versions, "history": history}
+
+
+def is_joined(entry: Mapping[str, Any]) -> bool:
+    """Whether ``anndata.concat`` has merged the entries of different fits."""
+    return len(of(entry).get("cells", {})) > 1
+
+
+def record(adata: AnnData, entry: Mapping[str, Any], fields: list[Field], edited: Mapping[Field, np.ndarray]) -> dict:
+    """The hashes of the `fields` as adata holds them, but for the cells in which the user has `edited` one."""
+    anchor = next((field for field in fields if field[0] == "obsm" and field != input_of(entry)), None)
+    anchor = anchor or next((field for field in fields if _is_float_column(adata, field)), None)
+    if anchor is None or (cells := _hashes(adata, anchor)) is None:
+        return {}
+    group: dict[str, Any] = {"anchor": "/".join(anchor), "rows": _sorted(cells), "obs": {}, "obsm": {}}
+    for field in fields:
+        if (field[0] == "obs" or field == input_of(entry)) and (values := _hashes(adata, field)) is not None:
+            pairs = _paired(cells, values)
+            group[field[0]][field[1]] = _sorted(pairs[~edited[field]] if field in edited else pairs)
+    return {stamp(entry): {digest(group): group}}
+
+
+def edited_cells(adata: AnnData, entry: Mapping[str, Any], field: Field) -> np.ndarray | None:
+    """The result's cells in which a column, or the input, is no longer as recorded. None if there is no record."""
+    slot, name = field
+    groups = [group for group in _groups(entry) if name in group.get(slot, {})]
+    cells = _hashes(adata, _anchor(groups[0])) if groups else None
+    values = _hashes(adata, field) if groups else None
+    if cells is None or values is None:
+        return None
+    is_known = _among(cells, [group["rows"] for group in groups])
+    return is_known & ~_among(_paired(cells, values), [group[slot][name] for group in groups])
+
+
+def foreign_share(adata: AnnData, entry: Mapping[str, Any]) -> tuple[float, Field | None]:
+    """The share of cells, in a sample, whose row of the anchor this result did not write; and the anchor."""
+    groups = _groups(entry)
+    if not groups or not fit_id(entry) or not adata.n_obs:
+        return 0, None
+    rows = np.linspace(0, adata.n_obs - 1, min(adata.n_obs, _CELLS_FOR_CHECK)).astype(np.int64)
+    cells = _hashes(adata, _anchor(groups[0]), rows)
+    if cells is None:
+        return 0, None
+    return float(1 - _among(cells, [group["rows"] for group in groups]).mean()), _anchor(groups[0])
+
+
+def _groups(entry: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    return [group for groups in of(entry).get("cells", {}).values() for group in groups.values() if "rows" in group]
+
+
+def _anchor(group: Mapping[str, Any]) -> Field:
+    slot, name = group["anchor"].split("/", 1)
+    return slot, name
+
+
+def _is_float_column(adata: AnnData, field: Field) -> bool:
+    return field[0] == "obs" and field[1] in adata.obs.columns and adata.obs[field[1]].dtype.kind == "f"
+
+
+def _hashes(adata: AnnData, field: Field, rows: np.ndarray | slice = np.s_[:]) -> np.ndarray | None:
+    """A number for each cell's value or row, the same after a file, a cast to float32 or a change of categories."""
+    slot, name = field
+    if slot not in ("obs", "obsm") or name not in getattr(adata, slot):
+        return None
+    if slot == "obs":
+        column = obs_column(adata, name).iloc[rows]
+        if not pd.api.types.is_float_dtype(column):
+            codes, labels = pd.factorize(column)
+            return pd.util.hash_array(np.array([*map(str, labels), ""], dtype=object))[codes]
+        values = column.to_numpy(np.float64, na_value=np.nan)
+    else:
+        values = adata.obsm[name]
+        values = (values.to_numpy() if hasattr(values, "to_numpy") else values)[rows]
+    values = values[:, None] if values.ndim == 1 else values
+    values = in_memory(values[:, :: values.shape[1] // _MOST_COLUMNS + 1])
+    values = values.toarray() if sparse.issparse(values) else np.asarray(values)
+    if values.dtype.kind not in "biuf" or values.ndim != 2:
+        return None
+    bits = np.nan_to_num(values.astype(np.float32)).view(np.uint32)
+    return pd.util.hash_array(bits @ np.cumprod(np.full(bits.shape[1], _MULTIPLIER)))
+
+
+def _paired(cells: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return pd.util.hash_array(cells * _MULTIPLIER + values)
+
+
+def _sorted(hashes: np.ndarray) -> np.ndarray:
+    return np.sort(hashes.astype(np.uint32))
+
+
+def _among(hashes: np.ndarray, tables: list[Any]) -> np.ndarray:
+    short = hashes.astype(np.uint32)
+    found = np.zeros(len(short), dtype=bool)
+    for table in map(in_memory, tables):
+        if len(table):
+            found |= table[np.searchsorted(table, short).clip(max=len(table) - 1)] == short
+    return found
