@@ -6,6 +6,7 @@ from planted import QUICK, from_points
 from sklearn.metrics import adjusted_rand_score
 
 import sctree
+from sctree._input.batches import BatchCorrection
 
 
 def in_batches(sizes, shift):
@@ -55,3 +56,28 @@ def test_a_missing_batch_is_an_error(missing):
     adata.obs["batch"] = [missing if i == 3 else "a" for i in range(40)]
     with refuses(adata, ValueError, "missing for cell 'cell3'"):
         sctree.tl.hdtree(adata, batch_key="batch")
+
+
+def fitted_correction(**arguments):
+    adata = in_batches([[100, 100, 100], [100, 100, 100]], 4)
+    points = adata.obsm["X_pca"]
+    return adata, points, BatchCorrection.fit(points, adata.obs["batch"].array, key="batch", seed=0, **arguments)
+
+
+def test_strength_is_the_share_of_the_offsets_that_goes():
+    adata, points, full = fitted_correction()
+    half = BatchCorrection.from_entry(fitted_correction(strength=0.5)[2].to_entry())
+    labels = adata.obs["batch"].array
+    np.testing.assert_allclose(half.apply(points, labels), (points + full.apply(points, labels)) / 2, atol=1e-4)
+    np.testing.assert_allclose(full.apply(points, pd.Categorical(["new"] * 600), 0), points, atol=1e-5)
+    with pytest.raises(ValueError, match="`batch_strength` must be at most 1"):
+        fitted_correction(strength=2)
+
+
+@pytest.mark.parametrize(("types", "shift", "is_removed"), [([0], 3, False), ([0], 12, True), ([0, 1, 2], 3, True)])
+def test_a_sorted_batch_keeps_a_shift_that_may_be_biology(types, shift, is_removed):
+    adata, points, correction = fitted_correction()
+    query = correction.apply(points, adata.obs["batch"].array)[adata.obs["group"].isin(types)]
+    query[:, 19] += shift
+    left = correction.apply(query, pd.Categorical(["new"] * len(query)))[:, 19].mean() / shift
+    assert left < 0.2 if is_removed else left > 0.8

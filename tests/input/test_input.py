@@ -224,7 +224,8 @@ def test_a_subset_or_shuffle_is_recounted_under_the_same_ids(fitted):
 def test_a_refit_clears_what_depended_on_the_old_fit(fitted):
     sctree.tl.cut(fitted, n_clusters=2, key_added="coarse")
     sctree.tl.lineage(fitted, "B0", groupby="branch")
-    sctree.tl.hdtree(fitted, **QUICK)
+    with pytest.warns(UserWarning, match="'coarse'.*'lineage'.*key_added"):
+        sctree.tl.hdtree(fitted, **QUICK)
     assert list(fitted.obs) == ["branch", "time", "hdtree", "hdtree_confidence"]
     assert set(fitted.uns) == {"branch_edges", "hdtree", "hdtree_colors"}
 
@@ -299,7 +300,8 @@ def test_tools_share_a_projection_until_the_genes_change(counts, monkeypatch):
 
 def test_a_refit_clears_results_that_were_fitted_on_its_latent(fitted):
     sctree.tl.hdtree(fitted, use_rep="X_hdtree", key_added="second", **QUICK)
-    sctree.tl.hdtree(fitted, **QUICK)
+    with pytest.warns(UserWarning, match="removes 'second'"):
+        sctree.tl.hdtree(fitted, **QUICK)
     assert "second" not in fitted.uns
     with refuses(fitted, ValueError, "would replace its own input"):
         sctree.tl.hdtree(fitted, use_rep="X_hdtree", **QUICK)

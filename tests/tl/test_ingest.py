@@ -94,11 +94,13 @@ def test_low_overlap_is_refused_with_its_likely_cause(fitted, rename, cause):
     assert_lands_on(query, fitted)
 
 
-def test_a_scaled_query_is_refused_unless_it_has_raw(fitted):
+def test_a_scaled_query_is_read_from_raw_or_unscaled_or_refused(fitted):
     query = logged(fitted)
     logs = query.copy()
     query.X = query.X.toarray()
     sc.pp.scale(query)
+    assert_lands_on(query.copy(), fitted)
+    del query.var["mean"]
     with refuses(query, ValueError, "look like scaled"):
         sctree.tl.ingest(query, fitted)
     query.raw = logs

@@ -32,6 +32,8 @@ _ROUNDS = 6
 _SOFTNESS = 0.035
 _SHRINKAGE = 0.5  # the weight of the overall shift in a cluster's offset, as a share of the cells expected there
 _CELLS_AGAINST_SHIFT = 10.0  # a new batch much smaller than this is hardly moved
+_FULL_BREADTH = 0.75  # of the variance between clusters; whole samples have over 0.8, and one type under 0.4
+_FULL_LENGTH = 2.0  # times the variance within clusters; the shift to a related type reaches about 1
 _CELLS_FOR_PAIRS = 1000
 _MUTUAL_NEIGHBORS = 10
 
@@ -101,13 +103,20 @@ class BatchCorrection:
         known = {name: position for position, name in enumerate(self.names)}
         for code, name in enumerate(labels.categories):
             rows = np.flatnonzero(labels.codes == code)
-            offsets = self.offsets[known[name]] if name in known else self._fit_new_batch(points, rows)
-            strength = self.strength if name in known or new_strength is None else new_strength
+            if name in known:
+                offsets = self.offsets[known[name]]
+                strength = self.strength
+            elif len(rows):
+                offsets, trust = self._fit_new_batch(points, rows)
+                strength = trust * (self.strength if new_strength is None else new_strength)
+            else:
+                continue
             for block in np.array_split(rows, len(rows) // _ROWS_PER_BLOCK + 1):
                 corrected[block] = _correct(points[block] - self.origin, self.centres, offsets, strength) + self.origin
         return corrected
 
-    def _fit_new_batch(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def _fit_new_batch(self, points: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, float]:
+        """A new batch's offsets, and the share of them that can be told from biology."""
         sample = points[rows[:: len(rows) // _MOST_CELLS + 1]] - self.origin
         offsets = np.zeros(self.centres.shape)
         for _ in range(_ROUNDS):
@@ -116,7 +125,11 @@ class BatchCorrection:
             residual = soft.T @ sample - mass * self.centres
             shift = residual.sum(0) / (len(sample) + _CELLS_AGAINST_SHIFT)
             offsets = shift + (residual - mass * shift) / ((1 + _SHRINKAGE) * mass + _CELLS_AGAINST_SHIFT)
-        return offsets
+        # A sorted batch's shift may be its difference from a related type. It counts as technical as far as it is
+        # shared by much of the reference's range, or is too long for that.
+        breadth = ((soft @ self.centres).var(0).sum() + 1e-12) / (self.centres.var(0).sum() + 1e-12)
+        length = shift @ shift / ((sample - soft @ (self.centres + offsets)).var(0).sum() + 1e-12)
+        return offsets, min(1, max(breadth / _FULL_BREADTH, length / _FULL_LENGTH)) ** 2
 
     def to_entry(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""

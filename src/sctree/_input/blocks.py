@@ -58,11 +58,20 @@ def row_blocks(matrix: Any, rows: np.ndarray | None = None) -> Iterator[tuple[np
 def regrouped(blocks: Iterable[Block]) -> list[Block]:
     """The same rows in blocks of the usual size; a sample that is read from disk comes a few rows at a time."""
     groups: list[list[Block]] = []
+    n_rows = 0
     for block in blocks:
-        if not groups or sum(part.shape[0] for part in [*groups[-1], block]) * block.shape[1] > _VALUES_PER_BLOCK:
+        n_rows += block.shape[0]
+        if not groups or n_rows * block.shape[1] > _VALUES_PER_BLOCK:
             groups.append([])
+            n_rows = block.shape[0]
         groups[-1].append(block)
-    return [sparse.vstack(group, "csr") if sparse.issparse(group[0]) else np.concatenate(group) for group in groups]
+    return [_stacked(group) for group in groups]
+
+
+def _stacked(blocks: list[Block]) -> Block:
+    if len(blocks) == 1:
+        return blocks[0]
+    return sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)
 
 
 def _as_block(values: Any) -> Block:
@@ -88,7 +97,14 @@ def dense(block: Block) -> np.ndarray:
 
 def row_sums(block: Block) -> np.ndarray:
     """Row sums in float64, so that dense and sparse storage agree."""
-    return np.asarray(block.astype(np.float64).sum(axis=1)).ravel()
+    if not sparse.issparse(block):
+        return block.sum(axis=1, dtype=np.float64)
+    if block.format == "csc":  # a block's transpose
+        return np.bincount(block.indices, weights=block.data, minlength=block.shape[0])
+    sums = np.zeros(block.shape[0])
+    filled = np.diff(block.indptr) > 0
+    sums[filled] = np.add.reduceat(block.data, block.indptr[:-1][filled], dtype=np.float64)
+    return sums
 
 
 def scale_rows(block: Block, factors: np.ndarray) -> None:

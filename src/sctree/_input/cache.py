@@ -24,7 +24,8 @@ def shared_projection(adata: AnnData, expression: Expression, used: np.ndarray) 
         return fit_projection(adata, expression, used, reduce=True)
     matrix = expression.matrix
     names = [matrix.genes, matrix.names.ids, matrix.symbols]
-    digest = hashlib.sha256(repr((expression.checksum, expression.scale, matrix.log_base, adata.n_obs)).encode())
+    settings = (expression.checksum, expression.scale, matrix.log_base, matrix.layer, adata.n_obs)
+    digest = hashlib.sha256(repr(settings).encode())
     for array in (used, *(pd.util.hash_array(np.asarray(part, dtype=object)) for part in names)):
         digest.update(array.tobytes())
     known = _latest.get(id(adata))

@@ -14,6 +14,7 @@ from scipy import sparse
 from sctree._arguments import check_choice, check_present, listing
 from sctree._input.blocks import Block, columns_of, dense, row_blocks, row_sums, scale_rows, stored_values
 from sctree._input.names import MISSING, GeneNames
+from sctree._input.normalization import LINEAR, base_by_steps, has_equal_totals, is_scaled_without_centring
 from sctree._settings import logger
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class GeneMatrix:
     cells: pd.Index
     source: str  # "X", "raw.X" or "layers['name']"
     log_base: float | None  # None unless scanpy recorded that it took logs
+    layer: str | None = None
     whole: GeneMatrix | None = None  # with the features that are not genes, if there are any
     kept: np.ndarray | None = None  # the genes' columns in `whole`
 
@@ -82,6 +84,7 @@ class Expression:
     target_sum: float  # the median total, to which counts are normalised
     whole_numbers: bool
     checksum: int  # of the values that were checked
+    guessed_scale: Scale | None = None  # what they look like, whatever the user declared
 
     def blocks(self, rows: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, Block]]:
         """Row numbers and their values over all genes, sparse if stored so."""
@@ -128,7 +131,7 @@ def gene_matrix(
     if gene_symbols is not None:
         check_present(gene_symbols, var.columns, "adata.raw.var" if source == "raw.X" else "adata.var")
     log_base = float(adata.uns["log1p"].get("base") or np.e) if "log1p" in adata.uns else None
-    matrix = GeneMatrix(values, GeneNames(var, gene_symbols), adata.obs_names, source, log_base)
+    matrix = GeneMatrix(values, GeneNames(var, gene_symbols), adata.obs_names, source, log_base, layer)
     is_gene = _gene_features(matrix.var)
     if is_gene.all():
         return matrix
@@ -158,8 +161,10 @@ def detect_scale(matrix: GeneMatrix, scale: Scale | None = None, rows: np.ndarra
     whole = True
     checksum = 0
     sums = []
+    sample = None
     for part, block in row_blocks(matrix.values, rows):
         check_finite(block, matrix.cells[part], matrix.symbols, f"adata.{matrix.source}")
+        sample = block if sample is None or block.shape[0] > sample.shape[0] else sample
         values = stored_values(block)
         lowest = min(lowest, values.min(initial=0))
         highest = max(highest, values.max(initial=0))
@@ -167,18 +172,29 @@ def detect_scale(matrix: GeneMatrix, scale: Scale | None = None, rows: np.ndarra
         sums.append(row_sums(block))
         for array in (values, block.indices, block.indptr) if sparse.issparse(block) else (values,):
             checksum = zlib.crc32(array.data, checksum)
+    totals = np.concatenate(sums)
+    guess: Scale = "scaled" if lowest < 0 else "counts" if whole else _fractional_scale(matrix, sample, totals, highest)
     if scale is None:
-        scale = "scaled" if lowest < 0 else "counts" if whole or highest > _LARGEST_LOG_VALUE else "log"
+        scale = guess
     elif scale != "scaled" and lowest < 0:
         raise ValueError(f"`input_scale={scale!r}`, but adata.{matrix.source} has negative values. Pass 'scaled'.")
-    totals = np.concatenate(sums)
     if scale != "scaled" and len(empty := np.flatnonzero(totals == 0)):
         first = matrix.cells[empty[0] if rows is None else rows[empty[0]]]
         raise ValueError(
             f"Cell {first!r} has no counts in adata.{matrix.source} ({len(empty)} such cells in all). "
             "Remove them with `sc.pp.filter_cells(adata, min_genes=1)`."
         )
-    return Expression(matrix, scale, float(np.median(totals)), whole, checksum)
+    return Expression(matrix, scale, float(np.median(totals)), whole, checksum, guess)
+
+
+def _fractional_scale(matrix: GeneMatrix, sample: Block, totals: np.ndarray, highest: float) -> Scale:
+    """The scale of values that are neither negative nor whole numbers."""
+    base = base_by_steps(sample)
+    if base == LINEAR or has_equal_totals(totals):  # normalised, but never logged
+        return "counts"
+    if np.isnan(base) and is_scaled_without_centring(matrix.values, matrix.var, sample):
+        return "scaled"
+    return "counts" if highest > _LARGEST_LOG_VALUE else "log"
 
 
 def check_finite(block: Block, cells: pd.Index, genes: pd.Index | None, where: str) -> None:

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
-from sctree._arguments import check_present, listing
+from sctree._arguments import check_present
 from sctree._columns import as_flags
 from sctree._input import stored
-from sctree._input.blocks import Block, dense, row_blocks, row_sums, scale_rows, spread_rows, stored_values
-from sctree._input.expression import Expression, GeneMatrix
-from sctree._settings import logger, warn
+from sctree._input.alignment import check_overlap, match_genes, padded_genes
+from sctree._input.blocks import Block, dense, regrouped, row_blocks, row_sums, spread_rows
+from sctree._input.conversion import CELLS_FOR_MEANS, Converted, convert, sample_of
+from sctree._input.expression import Expression, GeneMatrix, Scale
+from sctree._input.imputation import fit_factors, posterior_weights
+from sctree._input.normalization import LINEAR, base_by_steps, base_by_totals, unlog
+from sctree._settings import warn
 
 N_VARIABLE_GENES = 2000
-MIN_OVERLAP = 0.5
 _CELLS_FOR_VARIANCE = 20_000
-_CELLS_FOR_MEANS = 2000
-_LARGEST_TOTAL = 1e7  # ten times counts per million
-_ROUNDING = 1e-3  # totals this close are the same total
 
 
 def choose_genes(expression: Expression, mask_var: str | np.ndarray | None = None) -> np.ndarray:
@@ -78,62 +77,82 @@ def _variable_genes(expression: Expression) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Converted:
-    """A query, and how it is brought onto a reference's scale."""
-
-    query: Expression
-    column: np.ndarray  # the query's column for each of the reference's genes, or -1
-    source_base: float | None  # None if the values serve as they are
-    target_base: float
-    total: float
-
-    def blocks(self, rows: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, Block]]:
-        """Row numbers and their values over the query's own columns, sparse if stored so."""
-        for part, block in row_blocks(self.query.matrix.values, rows):
-            if self.source_base is not None:
-                block = block if self.query.scale == "counts" else _unlog(block, self.source_base)
-                totals = row_sums(block[:, self.column[self.column >= 0]])
-                if not totals.all():
-                    cell = self.query.matrix.cells[part[totals.argmin()]]
-                    raise ValueError(f"Cell {cell!r} has no counts in any of the reference's genes. Remove it.")
-                scale_rows(block, self.total / totals)
-                stored_values(block)[:] = np.log1p(stored_values(block)) / np.float32(np.log(self.target_base))
-            yield part, block
-
-
-@dataclass(frozen=True)
 class GeneSpace:
     """What a model remembers of its genes and their scale."""
 
     names: np.ndarray  # all the reference's genes, since totals run over all of them
     ids: np.ndarray  # their stable ids; empty if the reference had none
     used: np.ndarray  # the model's genes, as positions in `names`
-    mean: np.ndarray  # of the model's genes; stands in for those that a query lacks
+    mean: np.ndarray  # of the model's genes
     scale: str  # the reference's
-    log_base: float  # NaN if unknown, and then counts cannot be converted
+    log_base: float  # as recorded, or as equal totals show it; else NaN
     share: np.ndarray  # each gene's share of a cell's total
     totals: np.ndarray  # the lowest, median and highest total of a normalised cell
+    symbols: np.ndarray  # of all genes; empty unless the reference called them by ids
+    likely_base: float | None = None  # without a `log_base`, the one that the steps between values show
+    guessed_scale: str | None = None  # what the values were taken for, if the user had to declare their scale
+    layer: str | None = None  # that the values came from
+    detection: np.ndarray | None = None  # the share of cells that have each of all genes
+    floor: np.ndarray | None = None  # the least value of each of the model's genes, if they are scaled
+    factors: np.ndarray | None = None  # the model's genes × components, and...
+    noise: np.ndarray | None = None  # ...their residual variances, for estimating those that a query lacks
 
     @classmethod
     def fit(cls, expression: Expression, used: np.ndarray) -> GeneSpace:
         """Describe the genes at columns `used`."""
         matrix = expression.matrix
-        rows = spread_rows(len(matrix.cells), _CELLS_FOR_MEANS)
-        blocks = [block for _, block in expression.blocks(rows)]
-        mean = np.concatenate([dense(block[:, used]) for block in blocks]).mean(0, dtype=np.float64)
-        base = _log_base(expression, blocks)
+        is_scaled = expression.scale == "scaled"
+        rows = spread_rows(len(matrix.cells), CELLS_FOR_MEANS)
+        blocks = regrouped(block for _, block in expression.blocks(rows))
+        values = np.concatenate([dense(block[:, used]) for block in blocks])
+        log_base, likely_base = _log_base(expression, blocks[0])
+        base = likely_base or log_base
         share = np.zeros(len(matrix.genes))
         totals = np.full(3, np.nan)
         if not np.isnan(base):
-            linear = [_unlog(block, base) for block in blocks]
+            linear = [unlog(block, base) for block in blocks]
             share = np.sum([row_sums(block.T) for block in linear], axis=0)
             share /= share.sum()
             totals = np.percentile(np.concatenate([row_sums(block) for block in linear]), [0, 50, 100])
         if expression.scale == "counts":
             totals[:] = expression.target_sum
-        ids = _strings(matrix.names.ids)
-        names = np.asarray(matrix.genes, dtype=str)
-        return cls(names, ids, used, mean, expression.scale, base, share.astype(np.float32), totals)
+        detection = np.sum([row_sums((block != 0).T) for block in blocks], axis=0) / len(rows)
+        symbols = matrix.names.plain_symbols
+        return cls(
+            names=_strings(matrix.genes),
+            ids=_strings(matrix.names.ids),
+            used=used,
+            mean=values.mean(0, dtype=np.float64),
+            scale=expression.scale,
+            log_base=log_base,
+            share=share.astype(np.float32),
+            totals=totals,
+            symbols=_strings([] if symbols.equals(matrix.genes) else symbols),
+            likely_base=likely_base,
+            guessed_scale=None if expression.guessed_scale == expression.scale else expression.guessed_scale,
+            layer=matrix.layer,
+            detection=None if is_scaled else detection.astype(np.float32),
+            floor=values.min(0) if is_scaled else None,
+        )
+
+    def with_factors(self, expression: Expression, scores: np.ndarray) -> GeneSpace:
+        """The same, able to estimate missing genes. `scores` are the components of all the cells in `expression`."""
+        rows = spread_rows(len(scores), _CELLS_FOR_VARIANCE)
+        factors, noise = fit_factors((block[:, self.used] for _, block in expression.blocks(rows)), scores[rows])
+        return replace(self, factors=factors, noise=noise)
+
+    @property
+    def base(self) -> float:
+        """The base that a query is converted to. If it is NaN, counts cannot be converted."""
+        return self.likely_base or self.log_base
+
+    def detection_rates(self) -> np.ndarray:
+        """The share of cells that have each gene. The first release kept only means, which give a rough one."""
+        if self.detection is not None:
+            return self.detection
+        rates = np.zeros(len(self.names))
+        rates[self.used] = 1 - np.exp(-self.mean / 2)
+        return rates
 
     def to_entry(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
@@ -143,128 +162,69 @@ class GeneSpace:
     def from_entry(cls, entry: Mapping[str, Any]) -> GeneSpace:
         """The inverse of `to_entry`."""
         values = stored.GENES.load(entry)
-        values["names"] = _strings(values["names"])
-        values["ids"] = _strings(values["ids"])
+        for name in ("names", "ids", "symbols"):
+            values[name] = _strings(values[name])
         return cls(**values)
+
+    def align(self, query: GeneMatrix, *, quiet: bool = False) -> np.ndarray:
+        """The query's column for each reference gene, or -1. Unless `quiet`, a low overlap warns or is refused."""
+        column = match_genes(self, query)
+        padded = padded_genes(self, query, column)
+        if not quiet:
+            check_overlap(self, query, column, padded)
+        return np.where(padded | (column < 0), -1, column)
 
     def convert(self, query: Expression) -> Converted:
         """All the query's genes on the reference's scale, without a word on the overlap."""
-        return self._convert(query, self.align(query.matrix, quiet=True))
+        return convert(self, query, self.align(query.matrix, quiet=True))
 
     def blocks(self, query: Expression) -> Iterator[np.ndarray]:
         """The query's values of the model's genes on the reference's scale, in dense row blocks."""
-        converted = self._convert(query, self.align(query.matrix))
+        return self.completed(convert(self, query, self.align(query.matrix)))
+
+    def completed(self, converted: Converted) -> Iterator[np.ndarray]:
+        """The model's genes in dense row blocks. Missing ones get their posterior mean or, without factors, `mean`."""
+        for doubt in converted.doubts:
+            warn(doubt)
         column = converted.column[self.used]
-        present = column >= 0
+        measured = column >= 0
+        mean = self.mean.astype(np.float32)
+        weights = None
+        if not measured.all() and self.factors is not None and self.noise is not None:
+            weights = posterior_weights(self.factors, self.noise, measured)
         for part, block in converted.blocks():
-            values = np.tile(self.mean.astype(np.float32), (len(part), 1))
-            values[:, present] = dense(block[:, column[present]])
+            values = np.tile(mean, (len(part), 1))
+            values[:, measured] = dense(block[:, column[measured]])
+            if weights is not None and self.factors is not None:
+                z = (values[:, measured] - mean[measured]) @ weights
+                values[:, ~measured] += z @ self.factors[~measured].T
             yield values
 
-    def _convert(self, query: Expression, column: np.ndarray) -> Converted:
-        shared = np.flatnonzero(column >= 0)
-        target = self.totals * (self.share[shared].sum(dtype=np.float64) if len(shared) < len(column) else 1)
-        source_base = self._base_to_convert_from(query, column[shared], target)
-        return Converted(query, column, source_base, self.log_base, target[1])
-
-    def align(self, query: GeneMatrix, *, quiet: bool = False) -> np.ndarray:
-        """The query's column for each reference gene, or -1."""
-        theirs = np.asarray(query.genes, dtype=str)
-        if np.array_equal(theirs, self.names):
-            return np.arange(len(theirs))
-        their_keys = [theirs, *query.names.keys]
-        pairs = [(ours, other) for ours in (self.names, self.ids) if len(ours) for other in their_keys]
-        ours, other = max(pairs, key=lambda pair: pd.Index(pair[0][self.used]).isin(pair[1]).sum())
-        found = pd.Index(ours[self.used]).isin(other)
-        overlap = f"The query has {found.sum()} of the model's {len(found)} genes ({found.mean():.0%})"
-        if found.mean() < MIN_OVERLAP and not quiet:
-            cause = _cause_of_low_overlap(self.names[self.used], theirs)
-            raise ValueError(f"{overlap}; at least {MIN_OVERLAP:.0%} are needed. {cause}")
-        for side, keys in (("reference", pd.Index(ours)), ("query", pd.Index(other))):
-            if len(repeated := keys[keys.duplicated()].intersection(ours[self.used][found])):
-                raise ValueError(
-                    f"The {side} has several genes called {listing(repeated)}, so they cannot be matched. "
-                    "Call `var_names_make_unique()` on both, before fitting."
-                )
-        if found.mean() < 0.8 and not quiet:
-            warn(f"{overlap}. The others are set to the reference's means, which blurs the result.")
-        elif not quiet:
-            logger.info(f"{overlap}.")
-        first = pd.Series(np.arange(len(other)), index=other)
-        return first[~first.index.duplicated()].reindex(ours, fill_value=-1).to_numpy()
-
-    def _base_to_convert_from(self, query: Expression, shared: np.ndarray, target: np.ndarray) -> float | None:
-        """The base of the query's logs if it must be normalised again; None if its values serve as they are."""
-        if (query.scale == "scaled") != (self.scale == "scaled"):
-            raise ValueError(
-                f"The query's values look like {_DESCRIPTIONS[query.scale]}, but the model was fitted on "
-                f"{_DESCRIPTIONS[self.scale]}, and one cannot be turned into the other. Choose a matching "
-                "`layer`, or pass `input_scale` if the query's scale was misjudged."
-            )
-        if np.isnan(self.log_base):
-            if query.scale == "counts":
-                raise ValueError(
-                    "The query holds counts, but the model was fitted on logs whose normalisation is unknown. "
-                    "Normalise and log the query as the reference was."
-                )
-            return None
-        base = query.matrix.log_base or self.log_base
-        if query.scale == "counts" or not np.isclose(base, self.log_base):
-            return base
-        rows = spread_rows(len(query.matrix.cells), _CELLS_FOR_MEANS)
-        total = np.median(np.concatenate([row_sums(_unlog(b[:, shared], base)) for _, b in query.blocks(rows)]))
-        if total > max(_LARGEST_TOTAL, 10 * target[2]):
-            raise ValueError(
-                f"The query's values were taken for logs, but undoing them gives totals of about {total:.0e}. If they "
-                "are counts that are not whole numbers, pass `input_scale='counts'`. If they are logs, record their "
-                "base, such as `query.uns['log1p'] = {'base': 2}`."
-            )
-        # With genes missing, a total is only an estimate of the depth that the query was normalised to.
-        slack = 1.5
-        if len(shared) == len(self.names) == len(query.matrix.genes):
-            slack = 1 + _ROUNDING if target[2] < target[0] * (1 + _ROUNDING) else 1.05
-        if target[0] / slack <= total <= target[2] * slack:
-            return None
-        logger.info("The query was normalised to another total; converting it to the reference's.")
-        return base
-
-
-_DESCRIPTIONS = {"counts": "counts", "log": "log-normalised values", "scaled": "scaled values (some are negative)"}
+    def as_fitted(self, query: Expression) -> Expression:
+        """The query under the reference's scale, if its own was guessed and its values are of the reference's kind."""
+        if query.scale == self.scale:
+            return query
+        if query.scale == self.guessed_scale:
+            _, sample = next(row_blocks(query.matrix.values))
+            has_logs = query.matrix.log_base or base_by_totals(sample) > LINEAR or base_by_steps(sample) > LINEAR
+            is_same_kind = not (has_logs and query.scale == "log")
+        elif self.scale != "counts" and (np.isnan(self.base) or not query.whole_numbers):
+            column = match_genes(self, query.matrix)
+            mean = self.mean[column[self.used] >= 0]
+            is_same_kind = np.linalg.norm(sample_of(self, query, column).mean(0) - mean) < 0.2 * np.linalg.norm(mean)
+        else:
+            return query
+        return replace(query, scale=cast("Scale", self.scale)) if is_same_kind else query
 
 
 def _strings(values: Any) -> np.ndarray:
     return np.array(list(values), dtype=str)
 
 
-def _unlog(block: Block, base: float) -> Block:
-    linear = block.astype(np.float64)
-    stored_values(linear)[:] = np.expm1(stored_values(linear) * np.log(base))
-    return linear
-
-
-def _log_base(expression: Expression, blocks: list[Block]) -> float:
-    """The base as recorded, or else the one under which all cells have the same total."""
+def _log_base(expression: Expression, sample: Block) -> tuple[float, float | None]:
+    """The base as recorded or as equal totals show it, or NaN; and then the one that the steps show, if any."""
     if expression.scale != "log":
-        return float(np.e if expression.scale == "counts" else np.nan)
-    if expression.matrix.log_base:
-        return expression.matrix.log_base
-    for base in (np.e, 2.0, 10.0):
-        totals = row_sums(_unlog(blocks[0], base))
-        if np.ptp(totals) < 0.05 * np.median(totals):
-            return float(base)
-    return float("nan")
-
-
-def _cause_of_low_overlap(ours: np.ndarray, theirs: np.ndarray) -> str:
-    ours_ensembl, theirs_ensembl = (np.char.startswith(names, "ENS").mean() > 0.5 for names in (ours, theirs))
-    if ours_ensembl != theirs_ensembl:
-        return (
-            f"The {'reference' if ours_ensembl else 'query'} names genes by Ensembl id and the other by symbol. "
-            "Pass `gene_symbols`, the column of the query's var that holds names like the reference's."
-        )
-    if np.isin(np.char.upper(ours), np.char.upper(theirs)).mean() >= MIN_OVERLAP:
-        return "The names differ in capitalisation, as mouse and human symbols do. Is the query of another species?"
-    return (
-        f"The model's genes look like {listing(ours[:3])} and the query's like {listing(theirs[:3])}. "
-        "If the query was cut down to its own variable genes, pass it with all genes."
-    )
+        return float(np.e if expression.scale == "counts" else np.nan), None
+    base = expression.matrix.log_base or base_by_totals(sample)
+    likely = base_by_steps(sample) if np.isnan(base) else np.nan
+    return base, likely if likely > LINEAR else None

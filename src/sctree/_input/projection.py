@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import linalg, sparse
 
 from sctree._input import stored
-from sctree._input.blocks import Block, dense, regrouped, row_sums, spread_rows
+from sctree._input.blocks import Block, Derived, dense, regrouped, row_sums, spread_rows
+from sctree._input.conversion import SCALED_WITHIN, Converted, convert, sample_of
 from sctree._input.expression import Expression, detect_scale, gene_matrix
 from sctree._input.genes import GeneSpace
+from sctree._input.imputation import assumed_factors
 from sctree._input.rare import FEWEST_CELLS, rare_axes
+from sctree._input.scaling import clip_range, fitted_constants, has_same_floor, own_constants, unscale, unscaled
 from sctree._settings import warn
 
 if TYPE_CHECKING:
@@ -23,6 +27,7 @@ N_COMPONENTS = 50
 _CELLS_FOR_PCA = 50_000
 _VALUES_FOR_PCA = 2 * 10**8
 _CELLS_FOR_CHECK = 500
+_VALUES_FOR_SCALING = 10**7
 _MOST_GENES_FOR_COVARIANCE = 5000
 _TOLERANCE = 0.01
 
@@ -44,7 +49,47 @@ class Projection:
 
     def transform(self, query: Expression) -> np.ndarray:
         """Project a query, whatever the order and scale of its genes."""
-        return self.apply(self.genes.blocks(query))
+        genes = self.genes
+        if genes.factors is None and self.loadings is not None and genes.scale != "scaled" and self.shift is None:
+            factors, noise = assumed_factors(self.loadings, genes.mean)
+            genes = replace(genes, factors=factors, noise=noise)
+        converted = self._convert(query, genes.align(query.matrix))
+        projection = self
+        if genes.noise is not None:
+            projection = self.lacking(genes.noise * (converted.column[genes.used] < 0))
+        return projection.apply(genes.completed(converted))
+
+    def lacking(self, noise: np.ndarray) -> Projection:
+        """The map for cells whose estimated genes lack this variance, which matters only where it is not linear."""
+        return self
+
+    def convert(self, query: Expression) -> Converted:
+        """As `GeneSpace.convert`, and also for a query that was scaled with the reference."""
+        return self._convert(query, self.genes.align(query.matrix, quiet=True))
+
+    def _convert(self, query: Expression, column: np.ndarray) -> Converted:
+        if query.scale != "scaled" or self.shift is None or self.spread is None:
+            return convert(self.genes, query, column)
+        columns = column[self.genes.used]
+        found = columns >= 0
+        floor = (-self.shift / self.spread)[found]  # where the reference's scaling puts zeros
+        own = own_constants(query)
+        values = sample_of(self.genes, query, column)
+        if own is not None:
+            is_same = np.allclose(own[1][columns[found]], self.spread[found], rtol=1e-4)
+            is_same = is_same and np.allclose(own[0][columns[found]], self.shift[found], rtol=1e-4)
+        else:
+            is_same = has_same_floor(values, floor) and bool(self.shift.any())
+        if not is_same and unscaled(query) is not None:
+            return convert(self.genes, query, column)
+        # Undone with the reference's constants, the values come out of `_project` as they went in.
+        shift = np.zeros(len(query.matrix.genes))
+        spread = np.zeros(len(query.matrix.genes))
+        shift[columns[found]] = self.shift[found]
+        spread[columns[found]] = self.spread[found]
+        logs = Derived(query.matrix.values, partial(unscale, shift, spread), query.matrix.values.shape)
+        query = replace(query, matrix=replace(query.matrix, values=logs), scale="log")
+        return Converted(query, column, doubts=() if is_same else (f"{SCALED_WITHIN} Pass its counts or logs.",))
 
     def _project(self, values: Block) -> np.ndarray:
         # In float64, so that rounding does not depend on which cells share a block.
@@ -75,7 +120,10 @@ def fit_projection(
         loadings, mean = principal_axes(expression, used, N_COMPONENTS, with_rare=True)
         projection = replace(projection, loadings=loadings, offset=mean @ loadings)
     points = projection.apply(block[:, used] for _, block in expression.blocks())
-    return _from_unscaled(adata, expression, projection, points) or projection, points
+    scores = points
+    if not reduce and len(used) > N_COMPONENTS:
+        scores = points @ principal_axes(expression, used, N_COMPONENTS)[0]
+    return _for_queries(adata, expression, projection, points, scores), points
 
 
 def principal_axes(
@@ -139,46 +187,63 @@ def recover_projection(adata: AnnData, points: np.ndarray) -> Projection | None:
     if not _is_small(residual - offset, points[rows]):
         return None
     projection = Projection(GeneSpace.fit(expression, used), loadings[used], offset)
-    return _from_unscaled(adata, expression, projection, points) or projection
+    return _for_queries(adata, expression, projection, points, points)
 
 
 def _is_small(error: np.ndarray, points: np.ndarray) -> bool:
     return bool(np.linalg.norm(error) <= _TOLERANCE * np.linalg.norm(points - points.mean(0)))
 
 
-def _clip_range(scaled: np.ndarray) -> np.ndarray:
-    """The range that `sc.pp.scale` clipped to, which shows as a round extreme. Before scanpy 1.10 it had no bottom."""
-    low = scaled.min()
-    high = scaled.max()
-    limit = next(
-        (extreme for extreme in (high, -low) if extreme >= max(high, 2) and extreme == extreme.round(1)), np.inf
-    )
-    return np.array([-limit if low >= -limit else -np.inf, limit])
+def _for_queries(
+    adata: AnnData, expression: Expression, projection: Projection, points: np.ndarray, scores: np.ndarray
+) -> Projection:
+    """The same map, with factors for missing genes. Scaled genes are traced back to their logs if that can be done."""
+    if expression.scale == "scaled":
+        for trace in (_from_raw, _from_constants):
+            if (found := trace(adata, expression, projection, points)) is not None:
+                projection, expression = found
+                break
+    return replace(projection, genes=projection.genes.with_factors(expression, scores))
 
 
-def _from_unscaled(adata: AnnData, scaled: Expression, projection: Projection, points: np.ndarray) -> Projection | None:
-    """The same map starting from log values, since a query's own scaling would not be the reference's."""
-    var = scaled.matrix.var
+def _from_raw(
+    adata: AnnData, scaled: Expression, projection: Projection, points: np.ndarray
+) -> tuple[Projection, Expression] | None:
+    """The map from the values in ``.raw``, if scaling those gives the model's input."""
+    if adata.raw is None:
+        return None
     used = projection.genes.used
-    if scaled.scale != "scaled" or not {"mean", "std"} <= set(var.columns):
+    raw = gene_matrix(adata, use_raw=True).including(scaled.matrix.genes[used])
+    columns = used if raw.genes.equals(scaled.matrix.genes) else raw.find(scaled.matrix.genes[used])
+    try:
+        logs = detect_scale(raw, rows=spread_rows(adata.n_obs, 4 * _CELLS_FOR_CHECK))
+    except ValueError:
         return None
-    shift, spread = (var[column].to_numpy(np.float64)[used] for column in ("mean", "std"))
-    spread = np.where(spread > 0, spread, 1)
-    rows = spread_rows(adata.n_obs, _CELLS_FOR_CHECK)
+    if (columns < 0).any() or logs.scale == "scaled":
+        return None
+    rows = spread_rows(adata.n_obs, _VALUES_FOR_SCALING // len(used))
     values = scaled.dense(used, rows)
-    rescaled = replace(projection, shift=shift, spread=spread, clip=_clip_range(values))
-    if adata.raw is not None and adata.raw.var_names.is_unique:
-        raw = gene_matrix(adata, use_raw=True)
-        columns = raw.genes.get_indexer(scaled.matrix.genes[used])
-        try:
-            unscaled = detect_scale(raw, rows=spread_rows(adata.n_obs, 4 * _CELLS_FOR_CHECK))
-        except ValueError:
-            return None
-        if (columns >= 0).all() and _is_small(
-            rescaled.apply([unscaled.dense(columns, rows)]) - points[rows], points[rows]
-        ):
-            return replace(rescaled, genes=GeneSpace.fit(unscaled, columns))
-    # Without .raw, undoing the scaling must give back log values, which are never negative.
-    if (values * spread + shift).min() < -_TOLERANCE:
+    source = logs.dense(columns, rows)
+    own = own_constants(scaled)
+    # Seurat keeps no constants, and those in var may be of another layer.
+    for constants in (own, None) if own is not None else (None,):
+        shift, spread = fitted_constants(values, source) if constants is None else (part[used] for part in constants)
+        rescaled = replace(projection, shift=shift, spread=spread, clip=clip_range(values))
+        if _is_small(rescaled.apply([source]) - points[rows], points[rows]):
+            return replace(rescaled, genes=GeneSpace.fit(logs, columns)), logs
+    return None
+
+
+def _from_constants(
+    adata: AnnData, scaled: Expression, projection: Projection, points: np.ndarray
+) -> tuple[Projection, Expression] | None:
+    """The map from the logs that the constants in ``var`` lead back to."""
+    constants = own_constants(scaled)
+    logs = unscaled(scaled)
+    if constants is None or logs is None or logs.scale != "log":
         return None
-    return replace(rescaled, genes=replace(projection.genes, scale="log", mean=shift))
+    used = projection.genes.used
+    values = scaled.dense(used, spread_rows(adata.n_obs, _VALUES_FOR_SCALING // len(used)))
+    shift, spread = (part[used] for part in constants)
+    genes = GeneSpace.fit(logs, used)
+    return replace(projection, genes=genes, shift=shift, spread=spread, clip=clip_range(values)), logs

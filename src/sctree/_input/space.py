@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sctree._arguments import check_number, check_present
+from sctree import _store
+from sctree._arguments import check_number
 from sctree._input import stored
 from sctree._input.batches import BatchCorrection, read_batches
-from sctree._input.blocks import dense, row_blocks
+from sctree._input.blocks import spread_rows
 from sctree._input.cache import shared_projection
-from sctree._input.expression import Expression, Scale, check_finite, detect_scale, gene_matrix
+from sctree._input.expression import Expression, GeneMatrix, Scale, detect_scale, gene_matrix
 from sctree._input.genes import GeneSpace, choose_genes, read_mask
 from sctree._input.projection import Projection, fit_projection, recover_projection
+from sctree._input.representation import FIT_ON_GENES, N_LANDMARKS, check_same_space, pca_variance, read_representation
 from sctree._settings import logger
 
 if TYPE_CHECKING:
@@ -36,16 +38,32 @@ class Query:
     batch_key: str | None = None
     mapped: Mapping[tuple[str, str], Any] = field(default_factory=dict)  # its fields from the models mapped so far
     batch_strength: float | None = None  # for new batches; None: as in the fit
+    checked: dict[tuple, Expression] = field(default_factory=dict, init=False)  # so that models share one pass
 
     def expression(self, genes: GeneSpace) -> Expression:
-        """The query's matrix that suits a model's `genes`: the one named, or ``.raw`` in place of a scaled ``X``."""
+        """The query's matrix that suits a model's `genes`.
+
+        That is the one named, else the layer that the model was fitted on, else ``X`` or, if that is scaled, ``.raw``.
+        """
         adata = self.adata
-        matrix = gene_matrix(adata, layer=self.layer, use_raw=bool(self.use_raw), gene_symbols=self.gene_symbols)
-        expression = detect_scale(matrix.including(genes.names), self.input_scale)
-        wants_logs = expression.scale == "scaled" and genes.scale != "scaled"
-        if wants_logs and self.use_raw is None and self.layer is None and adata.raw is not None:
-            return detect_scale(gene_matrix(adata, use_raw=None, gene_symbols=self.gene_symbols))
+        is_open = self.layer is None and self.use_raw is None
+        layer = self.layer
+        if is_open and genes.layer is not None and genes.layer in adata.layers:
+            layer = genes.layer
+        matrix = gene_matrix(adata, layer=layer, use_raw=bool(self.use_raw), gene_symbols=self.gene_symbols)
+        expression = self._check(matrix.including(genes.names), self.input_scale)
+        if self.input_scale is None:
+            expression = genes.as_fitted(expression)
+        if is_open and expression.scale == "scaled" and genes.scale != "scaled" and adata.raw is not None:
+            symbols = self.gene_symbols if self.gene_symbols in adata.raw.var.columns else None
+            return self._check(gene_matrix(adata, use_raw=None, gene_symbols=symbols).including(genes.names), None)
         return expression
+
+    def _check(self, matrix: GeneMatrix, scale: Scale | None) -> Expression:
+        key = (matrix.source, len(matrix.genes))
+        if key not in self.checked:
+            self.checked[key] = detect_scale(matrix, scale)
+        return self.checked[key]
 
 
 @dataclass(frozen=True)
@@ -57,20 +75,39 @@ class InputSpace:
     use_rep: str | None  # the obsm key that the input came from, if any
     projection: Projection | None  # None if nothing leads from genes to `use_rep`
     batches: BatchCorrection | None
+    landmarks: np.ndarray | None = None  # some rows of `use_rep`, and...
+    pca_variance: np.ndarray | None = None  # ...the variances of its PCA, to tell it from a query's own
 
     def transform(self, query: Query) -> np.ndarray:
         """The model's input for new cells."""
-        points = self._uncorrected(query)
-        if self.batches is None:
-            return points
-        return self.batches.apply(points, self.batches.labels_of(query.adata, query.batch_key), query.batch_strength)
+        return self._corrected(self._uncorrected(query), query)
 
     def of_fitted(self, adata: AnnData, params: Mapping[str, Any]) -> np.ndarray:
         """The model's input again, for the cells of the AnnData that holds the fit with these `params`."""
-        if self.use_rep is None or self.use_rep not in adata.obsm:
-            layer = params.get("layer") if params.get("layer") in adata.layers else None
-            return self.transform(Query(adata, layer, input_scale=params.get("input_scale")))
-        return replace(self, projection=None).transform(Query(adata))
+        if self.use_rep is not None and self.use_rep in adata.obsm:
+            if not self._has_changed(adata):
+                return self._corrected(read_representation(adata, self.use_rep), Query(adata))
+            if self.projection is None:
+                raise ValueError(
+                    f"The fit's input, obsm[{self.use_rep!r}], has changed since the fit. Restore it, or fit again."
+                )
+            logger.info(f"obsm[{self.use_rep!r}] is not the fit's input any more; computing that from the genes.")
+        layer = params.get("layer") if params.get("layer") in adata.layers else None
+        return self.transform(Query(adata, layer, input_scale=params.get("input_scale")))
+
+    def _has_changed(self, adata: AnnData) -> bool:
+        """Whether adata's results with this very input say that ``obsm`` holds another now."""
+        for key in _store.results(adata):
+            entry = adata.uns[key].get("input", {})
+            is_ours = entry.get("use_rep") == self.use_rep and np.array_equal(entry.get("landmarks"), self.landmarks)
+            if is_ours and _store.input_has_changed(adata, key):
+                return True
+        return False
+
+    def _corrected(self, points: np.ndarray, query: Query) -> np.ndarray:
+        if self.batches is None:
+            return points
+        return self.batches.apply(points, self.batches.labels_of(query.adata, query.batch_key), query.batch_strength)
 
     def _uncorrected(self, query: Query) -> np.ndarray:
         adata = query.adata
@@ -81,10 +118,12 @@ class InputSpace:
         if self.use_rep not in adata.obsm or adata.obsm[self.use_rep].shape[1] != self.n_features:
             raise ValueError(
                 f"The model was fitted on obsm[{self.use_rep!r}], which cannot be computed from genes. The query needs "
-                f"obsm[{self.use_rep!r}] with {self.n_features} columns in the reference's own space. Or fit the "
-                "reference on its genes, by passing `layer` or `mask_var` or by deleting obsm['X_pca']."
+                f"obsm[{self.use_rep!r}] with {self.n_features} columns in the reference's own space. Or "
+                f"{FIT_ON_GENES}."
             )
-        return read_representation(adata, str(self.use_rep))
+        points = read_representation(adata, str(self.use_rep))
+        check_same_space(self, adata, points)
+        return points
 
     def to_entry(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
@@ -154,24 +193,12 @@ def prepare_input(
     if not np.ptp(points, axis=0).any():
         raise ValueError(f"All cells are identical in {description}, so there is nothing to fit.")
 
+    landmarks = None if use_rep is None else points[spread_rows(len(points), N_LANDMARKS)]
+    variance = None if use_rep is None else pca_variance(adata, use_rep)
     batches = None
     if batch_key is not None and batch_labels is not None:
         batches = BatchCorrection.fit(points, batch_labels, key=batch_key, seed=seed, strength=batch_strength)
         points = batches.apply(points, batch_labels)
         description += f", corrected for obs[{batch_key!r}]"
     logger.info(f"Using {description}.")
-    return points, InputSpace(description, points.shape[1], use_rep, projection, batches)
-
-
-def read_representation(adata: AnnData, key: str) -> np.ndarray:
-    """A checked float32 copy of ``obsm[key]``."""
-    check_present(key, list(adata.obsm), "adata.obsm")
-    values = adata.obsm[key]
-    values = values.to_numpy() if hasattr(values, "to_numpy") else values
-    if len(values.shape) != 2 or values.shape[1] == 0:
-        raise ValueError(f"adata.obsm[{key!r}] must be cells × features, but its shape is {values.shape}.")
-    points = np.empty(values.shape, dtype=np.float32)
-    for rows, block in row_blocks(values):
-        check_finite(block, adata.obs_names[rows], None, f"adata.obsm[{key!r}]")
-        points[rows] = dense(block)
-    return points
+    return points, InputSpace(description, points.shape[1], use_rep, projection, batches, landmarks, variance)

@@ -12,7 +12,17 @@ GENES = Schema(
         "log_base": "log_base",
         "share": "share",
         "totals": "totals",
-    }
+        "symbols": "symbols",
+        "likely_base": "likely_base",
+        "guessed_scale": "guessed_scale",
+        "layer": "layer",
+        "detection": "detection",
+        "floor": "floor",
+        "factors": "factors",
+        "noise": "noise",
+    },
+    added={"symbols": []}
+    | dict.fromkeys(["likely_base", "guessed_scale", "layer", "detection", "floor", "factors", "noise"]),
 )
 PROJECTION = Schema(
     {"loadings": "loadings", "offset": "offset", "shift": "shift", "spread": "spread", "clip": "clip"},
@@ -29,4 +39,13 @@ BATCHES = Schema(
     },
     added={"strength": 1.0},
 )
-SPACE = Schema({"description": "description", "n_features": "n_features", "use_rep": "use_rep"})
+SPACE = Schema(
+    {
+        "description": "description",
+        "n_features": "n_features",
+        "use_rep": "use_rep",
+        "landmarks": "landmarks",
+        "pca_variance": "pca_variance",
+    },
+    added=dict.fromkeys(["landmarks", "pca_variance"]),
+)

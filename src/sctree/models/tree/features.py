@@ -50,8 +50,7 @@ class Features:
     def of_genes(cls, space: InputSpace, query: Query) -> Features:
         """A query's genes, on the scale of the reference's."""
         assert space.projection is not None
-        genes = space.projection.genes
-        converted = genes.convert(query.expression(genes))
+        converted = space.projection.convert(query.expression(space.projection.genes))
         values = converted.query.matrix.values
         while isinstance(values, Derived):
             values = values.source

@@ -1,0 +1,141 @@
+"""Matches a query's genes to a reference's, and says what is missing."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from sctree._arguments import listing
+from sctree._input.blocks import row_blocks, row_sums, spread_rows
+from sctree._input.names import AMBIGUOUS, MISSING, are_row_numbers, as_names, positions_in, without_versions
+from sctree._settings import logger, warn
+
+if TYPE_CHECKING:
+    from sctree._input.expression import GeneMatrix
+    from sctree._input.genes import GeneSpace
+
+_FEWEST_GENES = 50  # or half the model's, if that is less
+_SHARE_WITHOUT_WARNING = 0.8
+_CELLS_FOR_CHECK = 500
+_FEWEST_CELLS = 10  # in fewer, even a common gene may be 0 by chance
+_COMMON_GENES = 50
+
+
+def match_genes(genes: GeneSpace, query: GeneMatrix) -> np.ndarray:
+    """The query's column for each of the reference's genes, or a negative number."""
+    names = as_names(genes.names)
+    if names.equals(query.genes) and not are_row_numbers(names):
+        return np.arange(len(names))
+    our_keys = [as_names(key) for key in (genes.names, genes.ids, genes.symbols) if len(key)]
+    our_keys = [without_versions(key) for key in our_keys if not are_row_numbers(key)]
+    matches = [_match(ours, theirs) for ours in our_keys for theirs in query.names.keys]
+    if are_row_numbers(names) and not matches:
+        return _match(names, as_names(query.var.index))  # `check_overlap` tests this guess on the values
+    column = np.full(len(names), MISSING)
+    # The pair of keys that matches most goes first, and the others add what it leaves.
+    for match in sorted(matches, key=lambda match: -(match[genes.used] >= 0).sum()):
+        is_new = (column < 0) & (match != MISSING) & ~np.isin(match, column[column >= 0])
+        column[is_new] = match[is_new]
+    return column
+
+
+def _match(ours: pd.Index, theirs: pd.Index) -> np.ndarray:
+    if ours.equals(theirs):
+        return np.arange(len(ours))
+    column = positions_in(theirs, ours)
+    return np.where(ours.duplicated(keep=False) & (column != MISSING), AMBIGUOUS, column)
+
+
+def padded_genes(genes: GeneSpace, query: GeneMatrix, column: np.ndarray) -> np.ndarray:
+    """Which of the reference's genes the query holds only as the zeros that an outer join pads with.
+
+    A query of other cell types lacks some common genes too, but then as many are seen in just a cell or two.
+    """
+    padded = np.zeros(len(column), dtype=bool)
+    shared = np.flatnonzero(column >= 0)
+    if genes.scale == "scaled" or len(query.cells) < _FEWEST_CELLS or not len(shared):
+        return padded
+    detection = genes.detection_rates()[shared]
+    common = shared[detection >= np.clip(np.sort(detection)[-_COMMON_GENES:][0], 0.2, 0.6)]
+    n_seen = _cells_with_gene(query, spread_rows(len(query.cells), _CELLS_FOR_CHECK))[column[common]]
+    n_absent = (n_seen == 0).sum()
+    n_rare = np.isin(n_seen, [1, 2]).sum()
+    if n_absent > max(0.1 * len(common), 3 * n_rare, 4):
+        padded[shared] = _cells_with_gene(query, None)[column[shared]] == 0
+    return padded
+
+
+def _cells_with_gene(matrix: GeneMatrix, rows: np.ndarray | None) -> np.ndarray:
+    return np.sum([row_sums((block != 0).T) for _, block in row_blocks(matrix.values, rows)], axis=0)
+
+
+def check_overlap(genes: GeneSpace, query: GeneMatrix, column: np.ndarray, padded: np.ndarray) -> None:
+    """Report how many of the model's genes the query has, and refuse it with the likely cause if they are too few."""
+    names = as_names(genes.names)
+    used = names[genes.used]
+    matched = column[genes.used] >= 0
+    found = matched & ~padded[genes.used]
+    ambiguous = used[column[genes.used] == AMBIGUOUS]
+    if len(repeated := ambiguous.intersection(query.genes)):
+        side = "reference" if names[names.isin(repeated)].has_duplicates else "query"
+        raise ValueError(
+            f"The {side} has several genes called {listing(repeated)}, so they cannot be matched. "
+            "Call `var_names_make_unique()` on both, before fitting."
+        )
+    overlap = f"The query has {found.sum()} of the model's {len(found)} genes ({found.mean():.0%})"
+    if len(ambiguous):
+        overlap += f", without {len(ambiguous)} whose symbols repeat"
+    if padded.any():
+        overlap += f", since {(matched & ~found).sum()} are zero in all its cells, as if padded"
+    fewest = min(_FEWEST_GENES, len(found) / 2)
+    # Species share a few symbols, such as C3, and those would pass for a panel.
+    in_any_case = without_versions(used).str.upper().isin(query.symbols.str.upper())
+    if matched.mean() < 0.5 and in_any_case.sum() > 2 * matched.sum():
+        raise ValueError(
+            f"{overlap}. The names differ in capitalisation, as mouse and human symbols do. Is the query of another "
+            "species?"
+        )
+    if found.sum() < fewest:
+        raise ValueError(f"{overlap}; at least {fewest:.0f} are needed. {_cause_of_low_overlap(used, query.genes)}")
+    if are_row_numbers(names) and not (len(genes.ids) and query.names.keys):
+        _check_by_values(genes, query, column)
+    if padded.any() or found.mean() < _SHARE_WITHOUT_WARNING:
+        warn(f"{overlap}. The others are estimated, which blurs fine distinctions.")
+    else:
+        logger.info(f"{overlap}.")
+
+
+def _check_by_values(genes: GeneSpace, query: GeneMatrix, column: np.ndarray) -> None:
+    """Row numbers say nothing of genes, so the same genes must be high in both."""
+    from scipy.stats import rankdata
+
+    found = column[genes.used] >= 0
+    rows = spread_rows(len(query.cells), _CELLS_FOR_CHECK)
+    totals = np.sum([row_sums(block.T) for _, block in row_blocks(query.values, rows)], axis=0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        agreement = np.corrcoef(rankdata(genes.mean[found]), rankdata(totals[column[genes.used][found]]))[0, 1]
+    is_in_order = np.array_equal(column, np.arange(len(query.genes)))
+    cause = "The reference's genes have only row numbers for names"
+    remedy = "Give both their genes' names, as `var_names`, and fit again."
+    if not is_in_order and not agreement > 0.8:
+        raise ValueError(f"{cause}, and the query's genes are numbered differently. {remedy}")
+    if not is_in_order or (genes.scale != "scaled" and agreement < 0.8):
+        warn(f"{cause}, so they are matched by number, which the values do not confirm. {remedy}")
+
+
+def _cause_of_low_overlap(ours: pd.Index, theirs: pd.Index) -> str:
+    if are_row_numbers(ours) or are_row_numbers(theirs):
+        side = "reference" if are_row_numbers(ours) else "query"
+        return f"The {side}'s genes have only row numbers for names. Put their names in its `var_names`."
+    ours_ensembl, theirs_ensembl = (names.str.startswith("ENS").mean() > 0.5 for names in (ours, theirs))
+    if ours_ensembl != theirs_ensembl:
+        return (
+            f"The {'reference' if ours_ensembl else 'query'} names genes by Ensembl id and the other by symbol. "
+            "Add a column with names like the reference's to the query's var, and pass it as `gene_symbols`."
+        )
+    return (
+        f"The model's genes look like {listing(ours[:3])} and the query's like {listing(theirs[:3])}. "
+        "If the query was cut down to its own variable genes, pass it with all genes."
+    )

@@ -1,0 +1,155 @@
+"""Brings a query's values onto a reference's scale, or says why that cannot be done."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sctree._input.blocks import Block, dense, row_blocks, row_sums, scale_rows, spread_rows, stored_values
+from sctree._input.expression import Expression
+from sctree._input.normalization import LINEAR, ROUNDING, base_by_steps, base_by_totals, has_equal_totals, unlog
+from sctree._input.scaling import clip_range, has_same_floor, is_centred, unscaled
+
+if TYPE_CHECKING:
+    from sctree._input.genes import GeneSpace
+
+CELLS_FOR_MEANS = 2000
+SCALED_WITHIN = (
+    "The query was scaled or centred on its own, or turned into residuals, and not as the reference was. That moves "
+    "its cells unless both hold the same types in the same shares."
+)
+_LARGEST_TOTAL = 1e7  # ten times counts per million
+_DESCRIPTIONS = {"counts": "counts", "log": "log-normalised values", "scaled": "scaled values or residuals"}
+
+
+@dataclass(frozen=True)
+class Converted:
+    """A query, and how it is brought onto a reference's scale."""
+
+    query: Expression
+    column: np.ndarray  # the query's column for each of the reference's genes, or -1
+    source_base: float | None = None  # None if the values serve as they are
+    target_base: float = np.nan
+    total: float = np.nan  # over the shared genes
+    doubts: tuple[str, ...] = ()  # what the user should be warned of
+
+    def blocks(self, rows: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, Block]]:
+        """Row numbers and their values over the query's own columns, sparse if stored so."""
+        shared = self.column[self.column >= 0]
+        for part, block in row_blocks(self.query.matrix.values, rows):
+            if self.source_base is not None:
+                block = block if self.source_base == LINEAR else unlog(block, self.source_base)
+                totals = row_sums(block if len(shared) == block.shape[1] else block[:, shared])
+                if not totals.all():
+                    cell = self.query.matrix.cells[part[totals.argmin()]]
+                    raise ValueError(f"Cell {cell!r} has no counts in any of the reference's genes. Remove it.")
+                scale_rows(block, self.total / totals)
+                stored_values(block)[:] = np.log1p(stored_values(block)) / np.float32(np.log(self.target_base))
+            yield part, block
+
+
+def convert(genes: GeneSpace, query: Expression, column: np.ndarray) -> Converted:
+    """Decide how the query's values become the reference's, given the `column` of each gene."""
+    if genes.scale == "scaled" and query.scale == "scaled":
+        return Converted(query, column, doubts=_doubts_about_scaling(genes, query, column))
+    doubts: tuple[str, ...] = ()
+    if query.scale == "scaled" and (logs := unscaled(query)) is not None:
+        if np.isfinite(clip_range(sample_of(genes, query, column))[1]):
+            doubts = ("The query's scaling was undone, but its clipped values are lost. Pass its counts or logs.",)
+        query = logs
+    if "scaled" in (genes.scale, query.scale):
+        raise ValueError(_cannot_convert(genes, query))
+    if np.isnan(genes.base):
+        return Converted(query, column, doubts=doubts + _doubts_about_level(genes, query, column))
+
+    shared = np.flatnonzero(column >= 0)
+    share = genes.share[shared].sum(dtype=np.float64) if len(shared) < len(column) else 1
+    target = genes.totals * share  # the lowest, median and highest total over the shared genes
+    base = LINEAR if query.scale == "counts" else _base_to_convert_from(genes, query, column, target, share)
+    if base is not None and target[2] > 1.2 * target[0]:
+        doubts += (
+            "The reference's cells have unequal totals, as after removing genes, so the query's normalisation to the "
+            "same total is only approximate. For an exact result, normalise and log it as the reference was.",
+        )
+    return Converted(query, column, base, genes.base, target[1], doubts)
+
+
+def sample_of(genes: GeneSpace, query: Expression, column: np.ndarray) -> np.ndarray:
+    """The stored values of those of the model's genes that the query has, in the cells that `GeneSpace.fit` reads."""
+    columns = column[genes.used]
+    rows = spread_rows(len(query.matrix.cells), CELLS_FOR_MEANS)
+    return np.concatenate(
+        [dense(block[:, columns[columns >= 0]]) for _, block in row_blocks(query.matrix.values, rows)]
+    )
+
+
+def _base_to_convert_from(
+    genes: GeneSpace, query: Expression, column: np.ndarray, target: np.ndarray, share: float
+) -> float | None:
+    """The base of the query's logs if it must be normalised again; None if its values serve as they are."""
+    blocks = [block for _, block in query.blocks(spread_rows(len(query.matrix.cells), CELLS_FOR_MEANS))]
+    base = query.matrix.log_base or base_by_totals(blocks[0])
+    base = base_by_steps(blocks[0]) if np.isnan(base) else base
+    base = genes.base if np.isnan(base) or base == LINEAR else base
+    if not np.isclose(base, genes.base):
+        return base
+    shared = column[column >= 0]
+    totals = np.concatenate([row_sums(unlog(block[:, shared], base)) for block in blocks])
+    total = np.median(totals)
+    if total > max(_LARGEST_TOTAL, 10 * target[2]):
+        raise ValueError(
+            f"The query's values were taken for logs, but undoing them gives totals of about {total:.0e}. If they "
+            "were never logged, pass `input_scale='counts'`. If they are logs, record their base, such as "
+            "`query.uns['log1p'] = {'base': 2}`."
+        )
+    # With genes missing, a total is only an estimate of the depth that the query was normalised to...
+    slack = 1.5
+    if len(shared) == len(column) == len(query.matrix.genes):
+        slack = 1 + ROUNDING if target[2] < target[0] * (1 + ROUNDING) else 1.05
+    elif share < 0.95 and has_equal_totals(totals):  # ...unless it was normalised on just these genes.
+        slack = 1.05
+    return None if target[0] / slack <= total <= target[2] * slack else base
+
+
+def _doubts_about_scaling(genes: GeneSpace, query: Expression, column: np.ndarray) -> tuple[str, ...]:
+    found = column[genes.used] >= 0
+    values = sample_of(genes, query, column)
+    if np.allclose(values.mean(0, dtype=np.float64), genes.mean[found], atol=1e-6) and genes.floor is None:
+        return ()  # the reference's own cells, as far as a file without floors can tell
+    if genes.floor is not None and has_same_floor(values, genes.floor[found]):
+        return ()
+    # Zeros that share a value in each gene show another scaling even in a subset, which is no longer centred.
+    has_own_floor = genes.floor is not None and len(values) >= 10 and (values == values.min(0)).mean() > 0.3
+    if has_own_floor or is_centred(values):
+        return (f"{SCALED_WITHIN} Fit the reference on counts or logs, such as those of `reference.raw.to_adata()`.",)
+    return ()
+
+
+def _doubts_about_level(genes: GeneSpace, query: Expression, column: np.ndarray) -> tuple[str, ...]:
+    """With the reference's normalisation unknown, only the overall level can show that the query's is another."""
+    remedy = "Normalise and log the query as the reference was."
+    if query.scale == "counts":
+        raise ValueError(
+            f"The query holds counts, but the model was fitted on logs whose normalisation is unknown. {remedy}"
+        )
+    found = column[genes.used] >= 0
+    ratio = sample_of(genes, query, column).mean() / (genes.mean[found].mean() + 1e-12)
+    if len(query.matrix.cells) < 10 or 0.5 < ratio < 2:
+        return ()
+    return (
+        f"The query's values are {ratio:.2g} times the reference's, whose log base and total are unknown. {remedy}",
+    )
+
+
+def _cannot_convert(genes: GeneSpace, query: Expression) -> str:
+    remedy = "Pass the query's counts or logs, with `layer` or `use_raw=True`"
+    if genes.scale == "scaled":
+        remedy = "Fit the reference on its counts or logs, with `layer` or on `reference.raw.to_adata()`"
+    return (
+        f"The query's values look like {_DESCRIPTIONS[query.scale]}, but the model was fitted on "
+        f"{_DESCRIPTIONS[genes.scale]}, and one cannot be turned into the other. {remedy}; or pass `input_scale` if "
+        "the query's scale was misjudged."
+    )

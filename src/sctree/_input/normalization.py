@@ -1,0 +1,99 @@
+"""Tells from values how they were normalised: the base of their logs, no logs at all, or scaling without centring."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sctree._input.blocks import Block, dense, row_blocks, row_sums, spread_rows, stored_values
+
+ROUNDING = 1e-3  # totals, or deviations, this close are the same
+LINEAR = 1.0  # stands for the base of values that were never logged
+_BASES = (float(np.e), 2.0, 10.0)
+_FEWEST_CELLS = 5  # with fewer, equal totals may be chance
+_CELLS_FOR_STEPS = 50
+_STEPS = 4
+
+
+def unlog(block: Block, base: float) -> Block:
+    """``base ** block - 1``, in float64."""
+    linear = block.astype(np.float64)
+    if base != LINEAR:
+        stored_values(linear)[:] = np.expm1(stored_values(linear) * np.log(base))
+    return linear
+
+
+def base_by_totals(block: Block) -> float:
+    """The base under which all cells have the same total, or NaN."""
+    for base in _BASES if block.shape[0] >= _FEWEST_CELLS else ():
+        with np.errstate(over="ignore", invalid="ignore"):
+            totals = row_sums(unlog(block, base))
+            if np.ptp(totals) < 0.05 * np.median(totals):
+                return base
+    return np.nan
+
+
+def base_by_steps(block: Block) -> float:
+    """The base under which a cell's least values stand for 1, 2, 3... molecules; `LINEAR` without logs; or NaN.
+
+    Unlike totals, these steps outlast the removal of genes.
+    """
+    steps = []
+    for cell in dense(block[spread_rows(block.shape[0], _CELLS_FOR_STEPS)]):
+        values, repeats = np.unique(cell[cell > 0], return_counts=True)
+        if len(values) >= _STEPS and repeats[0] >= 3:
+            steps.append(values[:_STEPS])
+    if len(steps) < min(block.shape[0], _CELLS_FOR_STEPS) / 2:
+        return np.nan
+    least = np.array(steps)  # cells × steps
+    errors = {}
+    for base in (*_BASES, LINEAR):
+        with np.errstate(over="ignore", invalid="ignore"):
+            linear = unlog(least, base)
+            molecules = linear[:, 1:] / linear[:, :1]
+            error = np.abs(molecules - np.maximum(molecules.round(), np.arange(2, _STEPS + 1))).mean(1)
+        errors[base] = np.median(np.nan_to_num(error, nan=1))
+    best, second = sorted(errors, key=errors.__getitem__)[:2]
+    # Rounded values also come in even steps, but in the same ones in every cell.
+    may_be_rounding = best == LINEAR and len(np.unique(least[:, 0])) < max(len(least) / 2, _FEWEST_CELLS)
+    is_clear = errors[best] < 0.02 and errors[second] > 2 * errors[best] + ROUNDING
+    return best if is_clear and not may_be_rounding else np.nan
+
+
+def has_equal_totals(totals: np.ndarray) -> bool:
+    """Whether these are the totals of cells that were normalised to one."""
+    return len(totals) >= _FEWEST_CELLS and bool(np.ptp(totals) <= ROUNDING * np.median(totals))
+
+
+def scaling_constants(var: pd.DataFrame) -> tuple[np.ndarray, np.ndarray] | None:
+    """The means and standard deviations that `sc.pp.scale` left in ``var``."""
+    if not all(column in var.columns and pd.api.types.is_float_dtype(var[column]) for column in ("mean", "std")):
+        return None
+    mean = var["mean"].to_numpy(np.float64, na_value=0)
+    std = var["std"].to_numpy(np.float64, na_value=1)
+    return mean, np.where(std > 0, std, 1)
+
+
+def is_scaled_without_centring(values: Any, var: pd.DataFrame, sample: Block) -> bool:
+    """Whether each gene of these values, none of which is negative, was divided by its standard deviation."""
+    constants = scaling_constants(var)
+    if constants is None and dense(sample[:_CELLS_FOR_STEPS]).var(0).mean() < 0.25:
+        return False  # far from 1, which spares most logs the pass below
+    n_cells = values.shape[0]
+    sums = np.zeros((2, values.shape[1]))
+    for _, block in row_blocks(values):
+        sums += row_sums(block.T), row_sums((block * block).T)
+    mean, square = sums / n_cells
+    seen = mean > 0
+    deviation = np.sqrt(np.maximum(square - mean**2, 0) * n_cells / max(n_cells - 1, 1))[seen]
+    # Clipping lowers the deviation of rare genes, which may be most.
+    if (np.abs(deviation - 1) < ROUNDING).sum() >= max(seen.sum() / 5, 5):
+        return True
+    if constants is None or not (seen := seen & (constants[0] > 0)).any():
+        return False
+    # A subset of the cells has other deviations, but its means are still about mean / std.
+    expected = -np.median(np.log(constants[1][seen]))
+    observed = np.median(np.log(mean[seen] / constants[0][seen]))
+    return bool(abs(observed - expected) < min(abs(observed) / 2, 1))
