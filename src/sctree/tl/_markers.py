@@ -12,7 +12,7 @@ from sctree._arguments import check_integer, public
 from sctree._input.blocks import Block, row_sums, spread_rows
 from sctree._input.expression import Expression, Scale, detect_scale, gene_matrix
 from sctree._settings import logger
-from sctree.models.tree.markers import group_sums, sibling_markers
+from sctree.models.tree.markers import find_markers
 from sctree.models.tree.stored import TOOL, read_tree
 
 if TYPE_CHECKING:
@@ -79,15 +79,12 @@ def markers(
     if expression.scale == "scaled":
         logger.info(f"adata.{matrix.source} is scaled, so the markers have no fold changes or shares.")
 
-    leaves = stored.tree.leaves
-    group = np.searchsorted(leaves, stored.leaf)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        sums = group_sums(
-            ((group[rows], block) for rows, block in _checked(expression)), len(leaves), len(matrix.genes)
-        )
     log_base = {"counts": np.e, "log": matrix.log_base or np.e, "scaled": None}[expression.scale]
-    table = sibling_markers(stored.tree, stored.sizes, sums, n_genes, log_base)
-    table["gene"] = matrix.genes.to_numpy()[table["gene"]]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        table = find_markers(
+            stored.tree, stored.leaf, lambda: _checked(expression), len(matrix.genes), n_genes, log_base
+        )
+    table["gene"] = np.asarray(matrix.symbols, dtype=object)[table["gene"]]
     params = {"n_genes": n_genes, "source": matrix.source, "gene_symbols": gene_symbols, "scale": expression.scale}
     return _store.amend(adata, stored.key, {"markers": {"params": params, "table": table}}, copy=copy)
 

@@ -89,7 +89,7 @@ def test_merging_fits_the_clusters_within_the_depth(depth, seed):
     rng = np.random.default_rng(seed)
     n_top, links = int(rng.integers(1, 2**depth + 1)), rng.poisson(1, (20, 20)) + np.eye(20)
     centres = np.exp(3 * rng.normal(size=(20, 1)))
-    tree, leaf = merge_groups(centres, links + links.T, rng.normal(size=(20, 3)), n_top=n_top, depth=depth)
+    tree, leaf, _ = merge_groups(centres, rng.normal(size=(20, 3)), links + links.T, n_top=n_top, depth=depth)
     assert tree.depth[tree.cut(n_top)].max() <= depth
     assert sorted(leaf) == list(tree.leaves)
 

@@ -10,7 +10,8 @@ from scipy.ndimage import median_filter
 
 from sctree._input.blocks import Block, dense
 
-_N_GENES = 500  # close types differ in dozens of genes, and each further gene adds noise
+GENES_FOR_TYPES = 500  # separate types differ strongly in dozens of genes, and each further gene adds noise
+GENES_FOR_STATES = 2000  # states that shade into each other differ slightly in hundreds
 _MOST_COMPONENTS = 30
 _FEWEST_COMPONENTS = 2
 _GENES_IN_TREND = 101
@@ -30,7 +31,7 @@ class Components:
     axes: np.ndarray  # genes × components, orthonormal
 
     @classmethod
-    def fit(cls, values: Block, column: np.ndarray, seed: int) -> tuple[Components, np.ndarray] | None:
+    def fit(cls, values: Block, column: np.ndarray, n_genes: int, seed: int) -> tuple[Components, np.ndarray] | None:
         """The components of these cells, and their scaled genes; None if nothing varies.
 
         Sparse `values` are genes. Dense ones are a representation, whose variances already say what matters.
@@ -38,7 +39,7 @@ class Components:
         genes = np.flatnonzero(column >= 0)
         scale = np.ones(len(genes), dtype=np.float32)
         if sparse.issparse(values):
-            genes, scale = _variable_genes(values, genes, column[genes])
+            genes, scale = _variable_genes(values, genes, column[genes], n_genes)
         scaled = dense(values[:, column[genes]]).astype(np.float32, copy=False)
         if not np.ptp(scaled, axis=0).any():
             return None
@@ -60,7 +61,9 @@ class Components:
         return column[self.genes[present]], weights, self.mean[present] @ weights
 
 
-def _variable_genes(values: sparse.csr_array, genes: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _variable_genes(
+    values: sparse.csr_array, genes: np.ndarray, columns: np.ndarray, n_genes: int
+) -> tuple[np.ndarray, np.ndarray]:
     """The genes that vary most beyond others of the same mean, and the deviation expected of each."""
     n_cells, n_columns = values.shape
     mean = np.bincount(values.indices, values.data, n_columns)[columns] / n_cells
@@ -72,7 +75,7 @@ def _variable_genes(values: sparse.csr_array, genes: np.ndarray, columns: np.nda
         return genes[:1], np.ones(1, dtype=np.float32)
     trend = median_filter(variance, min(_GENES_IN_TREND, len(varying)), mode="reflect")
     expected = trend + _VARIANCE_FLOOR * np.average(trend, weights=trend)
-    best = np.argsort((trend - variance) / expected, kind="stable")[:_N_GENES]
+    best = np.argsort((trend - variance) / expected, kind="stable")[:n_genes]
     best = best[np.argsort(varying[best])]
     return genes[varying[best]], np.sqrt(expected[best]).astype(np.float32)
 

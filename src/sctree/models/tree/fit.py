@@ -69,7 +69,7 @@ def fit_hdtree(
         losses = {"encoder": trainer.run(max(1, n_steps - n_joint), "Encoder")}
         sample = describe_sample(trainer, rows, seed)
         latent = from_first_rank(apply_in_blocks(encoder, points[rows]))
-        tree, leaf = merge_codes(sample, latent, len(points), config.depth)
+        tree, leaf = merge_codes(sample, latent, points[rows], len(points), config.depth)
         codes = separating_codes(tree, latent, leaf)
         if n_joint and len(tree) > 1:
             codebook = new_codebook(tree, codes, device)

@@ -10,6 +10,7 @@ import pandas as pd
 from sctree._stats import group_sums
 from sctree.models.tree.assembly import Assembly, TreeFit
 from sctree.models.tree.bimodality import score_splits
+from sctree.models.tree.components import GENES_FOR_STATES
 from sctree.models.tree.draft import Draft, Stage
 from sctree.models.tree.features import Features
 from sctree.models.tree.merging import count_links, merge_groups
@@ -34,10 +35,10 @@ def fit_over_labels(assembly: Assembly, labels: pd.Categorical) -> TreeFit:
     label = labels.codes.astype(np.int64)
     sampled = label[sample.rows]
     sizes = np.bincount(sampled[sampled >= 0], minlength=n_labels)[:, None]
-    views = (assembly.latent[sample.rows], sample.profiles)
-    centres, profiles = (group_sums(sampled, values, n_labels) / sizes for values in views)
+    views = (assembly.latent[sample.rows], sample.profiles, assembly.points[sample.rows] - assembly.points.mean(0))
+    centres, profiles, inputs = (group_sums(sampled, values, n_labels) / sizes for values in views)
     links = count_links(sampled + 1, sample.neighbors, n_labels + 1)[1:, 1:].toarray()
-    tree, leaf, _ = merge_groups(centres, profiles, links, depth=assembly.config.depth)
+    tree, leaf, _ = merge_groups(centres, profiles, links, inputs=inputs, depth=assembly.config.depth)
 
     draft = Draft(assembly.config.depth)
     draft.graft(0, tree, Stage.TOP, -np.arange(len(tree.splits)))  # which keeps the nodes' numbers
@@ -55,7 +56,7 @@ def _route_by_labels(draft: Draft, tree: Tree, goal: np.ndarray, features: Featu
         samples = [even_sample(rows, goal, CELLS_PER_REFIT, seed) for rows in waiting.values()]
         refits = {}
         for number, sample, values in zip(waiting, samples, features.read(samples), strict=True):
-            view = View.fit(values, sample, features, seed)
+            view = View.fit(values, sample, features, seed, GENES_FOR_STATES)
             if view is None:
                 raise ValueError("Some labels have identical cells, so no tree can tell them apart.")
             exits = tree.cut_below(number, _EXITS_PER_REFIT)

@@ -16,6 +16,7 @@ from sctree.models.tree.topology import Tree
 
 # Merging from the bottom finds small groups well, but in one large cloud it only peels off the fringes.
 _LARGE_SHARE = 0.25
+_CRUMB = 10  # cells; groups that small are merged early, so that finer cuts shed them late
 _LEAST_PART = 1 / 3  # of a group's cells; fewer in a node are strays from another
 
 
@@ -60,7 +61,9 @@ def add_small_leaves(draft: Draft, node: np.ndarray, latent: np.ndarray, sample:
             continue
         among = links[parts][:, parts].toarray()
         among += np.diag(volume[parts] - among.sum(1))  # links that leave the node still count in a part's total
-        subtree, leaf, cost = merge_groups(centres[parts], profiles[parts], among)
+        subtree, leaf, cost = merge_groups(
+            centres[parts], profiles[parts], among, crumb=_CRUMB * 2 * sample.neighbors.shape[1]
+        )
         cells = np.flatnonzero(np.isin(part, parts))
         codes = separating_codes(subtree, sampled[cells], leaf[np.searchsorted(parts, part[cells])])
         graft_codes(draft, number, subtree, codes, Stage.FINE, cost, node, rows, latent)

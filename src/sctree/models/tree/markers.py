@@ -2,39 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
-from scipy import sparse
+import pandas as pd
 
+from sctree._input.blocks import Block, stored_values
+from sctree._stats import add_by_group
 from sctree.models.tree.topology import Tree
 
 STATISTICS = ("effect", "log2_fold_change", "mean", "mean_sibling", "share", "share_sibling")
 MIN_CELLS = 3
 _LEAST_SPREAD = 0.1  # of a gene's deviation over all cells; keeps effects finite in small or uniform nodes
 _ROUNDING = 1e-6
+_SUMS_PER_PASS = 2 * 10**7
 
 
-def group_sums(blocks: Iterable[tuple[np.ndarray, np.ndarray]], n_groups: int, n_genes: int) -> np.ndarray:
-    """3 × groups × genes: sums, sums of squares and counts above zero. A block is its cells' groups and values."""
-    sums = np.zeros((3, n_groups, n_genes))
-    for group, block in blocks:
-        if isinstance(block, np.ndarray):
-            present, local = np.unique(group, return_inverse=True)
-            members = sparse.csr_array((np.ones(len(group)), (local, np.arange(len(group)))))
-            for total, term in zip(sums, _terms(block), strict=True):
-                total[present] += members @ term
-        else:
-            place = np.repeat(group.astype(np.int64) * n_genes, np.diff(block.indptr)) + block.indices
-            for total, term in zip(sums, _terms(block.data), strict=True):
-                np.add.at(total.reshape(-1), place, term)
-    return sums
+def find_markers(
+    tree: Tree,
+    leaf: np.ndarray,
+    blocks: Callable[[], Iterable[tuple[np.ndarray, Block]]],
+    n_genes: int,
+    n_top: int,
+    log_base: float | None,
+) -> dict[str, np.ndarray]:
+    """The `sibling_markers` of cells at `leaf`. One pass over their `blocks` serves unless the leaves are very many."""
+    group = np.searchsorted(tree.leaves, leaf)
+    step = max(1, _SUMS_PER_PASS // len(tree.leaves))
+    tables = []
+    for start in range(0, n_genes, step):
+        sums = np.zeros((3, len(tree.leaves), min(step, n_genes - start)))
+        for rows, block in blocks():
+            for total, term in zip(
+                sums, _terms(block if step >= n_genes else block[:, start : start + step]), strict=True
+            ):
+                add_by_group(total, group[rows], term)
+        tables.append(sibling_markers(tree, tree.sizes(leaf), sums, n_top, log_base))
+        tables[-1]["gene"] += start
+    table = pd.concat(map(pd.DataFrame, tables), ignore_index=True)
+    best = table.sort_values("effect", ascending=False, kind="stable").groupby("node").head(n_top)
+    return {name: column.to_numpy() for name, column in best.sort_values("node", kind="stable").items()}
 
 
-def _terms(values: np.ndarray) -> Iterable[np.ndarray]:
-    yield values.astype(np.float64)
-    yield np.square(values, dtype=np.float64)
-    yield (values > 0).astype(np.float64)
+def _terms(block: Block) -> Iterable[Block]:
+    """The values, their squares, and whether each is above zero."""
+    values = block.astype(np.float64)
+    yield values
+    stored_values(values)[:] **= 2
+    yield values
+    stored_values(values)[:] = stored_values(block) > 0
+    yield values
 
 
 def sibling_markers(
@@ -42,7 +59,7 @@ def sibling_markers(
 ) -> dict[str, np.ndarray]:
     """A table with the `n_top` largest positive effects of each node, best first.
 
-    `sums` are the `group_sums` of ``tree.leaves``, and are used up. Without a `log_base` the values are scaled, and
+    `sums` are the `_terms` of each leaf, summed, and are used up. Without a `log_base` the values are scaled, and
     have neither fold changes nor shares.
     """
     mean, variance, _ = _moments(sums.sum(1), sizes[0])

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from sctree.models.tree.topology import MAX_DEPTH, Tree
 
-_STRAY_CONTACT = 0.2  # a few stray cells link even separate types, so contact below this counts for little
+_STRAY_CONTACT = 0.03  # a few stray cells link even separate types, so contact below this counts for little
 # Modularity's resolution by the number of cells: more cells support finer clusters.
 _CELLS = (10_000, 100_000)
 _RESOLUTIONS = (0.8, 1.6)
@@ -21,29 +21,41 @@ def count_links(group: np.ndarray, neighbors: np.ndarray, n_groups: int) -> spar
 
 
 def merge_groups(
-    centres: np.ndarray, profiles: np.ndarray, links: np.ndarray, *, n_top: int | None = None, depth: int = MAX_DEPTH
+    centres: np.ndarray,
+    profiles: np.ndarray,
+    links: np.ndarray,
+    *,
+    inputs: np.ndarray | None = None,
+    crumb: float = 0,
+    n_top: int | None = None,
+    depth: int = MAX_DEPTH,
 ) -> tuple[Tree, np.ndarray, np.ndarray]:
     """Join the cheapest pair until one group is left. Returns the tree, each group's leaf, and each split's cost.
 
-    ``cost = distance × contrast / (contact + 0.2)``. The distance is between the `centres`. A latent space does not
-    keep long distances, so the contrast, ``|a - b| / sqrt(|a|² + |b|²)``, compares the `profiles`: the means of the
-    centred input. The contact is ``links × (1 / v_a + 1 / v_b)``, with ``v`` a group's total links.
+    ``cost = distance × contrast / (contact + 0.03)``, with the distance of the groups' `centres`, the contrast of their
+    centred `profiles`, and ``contact = links × (1 / v_a + 1 / v_b)``, where ``v`` is a group's total links. Groups whose
+    ``v`` is not far above `crumb` cost less. A latent space does not keep long distances, so once no two groups are
+    in contact, the contrast of their centred `inputs` alone decides, if those are given.
     The last `n_top` groups, by default all, are joined within `depth` levels.
     """
     n = len(centres)
     centres = centres.astype(np.float64)
     profiles = profiles.astype(np.float64)
+    resemblance = np.zeros((n, 0)) if inputs is None else inputs.astype(np.float64)
     links = links.astype(np.float64)
     volume = links.sum(1).clip(1)
     alive = np.ones(n, dtype=bool)
+    are_apart = False
 
     def costs_to(group: int) -> np.ndarray:
-        distance = np.linalg.norm(centres - centres[group], axis=1)
-        squares = np.square(profiles).sum(1)
-        contrast = np.linalg.norm(profiles - profiles[group], axis=1) / np.sqrt(squares + squares[group] + 1e-30)
-        contact = links[group] * (1 / volume[group] + 1 / volume)
-        is_other = alive & (np.arange(n) != group)
-        return np.where(is_other, distance * contrast / (contact + _STRAY_CONTACT), np.inf)
+        if are_apart:
+            cost = _contrast(resemblance, group)
+        else:
+            distance = np.linalg.norm(centres - centres[group], axis=1)
+            smallness = 1 / volume[group] + 1 / volume
+            contact = links[group] * smallness
+            cost = distance * _contrast(profiles, group) / (contact + _STRAY_CONTACT) / (1 + crumb * smallness)
+        return np.where(alive & (np.arange(n) != group), cost, np.inf)
 
     cost = np.array([costs_to(group) for group in range(n)])
     node = np.arange(n)
@@ -51,6 +63,9 @@ def merge_groups(
     children = np.full((2 * n - 1, 2), -1)
     paid = np.zeros(2 * n - 1)
     for new in range(n, 2 * n - 1):
+        if inputs is not None and not are_apart and _most_contact(links, volume, alive) < 2 * _STRAY_CONTACT:
+            are_apart = True
+            cost[alive] = [costs_to(group) for group in np.flatnonzero(alive)]
         a, b = divmod(cost.argmin(), n)
         is_top = alive.sum() <= (n_top or n)
         # Kraft's inequality: subtrees fit under `depth` while the sum of their slots does.
@@ -64,7 +79,7 @@ def merge_groups(
         paid[new] = cost[a, b]
         node[a] = new
         alive[b] = False
-        for means in (centres, profiles):
+        for means in (centres, profiles, resemblance):
             means[a] += (means[b] - means[a]) * volume[b] / (volume[a] + volume[b])
         volume[a] += volume[b]
         links[a] += links[b]
@@ -73,6 +88,17 @@ def merge_groups(
         cost[a] = cost[:, a] = costs_to(a)
     tree, old = Tree.from_children(children, 2 * n - 2, -np.arange(2 * n - 1))
     return tree, np.argsort(old)[:n], paid[old[tree.splits]]
+
+
+def _contrast(means: np.ndarray, group: int) -> np.ndarray:
+    """``|a - b| / sqrt(|a|² + |b|²)``: like an angle, but it keeps the order along a ray."""
+    squares = np.square(means).sum(1)
+    return np.linalg.norm(means - means[group], axis=1) / np.sqrt(squares + squares[group] + 1e-30)
+
+
+def _most_contact(links: np.ndarray, volume: np.ndarray, alive: np.ndarray) -> float:
+    shares = links[np.ix_(alive, alive)] / volume[alive]
+    return float(np.triu(shares + shares.T, 1).max())
 
 
 def modular_cut(tree: Tree, links: sparse.csr_array, n_cells: int) -> int:

@@ -13,7 +13,7 @@ from scipy.special import softmax
 from sctree._input.batches import BatchCorrection
 from sctree._input.blocks import Block
 from sctree._stats import group_sums
-from sctree.models.tree.components import Components
+from sctree.models.tree.components import GENES_FOR_TYPES, Components
 from sctree.models.tree.features import Features
 from sctree.models.tree.routing import row_ranges
 from sctree.models.tree.topology import Tree
@@ -31,9 +31,11 @@ class View:
     scaled: np.ndarray  # cells × genes
 
     @classmethod
-    def fit(cls, values: Block, rows: np.ndarray, features: Features, seed: int) -> View | None:
+    def fit(
+        cls, values: Block, rows: np.ndarray, features: Features, seed: int, n_genes: int = GENES_FOR_TYPES
+    ) -> View | None:
         """From the `values` of these `rows` of `features`; None if the cells are identical."""
-        if (found := Components.fit(values, features.column, seed)) is None:
+        if (found := Components.fit(values, features.column, n_genes, seed)) is None:
             return None
         components, scaled = found
         scores = scaled @ components.axes

@@ -13,6 +13,7 @@ from scipy import sparse
 from sctree._train.kmeans import kmeans
 from sctree._train.sample import training_sample
 from sctree.models.tree.assembly import Assembly, TreeFit
+from sctree.models.tree.components import GENES_FOR_STATES
 from sctree.models.tree.confidence import Routed
 from sctree.models.tree.deepening import graft_groups, separate_types
 from sctree.models.tree.descent import Turns, deciding_refit, gather_turns
@@ -108,6 +109,7 @@ def _fit_subtree(
         raise ValueError("The cells of this cluster are identical, so it cannot be split.")
     group, kind = separate_types(view, len(points), seed)
     if kind.max() + 1 < wanted:
+        view = View.fit(values, rows, features, seed, GENES_FOR_STATES) or view
         group = _best_kmeans(view.scores, wanted, seed)
         kind = np.arange(group.max() + 1)
     if kind.max() + 1 < wanted:

@@ -14,15 +14,20 @@ from sctree.models.tree.topology import Tree
 _GAUSSIAN_SEPARATION = 3.0
 
 
-def merge_codes(sample: Sample, latent: np.ndarray, n_cells: int, depth: int) -> tuple[Tree, np.ndarray]:
+def merge_codes(
+    sample: Sample, latent: np.ndarray, points: np.ndarray, n_cells: int, depth: int
+) -> tuple[Tree, np.ndarray]:
     """The tree over the sample's groups, with its clusters within `depth` levels, and each sampled cell's leaf."""
     sizes = np.bincount(sample.group)[:, None]
-    centres, profiles = (group_sums(sample.group, values, len(sizes)) / sizes for values in (latent, sample.profiles))
+    views = (latent, sample.profiles, points - points.mean(0))
+    centres, profiles, inputs = (group_sums(sample.group, values, len(sizes)) / sizes for values in views)
     links = count_links(sample.group, sample.neighbors, len(sizes)).toarray()
-    tree, leaf, _ = merge_groups(centres, profiles, links)
+    tree, leaf, _ = merge_groups(centres, profiles, links, inputs=inputs)
     n_clusters = modular_cut(tree, count_links(leaf[sample.group], sample.neighbors, len(tree)), n_cells)
     if tree.depth[tree.cut(n_clusters)].max() > depth:
-        tree, leaf, _ = merge_groups(centres, profiles, links, n_top=min(n_clusters, 2**depth), depth=depth)
+        tree, leaf, _ = merge_groups(
+            centres, profiles, links, inputs=inputs, n_top=min(n_clusters, 2**depth), depth=depth
+        )
     return tree, leaf[sample.group]
 
 
