@@ -1,6 +1,7 @@
 import matplotlib
 import matplotlib.pyplot as plt
 import pytest
+from planted import nested_types
 
 import sctree
 
@@ -41,6 +42,17 @@ def _fitted(_counts):
 def fitted(_fitted):
     """`counts` after `tl.hdtree`."""
     return _fitted.copy()
+
+
+@pytest.fixture(scope="session")
+def _deep():
+    return sctree.tl.hdtree(nested_types(), n_steps=150, copy=True)
+
+
+@pytest.fixture
+def deep(_deep):
+    """`nested_types` after `tl.hdtree`, which finds its types by refits."""
+    return _deep.copy()
 
 
 @pytest.fixture(params=["h5ad", "zarr"])

@@ -10,7 +10,8 @@ import pandas as pd
 
 from sctree._arguments import check_integer, public
 from sctree._columns import as_list
-from sctree.models.tree.stored import marker_table, read_tree
+from sctree._input.names import gene_columns
+from sctree.models.tree.stored import StoredTree, marker_table, read_tree
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -45,7 +46,7 @@ def markers(
     ``cluster``
         The node's name if it is a cluster, else missing.
     ``gene``
-        The gene's name.
+        The gene's symbol, or else its name. If `adata` calls its genes by ids, ``var_name`` holds those.
     ``effect``
         The difference of the means, in standard deviations (Cohen's *d*).
     ``log2_fold_change``
@@ -66,11 +67,14 @@ def markers(
     if n_genes is not None:
         check_integer("n_genes", n_genes)
     stored = read_tree(adata, key)
-    if node is None:
-        return marker_table(stored, stored.shown(), n_genes)
+    table = marker_table(stored, stored.shown() if node is None else _nodes(stored, node), n_genes)
+    return table.assign(**gene_columns(adata, table["gene"]))
+
+
+def _nodes(stored: StoredTree, node: str | int | Sequence[str | int]) -> np.ndarray:
     if not (wanted := as_list(node)):
         raise ValueError("`node` is an empty list.")
     nodes = np.unique(np.concatenate([stored.nodes_of(name) for name in wanted]))
     if nodes[0] == 0:
         raise ValueError("Node 0 is the root, which has no sibling. Its two halves are the nodes 1 and 2.")
-    return marker_table(stored, stored.tree.in_order(nodes), n_genes)
+    return stored.tree.in_order(nodes)

@@ -17,6 +17,8 @@ def test_cut_changes_clusters_and_colours_only(fitted, n_clusters):
     assert_same(before.obsm, fitted.obsm)
     assert_same(before.uns["hdtree"]["nodes"], fitted.uns["hdtree"]["nodes"])
     sctree.tl.cut(fitted)
+    for adata in (before, fitted):
+        del adata.uns["hdtree"]["provenance"]
     assert_same(before, fitted)
 
 

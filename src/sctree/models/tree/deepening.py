@@ -12,7 +12,7 @@ from sctree._train.progress import progress_bar
 from sctree.models.tree.bimodality import score_splits
 from sctree.models.tree.draft import Draft, Stage
 from sctree.models.tree.features import Features
-from sctree.models.tree.merging import merge_groups
+from sctree.models.tree.merging import merge_within
 from sctree.models.tree.refit import Refit, View, draw_sample, rows_by_node
 from sctree.models.tree.separation import merge_until_separate
 
@@ -68,7 +68,7 @@ def graft_groups(
     sizes = np.bincount(kind[group])
     means = group_sums(kind[group], view.scores, len(sizes)) / sizes[:, None]
     room = draft.max_depth - draft.nodes[node].depth
-    subtree, leaf, _ = merge_groups(means, means, np.diag(sizes), n_top=min(len(sizes), 2**room), depth=room)
+    subtree, leaf = merge_within(room, means, means, np.diag(sizes))
     cell_leaf = leaf[kind[group]]
     smaller_half = subtree.sizes(cell_leaf)[1:].reshape(-1, 2).min(1) * n_cells / len(group)
     bimodality = score_splits(subtree, cell_leaf, view.scores, seed)

@@ -13,7 +13,7 @@ from sctree.models.tree.bimodality import score_splits
 from sctree.models.tree.components import GENES_FOR_STATES
 from sctree.models.tree.draft import Draft, Stage
 from sctree.models.tree.features import Features
-from sctree.models.tree.merging import count_links, merge_groups
+from sctree.models.tree.merging import count_links, merge_within
 from sctree.models.tree.refit import CELLS_PER_REFIT, View, rows_by_node
 from sctree.models.tree.topology import Tree
 
@@ -38,7 +38,7 @@ def fit_over_labels(assembly: Assembly, labels: pd.Categorical) -> TreeFit:
     views = (assembly.latent[sample.rows], sample.profiles, assembly.points[sample.rows] - assembly.points.mean(0))
     centres, profiles, inputs = (group_sums(sampled, values, n_labels) / sizes for values in views)
     links = count_links(sampled + 1, sample.neighbors, n_labels + 1)[1:, 1:].toarray()
-    tree, leaf, _ = merge_groups(centres, profiles, links, inputs=inputs, depth=assembly.config.depth)
+    tree, leaf = merge_within(assembly.config.depth, centres, profiles, links, inputs)
 
     draft = Draft(assembly.config.depth)
     draft.graft(0, tree, Stage.TOP, -np.arange(len(tree.splits)))  # which keeps the nodes' numbers

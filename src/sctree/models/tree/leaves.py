@@ -14,8 +14,8 @@ from sctree.models.tree.refit import rows_by_node
 from sctree.models.tree.routing import route, separating_codes
 from sctree.models.tree.topology import Tree
 
-# Merging from the bottom finds small groups well, but in one large cloud it only peels off the fringes.
-_LARGE_SHARE = 0.25
+# Merging from the bottom finds small groups well, but in a cloud of many groups it only peels off the fringes.
+_MOST_GROUPS = 32
 _CRUMB = 10  # cells; groups that small are merged early, so that finer cuts shed them late
 _LEAST_PART = 1 / 3  # of a group's cells; fewer in a node are strays from another
 
@@ -31,12 +31,12 @@ class Sample:
 
 
 def halve_large(draft: Draft, node: np.ndarray, latent: np.ndarray, sample: Sample) -> None:
-    """Halve each leaf of `draft` until none holds over a quarter of the cells, and move each cell's `node` down."""
+    """Halve each leaf of `draft` until none holds more than 32 groups' cells, and move each cell's `node` down."""
     waiting = rows_by_node(node)
     while waiting:
         number, rows = waiting.popitem()
         sampled = np.intersect1d(rows, sample.rows, assume_unique=True)
-        if len(rows) > _LARGE_SHARE * len(node) and len(sampled) > 1:
+        if len(sampled) * (sample.group.max() + 1) > _MOST_GROUPS * len(sample.rows):
             codes = halving_codes(latent[sampled], n_rounds=15)
             graft_codes(
                 draft, number, Tree([-1, 0, 0]), codes, Stage.HALVING, np.array([len(rows)]), node, rows, latent

@@ -7,7 +7,8 @@ from scipy import sparse
 
 from sctree.models.tree.topology import MAX_DEPTH, Tree
 
-_STRAY_CONTACT = 0.03  # a few stray cells link even separate types, so contact below this counts for little
+_STRAY_CONTACT = 0.02  # a few stray cells link even separate types, so contact below this counts for little
+_LOOSE_CONTACT = 0.06  # groups with less are separate types rather than parts of a continuum
 # Modularity's resolution by the number of cells: more cells support finer clusters.
 _CELLS = (10_000, 100_000)
 _RESOLUTIONS = (0.8, 1.6)
@@ -27,16 +28,16 @@ def merge_groups(
     *,
     inputs: np.ndarray | None = None,
     crumb: float = 0,
-    n_top: int | None = None,
+    n_top: int = 1,
     depth: int = MAX_DEPTH,
 ) -> tuple[Tree, np.ndarray, np.ndarray]:
     """Join the cheapest pair until one group is left. Returns the tree, each group's leaf, and each split's cost.
 
-    ``cost = distance × contrast / (contact + 0.03)``, with the distance of the groups' `centres`, the contrast of their
-    centred `profiles`, and ``contact = links × (1 / v_a + 1 / v_b)``, where ``v`` is a group's total links. Groups whose
-    ``v`` is not far above `crumb` cost less. A latent space does not keep long distances, so once no two groups are
-    in contact, the contrast of their centred `inputs` alone decides, if those are given.
-    The last `n_top` groups, by default all, are joined within `depth` levels.
+    ``cost = distance × contrast / (contact + 0.02)``, with the distance of the groups' `centres`, the contrast of their
+    centred `profiles`, and ``contact = links × (1 / v_a + 1 / v_b)``, where ``v`` is a group's total links.
+    Groups whose ``v`` is not far above `crumb` cost less. A latent space does not keep long distances, so once no two
+    groups are in close contact, ``contrast² / (contact + 0.12)`` of their centred `inputs` decides, if given.
+    The last `n_top` groups are joined within `depth` levels, whatever that costs.
     """
     n = len(centres)
     centres = centres.astype(np.float64)
@@ -48,13 +49,13 @@ def merge_groups(
     are_apart = False
 
     def costs_to(group: int) -> np.ndarray:
+        smallness = 1 / volume[group] + 1 / volume
+        contact = links[group] * smallness
         if are_apart:
-            cost = _contrast(resemblance, group)
+            cost = _contrast(resemblance, group) ** 2 / (contact + 2 * _LOOSE_CONTACT)
         else:
             distance = np.linalg.norm(centres - centres[group], axis=1)
-            smallness = 1 / volume[group] + 1 / volume
-            contact = links[group] * smallness
-            cost = distance * _contrast(profiles, group) / (contact + _STRAY_CONTACT) / (1 + crumb * smallness)
+            cost = distance * _contrast(profiles, group) / (contact + _STRAY_CONTACT) / (1 + crumb * smallness) ** 2
         return np.where(alive & (np.arange(n) != group), cost, np.inf)
 
     cost = np.array([costs_to(group) for group in range(n)])
@@ -63,11 +64,11 @@ def merge_groups(
     children = np.full((2 * n - 1, 2), -1)
     paid = np.zeros(2 * n - 1)
     for new in range(n, 2 * n - 1):
-        if inputs is not None and not are_apart and _most_contact(links, volume, alive) < 2 * _STRAY_CONTACT:
+        if inputs is not None and not are_apart and _most_contact(links, volume, alive) < _LOOSE_CONTACT:
             are_apart = True
             cost[alive] = [costs_to(group) for group in np.flatnonzero(alive)]
         a, b = divmod(cost.argmin(), n)
-        is_top = alive.sum() <= (n_top or n)
+        is_top = alive.sum() <= n_top
         # Kraft's inequality: subtrees fit under `depth` while the sum of their slots does.
         room = 2.0**depth - slots[alive].sum()
         if is_top and abs(slots[a] - slots[b]) > room:
@@ -88,6 +89,17 @@ def merge_groups(
         cost[a] = cost[:, a] = costs_to(a)
     tree, old = Tree.from_children(children, 2 * n - 2, -np.arange(2 * n - 1))
     return tree, np.argsort(old)[:n], paid[old[tree.splits]]
+
+
+def merge_within(
+    depth: int, centres: np.ndarray, profiles: np.ndarray, links: np.ndarray, inputs: np.ndarray | None = None
+) -> tuple[Tree, np.ndarray]:
+    """The tree of `merge_groups` and each group's leaf, with as many leaves as can lie within `depth` levels."""
+    tree, leaf, _ = merge_groups(centres, profiles, links, inputs=inputs)
+    if tree.depth.max() > depth:
+        n_top = min(len(centres), 2**depth)
+        tree, leaf, _ = merge_groups(centres, profiles, links, inputs=inputs, n_top=n_top, depth=depth)
+    return tree, leaf
 
 
 def _contrast(means: np.ndarray, group: int) -> np.ndarray:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from sctree._stats import group_sums
-from sctree.models.tree.bimodality import dip_score
+from sctree.models.tree.bimodality import CLEAR_DIP, dip_score
 
 # Neighbouring slices of a gradient lie up to √12 = 3.5 deviations apart. The rest is a margin for small groups.
 MIN_SEPARATION = 4.0
-_MIN_BIMODALITY = 3.3  # p = 0.05
 
 
 def merge_until_separate(values: np.ndarray, group: np.ndarray, min_cells: float) -> np.ndarray:
@@ -54,7 +53,7 @@ def _closest_unseparated(
         if separation[a, b] < MIN_SEPARATION or min(sizes[a], sizes[b]) < min_cells:
             return a, b
         position = (np.concatenate([lead[group == a, b], -lead[group == b, a]]) + mean[b, a]) / gap[a, b]
-        if dip_score(position) < _MIN_BIMODALITY:
+        if dip_score(position) < CLEAR_DIP:
             return a, b
         is_apart[a, b] = is_apart[b, a] = True
     return None

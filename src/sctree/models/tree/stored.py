@@ -139,11 +139,21 @@ def read_tree(adata: AnnData, key: str, *, follow_obs: bool = True) -> StoredTre
     stored = entry["cuts"][key]
     cut = Cut(np.asarray(stored["nodes"]), [str(name) for name in stored["names"]])
     leaf = np.zeros(0, dtype=np.int64)
-    if adata.n_obs:  # a child's number is higher than its parent's
-        leaf = np.asarray(_store.read_field(adata, *tree_keys(tree_key).path, TOOL)).max(1).astype(np.int64)
+    if adata.n_obs:
+        leaf = _leaves_of(np.asarray(_store.read_field(adata, *tree_keys(tree_key).path, TOOL)), tree, tree_key)
         if follow_obs and key in adata.obs.columns:
             cut = _renamed(cut, tree.cluster_of(cut.nodes)[leaf], obs_groups(adata, key), key)
     return StoredTree(tree_key, key, entry, tree, cut, leaf)
+
+
+def _leaves_of(paths: np.ndarray, tree: Tree, key: str) -> np.ndarray:
+    leaf = paths.max(1).clip(0)  # a child's number is higher than its parent's
+    if n_outside := (~np.isin(leaf, tree.leaves)).sum():
+        raise ValueError(
+            f"{n_outside} cells have no place in the tree {key!r}, as happens after `anndata.concat` with cells of "
+            "another fit or of none. Map them with `sctree.tl.ingest` first, or call `sctree.tl.hdtree` again."
+        )
+    return leaf.astype(np.int64)
 
 
 def given_names(entry: Mapping[str, Any]) -> dict[int, str]:

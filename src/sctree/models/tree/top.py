@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from sctree._stats import group_sums
-from sctree.models.tree.bimodality import FEWEST_CELLS, held_out_positions
+from sctree.models.tree.bimodality import CLEAR_DIP, FEWEST_CELLS, dip_score, held_out_positions
 from sctree.models.tree.leaves import Sample
 from sctree.models.tree.merging import count_links, merge_groups, modular_cut
 from sctree.models.tree.topology import Tree
@@ -32,25 +32,24 @@ def merge_codes(
 
 
 def top_splits(tree: Tree, leaf: np.ndarray, points: np.ndarray, n_clusters: int, seed: int) -> np.ndarray:
-    """Marks the splits that give `n_clusters`, less the last ones that only cut through a gradient within a type."""
-    made = np.arange(len(tree.splits)) < n_clusters - 1
-    is_divided = tree.mask(tree.splits[made])
-    halves = [half for half, _ in zip(tree.halves(leaf), range(n_clusters - 1), strict=False)]
-    for split, (rows, is_first) in reversed(list(enumerate(halves))):
-        node = tree.splits[split]
-        if (
-            not is_divided[tree.children[node]].any()
-            and _separation(points[rows], is_first, seed) < _GAUSSIAN_SEPARATION
-        ):
-            made[split] = is_divided[node] = False
-    return made
+    """Marks the splits that give `n_clusters`, less those that only cut through a gradient within one type.
+
+    Such a split parts its cells no better than any cut through a normal cloud, and neither it nor a split below it
+    has a dip. The splits below it are dropped with it, since a slice of a normal cloud is no longer normal.
+    """
+    has_dip = np.zeros(len(tree), dtype=bool)
+    is_weak = np.zeros(len(tree), dtype=bool)
+    for node, (rows, is_first) in zip(tree.splits[: n_clusters - 1], tree.halves(leaf), strict=False):
+        if min(is_first.sum(), (~is_first).sum()) >= FEWEST_CELLS:
+            position = held_out_positions(points[rows], ~is_first, np.random.default_rng(seed))
+            has_dip[node] = dip_score(position) >= CLEAR_DIP
+            is_weak[node] = _separation(position, is_first) < _GAUSSIAN_SEPARATION
+    is_dropped = tree.path_totals(is_weak & ~tree.totals(has_dip))
+    return (np.arange(len(tree.splits)) < n_clusters - 1) & ~is_dropped[tree.splits]
 
 
-def _separation(points: np.ndarray, is_first: np.ndarray, seed: int) -> float:
-    """The distance between two groups' means on their discriminant, in pooled deviations."""
-    if min(is_first.sum(), (~is_first).sum()) < FEWEST_CELLS:
-        return np.inf
-    position = held_out_positions(points, ~is_first, np.random.default_rng(seed))
+def _separation(position: np.ndarray, is_first: np.ndarray) -> float:
+    """The distance between two groups' mean positions, in pooled deviations."""
     first = position[is_first].mean()
     second = position[~is_first].mean()
     return float((second - first) / (np.std(position - np.where(is_first, first, second)) + 1e-30))
