@@ -11,6 +11,7 @@ import scanpy as sc
 
 NOT_A_CELL_TYPE = ["(none)", "Low quality", "Unknown"]
 MIN_CELLS_PER_TYPE = 10
+TYPED_SETS = ("bastidas", "himc", "kang21", "lohoff", "packer", "paul", "stoeckius", "tenx", "treutlein", "zeisel")
 
 
 def data_folder():
@@ -24,8 +25,8 @@ def set_names():
 
 
 def typed_set_names():
-    """The sets whose labels are cell types; Chu's are collection times."""
-    return [name for name in set_names() if not name.startswith("chu")]
+    """The sets of expression whose labels are cell types."""
+    return [name for name in set_names() if name.startswith(TYPED_SETS)]
 
 
 def load(name):

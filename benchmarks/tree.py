@@ -16,7 +16,8 @@ from .common import load, report, timed, typed_set_names
 
 ABLATIONS = {
     "no SCL": {"contrast": "plain"},
-    "no HQL": {"quantization": "leaves"},
+    "no refits": {"refit": False},
+    "codebook stage": {"codebook_share": 0.25},
     "no whitening": {"whiten": False},
     "mixing": {"augmentation": "mix"},
     "hyperbolic": {"distance": "hyperbolic", "degrees_of_freedom": 0.1},

@@ -1,4 +1,5 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import anndata as ad
 import numpy as np
@@ -8,6 +9,7 @@ from comparing import assert_same
 from planted import QUICK
 
 import sctree
+from sctree._store import Schema
 from sctree._store.encoding import storable
 
 
@@ -41,3 +43,14 @@ def test_storable_values_survive_a_file(reopen):
 def test_what_a_file_would_spoil_is_refused(value):
     with pytest.raises((TypeError, ValueError)):
         storable({"value": value})
+
+
+def test_renaming_an_attribute_or_adding_an_option_changes_no_entry_and_no_identity():
+    before = Schema({"width": "width"}, label="Options")
+    after = Schema({"width": "n_hidden", "dropout": "dropout"}, label="Options", added={"dropout": 0.0})
+    old = SimpleNamespace(width=8)
+    new = SimpleNamespace(**after.load(before.dump(old)))
+    assert vars(new) == {"n_hidden": 8, "dropout": 0.0}
+    assert after.dump(new) == before.dump(old)
+    assert after.identity(new) == before.identity(old) == "Options(width=8)"
+    assert after.identity(SimpleNamespace(n_hidden=8, dropout=0.5)) != before.identity(old)
