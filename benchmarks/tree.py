@@ -78,7 +78,7 @@ COMPARISONS = {
     "batches": {"sctree": with_arguments(batch_key="batch"), "Harmony, Leiden": harmony_leiden, "Leiden": leiden},
     "ablations": {"sctree": hdtree, "no tree codebook": flat_codebook}
     | {name: with_arguments(options=options) for name, options in ABLATIONS.items()},
-    "paper": {"paper's settings": with_arguments(preset="paper")},
+    "paper": {"paper's preset": with_arguments(preset="paper")},
 }
 
 

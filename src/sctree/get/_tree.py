@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from sctree._arguments import public
 from sctree.models.tree.stored import given_names, read_tree
 
@@ -52,8 +54,8 @@ def tree(adata: AnnData, *, key: str = "hdtree") -> nx.DiGraph:
             graph.nodes[node]["name"] = given[node]
         if node in names:
             graph.nodes[node]["cluster"] = names[node]
-        elif stored.support is not None:
-            graph.nodes[node]["support"] = float(stored.support[stored.tree.children[node, 0] // 2])
+        elif stored.support is not None and np.isfinite(support := stored.support[stored.tree.children[node, 0] // 2]):
+            graph.nodes[node]["support"] = float(support)
     return graph
 
 

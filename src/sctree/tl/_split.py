@@ -81,7 +81,7 @@ def split(
     found = _types_within(stored, node)
     if len(found) >= (n_clusters or 2):
         parts = stored.tree.cut_below(node, n_clusters or len(found), stored.tree.between(node, found))
-        cut = _with_parts(stored.cut, stored.tree, node, Cut.at(parts, names))
+        cut = _with_parts(stored.cut, stored.tree, node, parts, names)
         return write_cut(adata, stored, cut, None, with_names(names), copy=copy)
 
     _check_size(stored, node, cluster, n_clusters or 2)
@@ -93,7 +93,7 @@ def split(
     new = split_node(stored, cells, node, n_clusters, model, points, features, seed)
     entry, lost = rest_of_entry(stored, node, names)
     cuts, coarsened = cuts_above(adata, stored, node)
-    cuts[stored.column] = _with_parts(stored.cut, Tree(new.parts["nodes"]["parent"]), node, Cut.at(new.clusters))
+    cuts[stored.column] = _with_parts(stored.cut, Tree(new.parts["nodes"]["parent"]), node, new.clusters, {})
     entry |= new.parts | {"cuts": {column: cut.to_entry() for column, cut in cuts.items()}}
     if lost := lost + [f"the clusters of obs[{column!r}] within it" for column in coarsened]:
         warn(
@@ -137,8 +137,7 @@ def _check_size(stored: StoredTree, node: int, cluster: str | int, n_clusters: i
         )
 
 
-def _with_parts(cut: Cut, tree: Tree, node: int, parts: Cut) -> Cut:
-    """The cut with `parts` in place of `node`."""
-    names = dict(zip([*cut.nodes, *parts.nodes], [*cut.names, *parts.names], strict=True))
-    del names[node]
-    return Cut.at(tree.in_order(list(names)), names)
+def _with_parts(cut: Cut, tree: Tree, node: int, parts: np.ndarray, names: Mapping[int, str]) -> Cut:
+    """The cut with the nodes `parts`, under any `names` that they have, in place of `node`."""
+    nodes = tree.in_order([*cut.nodes[cut.nodes != node], *parts])
+    return Cut.at(nodes, {**names, **dict(zip(cut.nodes, cut.names, strict=True))})

@@ -178,3 +178,11 @@ def test_alpha_and_min_cells_give_the_finest_cut_that_holds():
     assert adata.obs["hdtree"].value_counts().min() >= 50
     with refuses(adata, ValueError, "`alpha` must be below 1"):
         sctree.tl.cut(adata, alpha=5)
+
+
+def test_labels_that_are_numbers_never_merge_with_nodes_of_that_number():
+    adata = blobs([20] * 6)
+    sctree.tl.hdtree(adata, groupby="group", **QUICK)
+    for n_clusters in range(2, 9):
+        sctree.tl.cut(adata, n_clusters=n_clusters, key_added=f"into {n_clusters}")
+        assert adata.obs[f"into {n_clusters}"].nunique() == n_clusters

@@ -72,7 +72,9 @@ class Cut:
     @classmethod
     def at(cls, nodes: np.ndarray, names: Mapping[int, str] | None = None) -> Cut:
         """Clusters named after their nodes: by their `names`, or else their numbers."""
-        return cls(nodes, [(names or {}).get(node, str(node)) for node in nodes])
+        given = {node: names[node] for node in nodes if names and node in names}
+        taken = set(given.values())  # users' labels may be numbers too
+        return cls(nodes, [given.get(node, f"node {node}" if str(node) in taken else str(node)) for node in nodes])
 
     @property
     def categories(self) -> list[str]:
