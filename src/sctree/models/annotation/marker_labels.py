@@ -1,0 +1,175 @@
+"""From marker genes to a label for each cell, which the annotator then learns like any other.
+
+Markers are few and noisy, so they only propose: each cell's scores are pooled with its neighbours', and a
+discriminant on the whole input keeps what is consistent across cells.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import linalg, sparse
+from scipy.special import softmax
+
+from sctree._train.neighbors import nearest_neighbors
+from sctree.models.annotation.discriminant import fit_gaussians, leading_axes, shrink
+from sctree.models.annotation.labels import Labels
+
+_NEIGHBORS = 10
+_OWN_WEIGHT = 0.3  # of a cell beside its neighbours; without it, types of a few cells are smoothed away
+_TOP_CELLS = 10  # their mean is a marker's full level; also the fewest cells that make a background
+_TEMPERATURE = 0.1  # scores this close share a cell
+_LEAST_LEVEL = 0.15  # of the way from the background to the full level
+_LEAST_EFFECT = 0.5  # standard deviations of single cells in the background
+_LEAST_DETECTED = 0.2  # of a type's markers, in its own cells
+_VETO_LEVEL = 0.4
+_LABEL_SHRINKAGE = 0.5
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    """Cells × terms: what each term's own markers say."""
+
+    single: np.ndarray  # the positive markers' mean in the cell alone
+    pooled: np.ndarray  # the same with the cell's neighbours
+    silent: np.ndarray  # for each term, that mean in a cell that expresses none of them
+    detected: np.ndarray  # the share of them above their lowest value
+    against: np.ndarray  # the negative markers' pooled mean
+    vetoed: np.ndarray  # whether any negative marker is clearly expressed
+
+
+def label_from_markers(
+    points: np.ndarray, values: np.ndarray, signs: np.ndarray, given: Labels, ancestors: np.ndarray
+) -> np.ndarray:
+    """The term at which each cell stops; the root if it shows no listed type's markers.
+
+    `values` is cells × genes, and `signs` terms × genes, with 1 for a positive marker and -1 for a negative one.
+    The answer respects each `given` label.
+    """
+    points = points @ leading_axes(points, 2 * 100)
+    points = points - points.mean(0)
+    is_leaf = ancestors.sum(1) == 1
+    labelled = np.unique(given.term[given.is_exact])
+    values, signs = _with_labels_as_markers(points, values, signs, given, labelled[is_leaf[labelled]])
+    evidence = _gather_evidence(points, values, signs)
+    has_positive = (signs > 0).any(1)
+    allowed = given.allowed(ancestors, np.arange(len(ancestors))) | (given.term < 0)[:, None]
+
+    present = signs.any(1)
+    while True:
+        membership = _propose(evidence, present, has_positive, ancestors) * allowed
+        unexplained = (membership.sum(1) < 0.5) & (given.term >= 0)
+        membership[unexplained] = 0
+        membership[unexplained, given.term[unexplained]] = 1
+        terms = _refine(points, membership, allowed)
+        absent = present & has_positive & ~_is_expressed(evidence, terms, ancestors)
+        absent[labelled] = False
+        if not absent.any():
+            return terms
+        present = present & ~absent
+
+
+def _with_labels_as_markers(
+    points: np.ndarray, values: np.ndarray, signs: np.ndarray, given: Labels, terms: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give each of the labelled `terms` one more marker: the likeness to its labelled cells."""
+    if not len(terms):
+        return values, signs
+    means = np.stack([points[given.term == term].mean(0) for term in terms], axis=1)
+    covariance = shrink(points.T @ points / len(points), _LABEL_SHRINKAGE)
+    likeness = points @ linalg.solve(covariance, means, assume_a="pos")
+    # It counts as much as all the term's genes together.
+    weights = np.zeros((len(signs), len(terms)))
+    weights[terms, np.arange(len(terms))] = np.maximum((signs[terms] > 0).sum(1), 1)
+    return np.hstack([values, likeness]), np.hstack([signs, weights])
+
+
+def _gather_evidence(points: np.ndarray, values: np.ndarray, signs: np.ndarray) -> _Evidence:
+    single = (values - values.mean(0)) / (values.std(0) + 1e-9)
+    pooled = _pooling_matrix(points) @ single
+    full = _full_level(pooled).clip(0.1)
+    low = np.quantile(pooled, 0.25, axis=0)
+    is_expressed = pooled - low > np.maximum(_VETO_LEVEL * (full - low), 1)
+    # In standard deviations, a rare type's markers would drown all others; in shares of their full level, a rare
+    # type's cells would be lost to noise. The unit is the geometric mean of the two.
+    unit = np.sqrt(full)
+    positive = _averaging(signs.clip(0))
+    return _Evidence(
+        single=(single / unit) @ positive,
+        pooled=(pooled / unit) @ positive,
+        silent=(single.min(0) / unit) @ positive,
+        detected=(values > values.min(0)) @ positive,
+        against=(pooled / unit) @ _averaging(signs < 0),
+        vetoed=is_expressed @ _averaging(signs < 0) > 0,
+    )
+
+
+def _averaging(weights: np.ndarray) -> np.ndarray:
+    """The matrix that takes, for each row of `weights`, the weighted mean of the columns."""
+    return weights.T / np.maximum(weights.sum(1), 1)
+
+
+def _pooling_matrix(points: np.ndarray) -> sparse.csr_array:
+    neighbors = nearest_neighbors(torch.from_numpy(points.astype(np.float32)), _NEIGHBORS)[1].numpy()
+    n_cells, k = neighbors.shape
+    columns = np.column_stack([np.arange(n_cells), neighbors])
+    weights = np.tile([_OWN_WEIGHT, *[(1 - _OWN_WEIGHT) / k] * k], n_cells)
+    return sparse.csr_array((weights, columns.ravel(), np.arange(n_cells + 1) * (k + 1)), shape=(n_cells, n_cells))
+
+
+def _full_level(values: np.ndarray) -> np.ndarray:
+    return np.partition(values, -_TOP_CELLS, axis=0)[-_TOP_CELLS:].mean(0)
+
+
+def _propose(evidence: _Evidence, present: np.ndarray, has_positive: np.ndarray, ancestors: np.ndarray) -> np.ndarray:
+    """Cells × terms: the finest terms compete for each cell, which then moves up until it shows all the markers."""
+    membership = np.zeros(evidence.pooled.shape)
+    path = ancestors & present[:, None]  # [u, v]: v has or inherits the markers of u
+    finest = np.flatnonzero(present & (path[:, present].sum(1) == 1))
+    if not len(finest):
+        membership[:, 0] = 1
+        return membership
+    scores = evidence.pooled @ _averaging((path & has_positive[:, None])[:, finest].T)
+    scores -= evidence.against @ _averaging(path[:, finest].T)
+    best = finest[scores.argmax(1)]
+
+    fails = evidence.vetoed.copy()
+    for term in np.flatnonzero(present & has_positive):
+        fails[:, term] |= evidence.pooled[:, term] < _threshold(evidence, term, ~ancestors[term, best])
+    shown = present & (fails @ path.astype(np.float32) == 0)
+    shown[:, 0] = True
+
+    cells = np.arange(len(best))
+    for term, share in zip(finest, softmax(scores / _TEMPERATURE, axis=1).T, strict=True):
+        upwards = np.flatnonzero(ancestors[:, term])[::-1]
+        membership[cells, upwards[shown[:, upwards].argmax(1)]] += share
+    return membership
+
+
+def _threshold(evidence: _Evidence, term: int, is_other: np.ndarray) -> float:
+    """The pooled score from which a cell shows the term's markers, judged against the cells of other types."""
+    background = evidence.silent[term]
+    noise = 0.0
+    if is_other.sum() >= _TOP_CELLS:
+        background = np.median(evidence.pooled[is_other, term])
+        lower, upper = np.quantile(evidence.single[is_other, term], [0.25, 0.75])
+        noise = (upper - lower) / 1.349
+    full = _full_level(evidence.pooled[:, term])
+    return background + max(_LEAST_LEVEL * (full - background), _LEAST_EFFECT * noise)
+
+
+def _refine(points: np.ndarray, membership: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """Each cell's term under a discriminant that is fitted to the proposals. Scattered proposals lose their cells."""
+    sizes = membership.sum(0)
+    weights, biases = fit_gaussians(points, membership)
+    is_proposed = np.bincount(membership.argmax(1), minlength=len(sizes)) > 0
+    logits = points @ weights + biases + np.log(sizes + 1e-9)
+    return np.where(allowed & is_proposed, logits, -np.inf).argmax(1)
+
+
+def _is_expressed(evidence: _Evidence, terms: np.ndarray, ancestors: np.ndarray) -> np.ndarray:
+    """For each term, whether it has cells and they express its markers. In z-scores, stray counts look as good."""
+    members = ancestors[:, terms].T
+    return (evidence.detected * members).sum(0) > _LEAST_DETECTED * members.sum(0)
