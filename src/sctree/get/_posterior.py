@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
 
+from sctree import _store
 from sctree._arguments import check_choice, public
-from sctree.models.annotation.stored import read_answers, read_decider, read_ontology, read_posterior
+from sctree.models.annotation.levels import dividing_terms, has_long_chains, shortened
+from sctree.models.annotation.stored import TOOL, read_answers, read_decider, read_ontology, read_posterior
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -49,7 +52,7 @@ def posterior(adata: AnnData, *, kind: Literal["stop", "subtree"] = "stop", key:
 
 
 @public
-def annotation_levels(adata: AnnData, *, key: str = "annotation") -> pd.DataFrame:
+def annotation_levels(adata: AnnData, *, collapse: bool | None = None, key: str = "annotation") -> pd.DataFrame:
     """Each cell's annotation at every level, from coarse to fine.
 
     A cell that stops early repeats its answer in the finer levels. Where a term has several parents, the path
@@ -59,6 +62,9 @@ def annotation_levels(adata: AnnData, *, key: str = "annotation") -> pd.DataFram
     ----------
     adata
         Cells after :func:`~sctree.tl.annotate` or :func:`~sctree.tl.ingest`.
+    collapse
+        Whether to skip the terms that divide no cells. By default, if the ontology has chains of two or more such
+        terms, as the Cell Ontology does.
     {annotation_key}
 
     Returns
@@ -76,9 +82,15 @@ def annotation_levels(adata: AnnData, *, key: str = "annotation") -> pd.DataFram
     decider = read_decider(adata, key, terms)
     answers = read_answers(adata, key, terms)
     risk = decider.expected_risk(read_posterior(adata, key))
+    depths = terms.depths
+    labelled = _store.read(adata, key, TOOL).get("calibration", {}).get("term", answers)
+    kept = dividing_terms(decider.ancestors, np.union1d(answers, labelled))
+    if has_long_chains(decider.is_parent, kept) if collapse is None else collapse:
+        is_parent, depths = shortened(decider.ancestors, kept)
+        decider = replace(decider, is_parent=is_parent)
     columns = {}
-    for level in range(terms.depths.max(), 0, -1):
-        too_deep = np.flatnonzero(terms.depths[answers] > level)
+    for level in range(depths.max(), 0, -1):
+        too_deep = np.flatnonzero(depths[answers] > level)
         answers[too_deep] = decider.step_up(answers[too_deep], risk[too_deep])
         columns[f"{key}_level_{level}"] = pd.Categorical.from_codes(
             answers.copy(), terms.names
@@ -88,7 +100,7 @@ def annotation_levels(adata: AnnData, *, key: str = "annotation") -> pd.DataFram
 
 @public
 def ontology(adata: AnnData, *, key: str = "annotation") -> Ontology:
-    """The ontology of an annotation, cut down to the labels' terms and their ancestors.
+    """The ontology of an annotation, cut down to the named terms and their ancestors.
 
     Parameters
     ----------

@@ -37,7 +37,7 @@ def reannotate(
         Cells after :func:`~sctree.tl.annotate` or :func:`~sctree.tl.ingest`.
     max_error
         The share of answers that may be off the true type's path, on average, for cells drawn like the labelled
-        ones. By default, the answer of least expected risk.
+        ones. Without labels it has no guarantee. By default, the answer of least expected risk.
     max_novelty
         Cells with a higher novelty fall back to an ancestor. ``None`` turns that off.
     risk

@@ -63,7 +63,13 @@ def make_decision(
 ) -> dict[str, Any]:
     """The rule that turns a posterior into an answer, for ``uns[key]["decision"]``."""
     threshold = 0.0
-    if max_error is not None:
+    if max_error is not None and "calibration" not in entry:
+        threshold = 1 - max_error
+        warn(
+            "`max_error` has no guarantee without labelled cells to check the answers on. Cells move up until the "
+            f"model's own confidence exceeds {threshold:g}, but markers make that confidence too high."
+        )
+    elif max_error is not None:
         decider = Decider.of(ontology_from_entry(entry["ontology"]), risk)
         threshold = decider.conformal_threshold(Calibration(**CALIBRATION.load(entry["calibration"])), max_error)
         if threshold == 1:

@@ -33,15 +33,20 @@ def fit_annotator(
     points: np.ndarray,
     widths: Sequence[int],
     labels: Labels,
+    checked: Labels,
     ancestors: np.ndarray,
     config: AnnotatorConfig,
     *,
     seed: int,
     device: torch.device,
 ) -> tuple[Annotator, Calibration, Curves]:
-    """Fit on the labelled cells, or a sample of them with every label."""
+    """Fit on the labelled cells, or a sample of them with every label.
+
+    Only the `checked` labels, those that the user gave, calibrate `max_error`.
+    """
     rng = np.random.default_rng(seed)
-    labelled, reserved = _reserve(labels, config.calibration_share, rng)
+    reserved = _reserve(checked, config.calibration_share, rng)
+    labelled = np.setdiff1d(np.flatnonzero(labels.term >= 0), reserved)
     sample, weight = sample_every_group(labels.take(labelled).groups(), config.max_cells, rng)
     given = labels.take(labelled[sample])
     x, peaks = np.hsplit(points[labelled[sample]], [sum(widths)])
@@ -64,22 +69,24 @@ def fit_annotator(
     model = Annotator(ensemble, stops, len(ancestors), np.array(widths), centre, scale, novelty)
     if len(reserved):
         rows = reserved[:_CELLS_FOR_CALIBRATION]
-        return model, Calibration(model.posterior(points[rows]), *labels.take(rows), np.ones(len(rows))), curves
-    rows, thinning = sample_every_group(given.groups(), _CELLS_FOR_CALIBRATION, rng)
+        return model, Calibration(model.posterior(points[rows]), *checked.take(rows), np.ones(len(rows))), curves
+    checked = checked.take(labelled[sample])
+    rows = np.flatnonzero(checked.term >= 0)
+    some, thinning = sample_every_group(checked.take(rows).groups(), _CELLS_FOR_CALIBRATION, rng)
+    rows = rows[some]
     posterior = np.zeros((len(rows), len(ancestors)), dtype=np.float32)
     posterior[:, stops] = held_out[rows]
-    return model, Calibration(posterior, *given.take(rows), weight[rows] * thinning), curves
+    return model, Calibration(posterior, *checked.take(rows), weight[rows] * thinning), curves
 
 
-def _reserve(labels: Labels, share: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The labelled rows to train on, and those kept for calibration alone. One cell of each label always trains."""
+def _reserve(labels: Labels, share: float, rng: np.random.Generator) -> np.ndarray:
+    """The labelled rows that are kept for calibration alone. One cell of each label always trains."""
     rows = np.flatnonzero(labels.term >= 0)
     if not share:
-        return rows, rows[:0]
+        return rows[:0]
     rows = rng.permutation(rows)
     spare = np.delete(rows, np.unique(labels.take(rows).groups(), return_index=True)[1])
-    reserved = spare[: round(share * len(rows))]
-    return np.setdiff1d(rows, reserved), reserved
+    return spare[: round(share * len(rows))]
 
 
 def _train_networks(

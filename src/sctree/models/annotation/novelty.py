@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +11,7 @@ from scipy import linalg
 from scipy.special import expit
 
 from sctree._stats import group_sums
+from sctree.models.annotation.centroids import split_types
 from sctree.models.annotation.discriminant import leading_axes, shrink
 from sctree.models.annotation.stored import NOVELTY, PROTOTYPES
 
@@ -78,7 +78,7 @@ class Novelty:
         cls, views: Sequence[np.ndarray], peaks: np.ndarray, terms: np.ndarray, ancestors: np.ndarray, seed: int
     ) -> Novelty:
         """Describe cells of the given `terms`, as each view shows them. `peaks` has one column, or none."""
-        groups = _split_types(np.hstack(views), terms, seed)
+        groups = split_types(np.hstack(views), terms, _CELLS_PER_PROTOTYPE, _MOST_PROTOTYPES_PER_TYPE, seed)
         prototypes = [Prototypes.fit(points, groups) for points in views]
         peak_spread = _spread(peaks)
         usual_peak = np.median(peaks, axis=0) + _USUAL_PEAK * peak_spread
@@ -169,18 +169,3 @@ def _noise_penalty(points: np.ndarray) -> np.ndarray:
     variances, axes = linalg.eigh(np.cov(points.T))
     floor = max(variances[0], 1e-9)
     return axes * (floor**2 / ((variances - floor).clip(0) + 0.05 * floor)) @ axes.T
-
-
-def _split_types(points: np.ndarray, terms: np.ndarray, seed: int) -> np.ndarray:
-    """Small groups within each type, so that even the rarest has a prototype."""
-    from sklearn.cluster import KMeans
-    from sklearn.exceptions import ConvergenceWarning
-
-    groups = terms * _MOST_PROTOTYPES_PER_TYPE
-    for term in np.unique(terms):
-        rows = np.flatnonzero(terms == term)
-        if (n_groups := min(len(rows) // _CELLS_PER_PROTOTYPE, _MOST_PROTOTYPES_PER_TYPE)) > 1:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", ConvergenceWarning)  # identical cells give fewer groups
-                groups[rows] += KMeans(n_groups, n_init=1, max_iter=20, random_state=seed).fit_predict(points[rows])
-    return np.unique(groups, return_inverse=True)[1]

@@ -53,20 +53,19 @@ class WithProfiles(Projection):
         return np.column_stack([super()._project(values), profiles @ self.profile_loadings.astype(np.float64), peak])
 
 
-def cells_for_profiles(space: InputSpace) -> int:
-    """How many cells `add_profiles` can hold as a dense matrix."""
-    return 0 if space.projection is None else max(_MOST_VALUES // len(space.projection.genes.used), 500)
+def cells_in_memory(space: InputSpace) -> int:
+    """How many cells can be held as a dense matrix of the model's genes."""
+    width = space.n_features if space.projection is None else len(space.projection.genes.used)
+    return int(np.clip(_MOST_VALUES // width, 500, _MOST_VALUES // N_COMPONENTS))
 
 
 def add_profiles(
-    adata: AnnData, points: np.ndarray, space: InputSpace, rows: np.ndarray, layer: str | None, scale: Scale | None
+    expression: Expression, points: np.ndarray, space: InputSpace, rows: np.ndarray
 ) -> tuple[np.ndarray, InputSpace]:
-    """The input with the second view and the peak, both fitted on the cells `rows`; unchanged if it has no genes."""
+    """The input with the second view and the peak, both fitted on the cells `rows`."""
     from sklearn.utils.extmath import randomized_svd
 
-    expression = _source_of(adata, space, layer, scale)
-    if expression is None or space.projection is None:
-        return points, space
+    assert space.projection is not None
     genes = space.projection.genes
     values = expression.dense(genes.used, rows)
     spread = values.std(0, dtype=np.float64)
@@ -89,10 +88,10 @@ def add_profiles(
 
 
 def correct_batches(
-    points: np.ndarray, space: InputSpace, labels: Any, batch_key: str, seed: int
+    points: np.ndarray, space: InputSpace, batch_key: str, labels: Any, strength: float, *, seed: int
 ) -> tuple[np.ndarray, InputSpace]:
     """The input without its batches' offsets, which are found for all views together."""
-    batches = BatchCorrection.fit(points, labels, key=batch_key, seed=seed)
+    batches = BatchCorrection.fit(points, labels, key=batch_key, seed=seed, strength=strength)
     description = f"{space.description}, corrected for obs[{batch_key!r}]"
     return batches.apply(points, labels), replace(space, description=description, batches=batches)
 
@@ -112,7 +111,7 @@ def _unit_rows(values: np.ndarray) -> np.ndarray:
     return values / (np.linalg.norm(values, axis=1, keepdims=True) + 1e-12)
 
 
-def _source_of(adata: AnnData, space: InputSpace, layer: str | None, scale: Scale | None) -> Expression | None:
+def genes_behind(adata: AnnData, space: InputSpace, layer: str | None, scale: Scale | None) -> Expression | None:
     """The matrix that the projection starts from, if adata still has it."""
     if space.projection is None:
         return None

@@ -56,6 +56,7 @@ NOVELTY = _store.Schema(
 )
 PROTOTYPES = _store.Schema({"whitening": "whitening", "centres": "centres", "log_radius": "log_radius"})
 CALIBRATION = _store.Schema({"posterior": "posterior", "term": "term", "is_exact": "is_exact", "weight": "weight"})
+CENTROIDS = _store.Schema({"means": "means", "sizes": "sizes", "variance": "variance", "dispersion": "dispersion"})
 PROFILES = _store.Schema(
     {"gene_means": "gene_means", "gene_weights": "gene_weights", "profile_loadings": "profile_loadings"}
 )

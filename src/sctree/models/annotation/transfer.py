@@ -24,7 +24,9 @@ def transfer(reference: AnnData, key: str, query: Query, mapped: Mapping[_store.
     """The query's annotation under the reference's model and rule."""
     entry = _store.read(reference, key, TOOL)
     points = input_from_entry(entry["input"]).transform(query)
-    return _store.carried(entry, annotation_fields(key, entry, load_model(entry), points))
+    fields = annotation_fields(key, entry, load_model(entry), points)
+    # New types are groups of the cells that they were found in, and no part of the model.
+    return _store.carried({name: part for name, part in entry.items() if name != "novel_types"}, fields)
 
 
 def load_model(entry: Mapping[str, Any]) -> Annotator:

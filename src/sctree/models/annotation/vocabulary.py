@@ -1,16 +1,17 @@
-"""Reads a column of cell type labels as terms of an ontology."""
+"""Reads the types that labels and markers name as terms of an ontology."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from sctree._arguments import listing
+from sctree._arguments import check_present, listing
 from sctree._columns import obs_column
 from sctree._ontology.ontology import Ontology, term_numbers
+from sctree._ontology.stored import ontology_from_entry, ontology_to_entry
 from sctree._ontology.terms import clean, is_blank
 from sctree._settings import logger
 
@@ -20,15 +21,36 @@ if TYPE_CHECKING:
 MAX_TERMS_IN_USE = 2000
 
 
-def read_labels(
-    adata: AnnData, labels_key: str, source: Any, exact_key: str | None
-) -> tuple[Ontology, np.ndarray, np.ndarray]:
-    """The ontology cut down to the terms in use, each cell's term in it (or -1), and whether the cell stops there."""
-    if not isinstance(labels_key, str):
-        raise TypeError(f"`labels_key` must be the name of a column of adata.obs, not {type(labels_key).__name__}.")
-    labels = _texts(adata, labels_key)
+class Vocabulary(NamedTuple):
+    """The terms in use, and what refers to them."""
+
+    ontology: Ontology  # cut down to the named terms and their ancestors
+    term: np.ndarray  # of each cell's label, or -1
+    is_exact: np.ndarray  # whether the cell stops there
+    marker_terms: np.ndarray  # of each type with markers
+
+
+def read_vocabulary(
+    adata: AnnData,
+    labels_key: str | None,
+    source: Any,
+    *,
+    exact_key: str | None,
+    marker_types: Sequence[str],
+    label_terms: Mapping[str, str] | str | None,
+) -> Vocabulary:
+    """Match the cells' labels and the `marker_types` to the ontology `source`."""
+    if not isinstance(labels_key, str | None):
+        raise TypeError(
+            f"`labels_key` must be the name of a column of adata.obs, not {type(labels_key).__name__}. "
+            "Marker genes go in `markers=`."
+        )
+    labels = np.full(adata.n_obs, "", dtype=object) if labels_key is None else _texts(adata, labels_key)
     if source is None:
-        whole = Ontology({label: None for label in pd.unique(labels) if not is_blank(label)} or {"cell": None})
+        if label_terms is not None:
+            raise ValueError("`label_terms` maps labels to the terms of an ontology. Pass `ontology` too.")
+        names = [*(label for label in pd.unique(labels) if not is_blank(label)), *marker_types]
+        whole = Ontology(dict.fromkeys(names or ["cell"]))
     elif isinstance(source, list | tuple | pd.Index):
         whole = Ontology.from_obs(adata, list(source))
         labels = _filled_from_coarser(adata, labels, labels_key, list(source))
@@ -37,25 +59,91 @@ def read_labels(
 
     codes, texts = pd.factorize(labels)
     given = [text for text in texts if not is_blank(text) or text in whole]
-    names = dict(zip(given, term_numbers(whole, given, f"The labels in adata.obs[{labels_key!r}]"), strict=True))
-    if len(set(names.values())) < 2:
+    named = list(dict.fromkeys([*given, *marker_types]))
+    mapping = _read_mapping(adata, labels, label_terms, named)
+    term_numbers(whole, mapping.values(), "The values of `label_terms`")
+    term_numbers(whole, [text for text in given if text not in mapping], f"The labels in adata.obs[{labels_key!r}]")
+    term_numbers(whole, [text for text in marker_types if text not in mapping], "The types in `markers`")
+
+    meanings = [mapping.get(text, text) for text in named]
+    all_ids = whole.ids
+    ids = dict(zip(named, [all_ids[term] for term in term_numbers(whole, meanings)], strict=True))
+    ontology = whole.restrict(meanings) if named else whole
+    if mapping:
+        ontology, ids = _in_own_spelling(ontology, ids, list(mapping))
+    if len(set(ids.values())) < 2 and not marker_types:
         raise ValueError(
             f"adata.obs[{labels_key!r}] must name at least two types, but it has {listing(given) or 'none'}."
         )
-    all_ids = whole.ids
-    all_names = whole.names
-    if renamed := [f"{text} = {all_names[term]}" for text, term in names.items() if text != all_names[term]]:
-        logger.info(f"Matched by id, synonym or case: {listing(renamed)}.")
-    ontology = whole.restrict(given)
     if len(ontology) > MAX_TERMS_IN_USE:
         raise ValueError(
-            f"adata.obs[{labels_key!r}] and its ancestors make {len(ontology):,} terms; "
-            f"the limit is {MAX_TERMS_IN_USE:,}."
+            f"The types in use and their ancestors make {len(ontology):,} terms; the limit is {MAX_TERMS_IN_USE:,}."
         )
+
     position = {term: number for number, term in enumerate(ontology.ids)}
-    terms = np.array([position[all_ids[names[text]]] if text in names else -1 for text in texts])[codes]
+    term_of = {text: position[term] for text, term in ids.items()}
+    names = ontology.names
+    if renamed := [f"{text} = {names[term]}" for text, term in term_of.items() if text != names[term]]:
+        logger.info(f"Matched by id, synonym or case: {listing(renamed)}.")
+    term = np.array([term_of.get(text, -1) for text in texts])[codes]
     is_leaf = ontology.ancestor_matrix().to_numpy().sum(1) == 1
-    return ontology, terms, (terms >= 0) & (is_leaf[terms] | _flags(adata, exact_key))
+    is_exact = (term >= 0) & (is_leaf[term] | _flags(adata, exact_key))
+    return Vocabulary(ontology, term, is_exact, np.array([term_of[text] for text in marker_types], dtype=np.int64))
+
+
+def _read_mapping(
+    adata: AnnData, labels: np.ndarray, label_terms: Mapping[str, str] | str | None, named: Sequence[str]
+) -> dict[str, str]:
+    """The term for each of the `named` types that the user gave one."""
+    if label_terms is None:
+        return {}
+    if isinstance(label_terms, str):
+        pairs = pd.DataFrame({"label": labels, "term": _texts(adata, label_terms)}).drop_duplicates()
+        pairs = pairs[pairs["label"].isin(named) & ~pairs["term"].map(is_blank).astype(bool)]
+        if len(split := pairs["label"][pairs["label"].duplicated()].unique()):
+            raise ValueError(f"adata.obs[{label_terms!r}] has several terms for the labels {listing(split)}.")
+        return dict(zip(pairs["label"], pairs["term"], strict=True))
+    if not isinstance(label_terms, Mapping | pd.Series):
+        raise TypeError(f"`label_terms` must be a dict from label to term, or a column's name, not {label_terms!r}.")
+    mapping = {clean(label): clean(term) for label, term in label_terms.items()}
+    if mapping and mapping.keys().isdisjoint(named):
+        check_present(next(iter(mapping)), named, "the labels, which are the keys of `label_terms`")
+    return {label: mapping[label] for label in named if label in mapping}
+
+
+def _in_own_spelling(ontology: Ontology, ids: Mapping[str, str], own: Sequence[str]) -> tuple[Ontology, dict[str, str]]:
+    """The ontology with the `own` labels as names, and each label's id in it.
+
+    A label takes its term's place, and the term's name becomes a synonym. Labels that share a term become its subtypes.
+    """
+    entry = ontology_to_entry(ontology)
+    position = {term: number for number, term in enumerate(entry["ids"])}
+    names = entry["names"]
+    synonyms = entry.setdefault("synonyms", {"term": [], "text": []})
+    edges = entry["edges"].tolist()
+    ids = dict(ids)
+    sharing = pd.Series(list(ids.values())).value_counts()
+    for label in own:
+        term = position[ids[label]]
+        if label == names[term]:
+            continue
+        if label in names:  # another term in use has this name
+            other = names.index(label)
+            names[other] = f"{label} ({entry['ids'][other] if entry['ids'][other] != label else 'general'})"
+        if sharing[ids[label]] == 1:
+            synonyms["term"].append(term)
+            synonyms["text"].append(names[term])
+            names[term] = label
+        else:
+            ids[label] = f"{ids[label]}: {label}"
+            edges.append([term, len(names)])
+            names.append(label)
+            entry["ids"].append(ids[label])
+    # Where the source has no ids, a term's id is its name, and must not go on answering to a label that moved.
+    moved = {old: name for old, name in zip(entry["ids"], names, strict=True) if old in own and old != name}
+    entry["ids"] = [f"{moved[term]}: {term}" if term in moved else term for term in entry["ids"]]
+    ids = {label: f"{moved[term]}: {term}" if term in moved else term for label, term in ids.items()}
+    return ontology_from_entry(entry | {"edges": edges}), ids
 
 
 def _texts(adata: AnnData, name: str) -> np.ndarray:
@@ -63,7 +151,9 @@ def _texts(adata: AnnData, name: str) -> np.ndarray:
     return np.array([*map(clean, values), ""], dtype=object)[codes]
 
 
-def _filled_from_coarser(adata: AnnData, labels: np.ndarray, labels_key: str, columns: Sequence[str]) -> np.ndarray:
+def _filled_from_coarser(
+    adata: AnnData, labels: np.ndarray, labels_key: str | None, columns: Sequence[str]
+) -> np.ndarray:
     """Where the labels are one of the ontology's columns, a cell without one has its finest label above."""
     for name in reversed(columns[: columns.index(labels_key)] if labels_key in columns else []):
         codes, texts = pd.factorize(labels)

@@ -17,6 +17,7 @@ from sctree._train.neighbors import nearest_neighbors
 from sctree.models.annotation.discriminant import fit_gaussians, leading_axes, shrink
 from sctree.models.annotation.labels import Labels
 
+_MOST_DIMENSIONS = 200  # both views fit; only genes as the input are reduced
 _NEIGHBORS = 10
 _OWN_WEIGHT = 0.3  # of a cell beside its neighbours; without it, types of a few cells are smoothed away
 _TOP_CELLS = 10  # their mean is a marker's full level; also the fewest cells that make a background
@@ -48,7 +49,7 @@ def label_from_markers(
     `values` is cells × genes, and `signs` terms × genes, with 1 for a positive marker and -1 for a negative one.
     The answer respects each `given` label.
     """
-    points = points @ leading_axes(points, 2 * 100)
+    points = points @ leading_axes(points, _MOST_DIMENSIONS)
     points = points - points.mean(0)
     is_leaf = ancestors.sum(1) == 1
     labelled = np.unique(given.term[given.is_exact])

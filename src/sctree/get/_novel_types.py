@@ -1,0 +1,70 @@
+"""The groups of cells that a reference does not explain, as a table."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from sctree import _store
+from sctree._arguments import NotFoundError, public
+from sctree._input.names import gene_columns
+from sctree._store.fields import annotation_keys, novel_type_column
+from sctree.models.annotation.stored import TOOL, read_ontology
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+@public
+def novel_types(adata: AnnData, *, key: str = "annotation") -> pd.DataFrame:
+    """The groups that :func:`~sctree.tl.novel_types` found, largest first.
+
+    Parameters
+    ----------
+    adata
+        Cells after :func:`~sctree.tl.novel_types`. They are counted anew.
+    {annotation_key}
+
+    Returns
+    -------
+    A row for each group, under its name: ``n_cells``, the ``nearest`` known term, the cells' median ``novelty``, and
+    a list of the ``genes`` that set it apart from the other cells, best first.
+
+    Examples
+    --------
+    >>> query = sctree.datasets.simulate_tree(400, n_tips=2)
+    >>> reference = query[query.obs["branch"] != "B2"].copy()
+    >>> sctree.tl.annotate(reference, "branch", n_steps=50)
+    >>> sctree.tl.ingest(query, reference)
+    >>> sctree.tl.novel_types(query)
+    >>> genes = sctree.get.novel_types(query).loc["novel 1", "genes"]
+    >>> query.var.loc[genes[0], "branch"]
+    'B2'
+    """
+    entry = _store.read(adata, key, TOOL)
+    if "novel_types" not in entry:
+        raise NotFoundError(f"adata.uns[{key!r}] holds no new types. Call `sctree.tl.novel_types` first.")
+    found = entry["novel_types"]
+    groups = pd.Categorical(_store.read_field(adata, *novel_type_column(key), "tl.novel_types"))
+    novelty = _store.read_field(adata, *annotation_keys(key).novelty, TOOL).to_numpy()
+    terms = read_ontology(adata, key).names
+
+    stored = pd.Index(found.get("names", []), dtype=object)
+    places = stored.get_indexer(groups.categories)
+    if len(places) == len(stored):  # categories that the user renamed keep their order
+        places = np.where(places < 0, np.arange(len(places)), places)
+    rows = {}
+    for code in np.unique(groups.codes[groups.codes >= 0]):
+        place = places[code]
+        members = groups.codes == code
+        genes = found["genes"][place] if "genes" in found and place >= 0 else []
+        rows[groups.categories[code]] = {
+            "n_cells": int(members.sum()),
+            "nearest": terms[found["nearest"][place]] if place >= 0 else None,
+            "novelty": float(np.median(novelty[members])),
+            "genes": list(gene_columns(adata, genes)["gene"]) if len(genes) else [],
+        }
+    index = pd.Index(list(rows), dtype=object, name="novel_type")
+    return pd.DataFrame(list(rows.values()), index=index, columns=["n_cells", "nearest", "novelty", "genes"])

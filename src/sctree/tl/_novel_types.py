@@ -1,0 +1,104 @@
+"""Finds groups of cells that an annotation's reference does not explain."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from sctree import _store
+from sctree._arguments import Seed, check_integer, public, seed_from
+from sctree._input.expression import detect_scale, gene_matrix
+from sctree._input.space import Query
+from sctree._settings import logger
+from sctree._store.fields import novel_type_column
+from sctree.models.annotation.new_types import best_genes, find_new_types, nearest_terms
+from sctree.models.annotation.stored import TOOL, read_posterior
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+    from sctree._input.expression import Scale
+
+
+@public
+def novel_types(
+    adata: AnnData,
+    *,
+    n_genes: int = 10,
+    batch_key: str | None = None,
+    layer: str | None = None,
+    use_raw: bool | None = None,
+    gene_symbols: str | None = None,
+    input_scale: Scale | None = None,
+    key: str = "annotation",
+    rng: Seed = 0,
+    copy: bool = False,
+) -> AnnData | None:
+    """Find groups of cells whose type the reference lacks.
+
+    The cells are cut into small groups. A group is new if no mixture of the reference's types, with a shift that its
+    whole batch shares, comes near its mean expression. About a quarter of each batch must be of known types, since
+    they show what the batch effect is. :func:`~sctree.get.novel_types` describes the groups.
+
+    Parameters
+    ----------
+    adata
+        A query after :func:`~sctree.tl.ingest`. After :func:`~sctree.tl.annotate`, it finds the types that no label or
+        marker list covers.
+    n_genes
+        How many genes to keep for each group.
+    batch_key
+        The column of ``obs`` with the query's batches. By default the model's, if the query has it.
+    {layer}
+    use_raw
+        Whether to read ``.raw``. By default, only if ``X`` is scaled and the model starts from logs.
+    {gene_symbols}
+    {input_scale}
+    {annotation_key}
+    {rng}
+    {copy}
+
+    Returns
+    -------
+    Writes to `adata`, or to the copy that it returns:
+
+    ``obs["annotation_novel_type"]``
+        ``"novel 1"`` for the largest group, and so on. It is missing for known cells. ``obs["annotation"]`` stays.
+    ``uns["annotation"]["novel_types"]``
+        Each group's nearest known term and its genes.
+
+    References
+    ----------
+    The method is set out in :doc:`/annotation`.
+
+    Examples
+    --------
+    >>> query = sctree.datasets.simulate_tree(400, n_tips=2)
+    >>> reference = query[query.obs["branch"] != "B2"].copy()
+    >>> sctree.tl.annotate(reference, "branch", n_steps=50)
+    >>> sctree.tl.ingest(query, reference)
+    >>> sctree.tl.novel_types(query)
+    >>> query.obs["branch"][query.obs["annotation_novel_type"] == "novel 1"].mode()[0]
+    'B2'
+    """
+    entry = _store.read(adata, key, TOOL)
+    check_integer("n_genes", n_genes)
+    seed = seed_from(rng)
+    column = novel_type_column(key)
+    _store.claim(adata, key, TOOL, [column], copy=copy)
+    posterior = read_posterior(adata, key)
+
+    types = find_new_types(entry, Query(adata, layer, use_raw, gene_symbols, input_scale, batch_key), seed)
+    names = [f"novel {number}" for number in range(1, types.max(initial=-1) + 2)]
+    found: dict[str, Any] = {"params": {"n_genes": n_genes, "batch_key": batch_key, "rng": seed}}
+    if names:
+        found |= {"names": names, "nearest": nearest_terms(types, posterior)}
+    if names and adata.n_vars and (adata.X is not None or layer is not None):
+        matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
+        expression = detect_scale(matrix, None if matrix.source == "raw.X" else input_scale)
+        found["genes"] = np.asarray(matrix.symbols, dtype=object)[best_genes(types, expression, n_genes)]
+    logger.info(f"The reference does not explain {(types >= 0).sum()} of {len(types)} cells, in {len(names)} groups.")
+    groups = pd.Categorical.from_codes(types, pd.Index(names, dtype=object))
+    return _store.amend(adata, key, {"novel_types": found}, {column: groups}, copy=copy)
