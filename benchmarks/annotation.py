@@ -1,4 +1,4 @@
-"""`tl.annotate` on the sets with two levels of labels. docs/annotation.md describes each part."""
+"""`tl.annotate` on labelled sets. docs/annotation.md describes each part."""
 
 import argparse
 import functools
@@ -16,7 +16,20 @@ from sctree import metrics
 from . import annotation_peers as peers
 from .common import load, report, timed
 
-SETS = ("kang", "paul", "zeisel")
+SETS = ("kang21", "paul", "zeisel")
+MARKER_SETS = ("bastidas", "kang21", "lohoff", "packer", "paul", "shahan", "stoeckius", "tenx", "treutlein", "zeisel")
+# For each set, the column with its major types. The last two map one batch onto the others.
+NEW_TYPE_SETS = {
+    "kang21": "cell_type_coarse",
+    "tenx": "cell_type_coarse",
+    "zeisel": "cell_type_coarse",
+    "shahan": "cell_type",
+    "stoeckius": "cell_type",
+    "bastidas": "cell_type",
+    "kang21 by batch": "cell_type_coarse",
+    "lohoff by batch": "cell_type",
+}
+MAJOR_SHARE = 0.05
 QUERY_SHARE = 0.3
 FINE_SHARE = 0.2
 MAX_ERRORS = (None, 0.1, 0.05, 0.02)
@@ -102,7 +115,7 @@ def accuracy(args):
         "logistic": flat(peers.logistic),
     }
     rows = []
-    for name in args.sets:
+    for name in args.sets or SETS:
         adata = load(name)
         ontology = two_levels(adata)
         for label, method in with_celltypist(methods, args).items():
@@ -117,7 +130,7 @@ def accuracy(args):
 
 def max_error(args):
     rows = []
-    for name in args.sets:
+    for name in args.sets or SETS:
         adata = load(name)
         ontology = two_levels(adata)
         for seed in range(args.splits):
@@ -136,7 +149,7 @@ def max_error(args):
 
 def novelty(args):
     rows = []
-    for name in (name for name in args.sets if name != "paul"):  # Paul's types lie on one continuum
+    for name in (name for name in args.sets or SETS if name != "paul"):  # Paul's types lie on one continuum
         adata = load(name)
         ontology = two_levels(adata)
         for major in sorted(adata.obs["cell_type_coarse"].unique()):
@@ -164,13 +177,61 @@ def novelty(args):
     report(rows, "set", values=values)
 
 
+def novel_types(args):
+    rows = []
+    for name in args.sets or NEW_TYPE_SETS:
+        adata = load(name.split()[0])
+        major = adata.obs[NEW_TYPE_SETS[name]].astype(str)
+        in_query = np.random.default_rng(1).random(adata.n_obs) < QUERY_SHARE
+        if name.endswith("by batch"):
+            in_query = (adata.obs["batch"] == min(adata.obs["batch"])).to_numpy()
+        shares = major[in_query].value_counts(normalize=True)
+        for held_out in ["none", *shares.index[shares >= MAJOR_SHARE]]:
+            reference = with_own_pca(adata[~in_query & (major != held_out)].copy())
+            reference.obs["label"] = reference.obs["cell_type"]
+            query = annotated(reference, adata[in_query], None, 0)
+            sctree.tl.novel_types(query)
+            is_flagged = query.obs["annotation_novel_type"].notna()
+            is_new = major[in_query] == held_out
+            row = {"set": name, "held out": held_out, "groups": len(sctree.get.novel_types(query))}
+            if held_out == "none":
+                rows.append(row | {"flagged with none held out": is_flagged.mean()})
+            else:
+                rows.append(row | {"found": is_flagged[is_new].mean(), "others": is_flagged[~is_new].mean()})
+    values = ["found", "others", "flagged with none held out"]
+    report(rows, ["set", "held out"], values=[*values, "groups"])
+    report(rows, "set", values=values)
+
+
+def markers(args):
+    """Five genes for each type, ranked on 30% of the cells, must name the others."""
+    rows = []
+    for name in args.sets or MARKER_SETS:
+        adata = load(name)
+        for seed in range(args.seeds):
+            in_study = np.random.default_rng(seed).random(adata.n_obs) < QUERY_SHARE
+            in_study[adata.obs.reset_index().groupby("cell_type", observed=True).head(3).index] = True
+            study = adata[in_study].copy()
+            sc.tl.rank_genes_groups(study, "cell_type", method="wilcoxon", n_genes=5)
+            genes = pd.DataFrame(study.uns["rank_genes_groups"]["names"])
+            cells = adata[~in_study].copy()
+            truth = cells.obs.pop("cell_type").astype(str)
+            sctree.tl.annotate(cells, markers=genes, rng=seed)
+            for method, names in (("sctree", cells.obs["annotation"]), ("best score", peers.best_score(cells, genes))):
+                right = names.astype(str) == truth
+                by_type = right.groupby(truth).mean().mean()
+                rows.append({"set": name, "method": method, "exact": right.mean(), "by type": by_type})
+    report(rows, ["set", "method"], values=["exact", "by type"])
+    report(rows, "method", values=["exact", "by type"])
+
+
 def mapping(args):
     methods = {
         "sctree, batch_key": functools.partial(answers, batch_key="batch"),
         "sctree": answers,
         "sc.tl.ingest": flat(peers.scanpy_ingest),
     }
-    adata = load("kang")
+    adata = load("kang21")
     adata.obs["label"] = adata.obs["cell_type"]
     ontology, rows = two_levels(adata), []
     for chemistry in sorted(adata.obs["batch"].unique()):
@@ -200,10 +261,10 @@ def speed(args):
 
 
 def main():
-    parts = {part.__name__: part for part in (accuracy, max_error, novelty, mapping, speed)}
+    parts = {part.__name__: part for part in (accuracy, max_error, novelty, novel_types, markers, mapping, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
-    parser.add_argument("--sets", nargs="+", default=SETS, choices=SETS)
+    parser.add_argument("--sets", nargs="+", help="by default, all that the part has")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--splits", type=int, default=20, help="for max_error")
     parser.add_argument("--celltypist", metavar="PYTHON", help="an interpreter with CellTypist, to include it")

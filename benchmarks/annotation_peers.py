@@ -80,3 +80,10 @@ def _run_celltypist(folder):
 
 if __name__ == "__main__":
     _run_celltypist(Path(sys.argv[1]))
+
+
+def best_score(adata, genes):
+    """For each cell, the type whose markers have the highest mean z-score."""
+    values = sc.get.obs_df(adata, list(np.unique(genes)))
+    z_scores = (values - values.mean()) / (values.std() + 1e-9)
+    return genes.apply(lambda own: z_scores[own].mean(axis=1)).idxmax(axis=1)

@@ -27,6 +27,8 @@ _NEIGHBORS_FOR_NOISE = 15
 _CELLS_FOR_CALIBRATION = 10_000
 _CELLS_PER_STEP = 10
 _STEPS = (300, 3000)
+_USUAL_SHARE = 0.97  # of the labelled cells count as not novel
+_USUAL_SHARE_WITH_MARKERS = 0.999  # their names are the result, and the outer 3% are mostly whole rare types
 
 
 def fit_annotator(
@@ -65,7 +67,8 @@ def fit_annotator(
     held_out = _pool(ensemble, x, widths if config.discriminants else [], allowed, weight, folds)
 
     types = stops[np.where(allowed, held_out, -1).argmax(1)]
-    novelty = Novelty.fit(split_views(x, widths), peaks, types, ancestors, seed)
+    usual_share = _USUAL_SHARE if labels is checked else _USUAL_SHARE_WITH_MARKERS
+    novelty = Novelty.fit(split_views(x, widths), peaks, types, ancestors, seed, usual_share)
     model = Annotator(ensemble, stops, len(ancestors), np.array(widths), centre, scale, novelty)
     if len(reserved):
         rows = reserved[:_CELLS_FOR_CALIBRATION]

@@ -22,7 +22,6 @@ _SHRINKAGE = 0.01
 _ROWS_PER_BLOCK = 8192
 _CELLS_FOR_TOLERANCE = 3000
 _TOLERATED_SHARE = 0.1
-_USUAL_SHARE = 0.97
 _LEAST_LIMIT = 2.5  # robust standard deviations above the median
 _USUAL_PEAK = 3.0  # likewise; any lower, and the genes that a batch effect raises count too
 _LEAST_SPREAD = 0.01
@@ -75,9 +74,18 @@ class Novelty:
 
     @classmethod
     def fit(
-        cls, views: Sequence[np.ndarray], peaks: np.ndarray, terms: np.ndarray, ancestors: np.ndarray, seed: int
+        cls,
+        views: Sequence[np.ndarray],
+        peaks: np.ndarray,
+        terms: np.ndarray,
+        ancestors: np.ndarray,
+        seed: int,
+        usual_share: float,
     ) -> Novelty:
-        """Describe cells of the given `terms`, as each view shows them. `peaks` has one column, or none."""
+        """Describe cells of the given `terms`, as each view shows them. `peaks` has one column, or none.
+
+        At least `usual_share` of these cells stay below one half.
+        """
         groups = split_types(np.hstack(views), terms, _CELLS_PER_PROTOTYPE, _MOST_PROTOTYPES_PER_TYPE, seed)
         prototypes = [Prototypes.fit(points, groups) for points in views]
         peak_spread = _spread(peaks)
@@ -87,7 +95,7 @@ class Novelty:
         novelty = replace(novelty, peak_weight=_spread(distance) / peak_spread)
         raw = distance + novelty._excess(peaks)
         spread = float(_spread(raw))
-        limit = max(np.quantile(raw, _USUAL_SHARE), np.median(raw) + _LEAST_LIMIT * spread)
+        limit = max(np.quantile(raw, usual_share), np.median(raw) + _LEAST_LIMIT * spread)
         novelty = replace(novelty, limit=limit, spread=spread)
 
         rows = np.random.default_rng(seed).permutation(len(terms))[:_CELLS_FOR_TOLERANCE]

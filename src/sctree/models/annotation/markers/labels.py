@@ -25,6 +25,7 @@ _TEMPERATURE = 0.1  # scores this close share a cell
 _LEAST_LEVEL = 0.15  # of the way from the background to the full level
 _LEAST_EFFECT = 0.5  # standard deviations of single cells in the background
 _LEAST_DETECTED = 0.2  # of a type's markers, in its own cells
+_LEAST_OF_RIVAL = 0.6  # of the share of another type's markers in the same cells
 _VETO_LEVEL = 0.4
 _LABEL_SHRINKAGE = 0.5
 
@@ -36,7 +37,7 @@ class _Evidence:
     single: np.ndarray  # the positive markers' mean in the cell alone
     pooled: np.ndarray  # the same with the cell's neighbours
     silent: np.ndarray  # for each term, that mean in a cell that expresses none of them
-    detected: np.ndarray  # the share of them above their lowest value
+    detected: np.ndarray  # the share of them that are above their lowest value
     against: np.ndarray  # the negative markers' pooled mean
     vetoed: np.ndarray  # whether any negative marker is clearly expressed
 
@@ -65,7 +66,7 @@ def label_from_markers(
         membership[unexplained] = 0
         membership[unexplained, given.term[unexplained]] = 1
         terms = _refine(points, membership, allowed)
-        absent = present & has_positive & ~_is_expressed(evidence, terms, ancestors)
+        absent = present & has_positive & ~_is_expressed(evidence, terms, present & has_positive, ancestors)
         absent[labelled] = False
         if not absent.any():
             return terms
@@ -89,7 +90,8 @@ def _with_labels_as_markers(
 
 def _gather_evidence(points: np.ndarray, values: np.ndarray, signs: np.ndarray) -> _Evidence:
     single = (values - values.mean(0)) / (values.std(0) + 1e-9)
-    pooled = _pooling_matrix(points) @ single
+    neighbors = _neighbor_means(points)
+    pooled = _OWN_WEIGHT * single + (1 - _OWN_WEIGHT) * (neighbors @ single)
     full = _full_level(pooled).clip(0.1)
     low = np.quantile(pooled, 0.25, axis=0)
     is_expressed = pooled - low > np.maximum(_VETO_LEVEL * (full - low), 1)
@@ -97,11 +99,15 @@ def _gather_evidence(points: np.ndarray, values: np.ndarray, signs: np.ndarray) 
     # type's cells would be lost to noise. The unit is the geometric mean of the two.
     unit = np.sqrt(full)
     positive = _averaging(signs.clip(0))
+    # One stray count proves nothing: it needs the neighbours, or the type's other markers in the same cell.
+    detected = (values > values.min(0)) @ positive
+    one_gene = positive.max(0)
+    beyond_one = (detected - one_gene) / np.maximum(1 - one_gene, 0.1)
     return _Evidence(
         single=(single / unit) @ positive,
         pooled=(pooled / unit) @ positive,
         silent=(single.min(0) / unit) @ positive,
-        detected=(values > values.min(0)) @ positive,
+        detected=np.maximum(neighbors @ detected, beyond_one),
         against=(pooled / unit) @ _averaging(signs < 0),
         vetoed=is_expressed @ _averaging(signs < 0) > 0,
     )
@@ -112,12 +118,12 @@ def _averaging(weights: np.ndarray) -> np.ndarray:
     return weights.T / np.maximum(weights.sum(1), 1)
 
 
-def _pooling_matrix(points: np.ndarray) -> sparse.csr_array:
+def _neighbor_means(points: np.ndarray) -> sparse.csr_array:
+    """The matrix that averages over each cell's neighbours."""
     neighbors = nearest_neighbors(torch.from_numpy(points.astype(np.float32)), _NEIGHBORS)[1].numpy()
     n_cells, k = neighbors.shape
-    columns = np.column_stack([np.arange(n_cells), neighbors])
-    weights = np.tile([_OWN_WEIGHT, *[(1 - _OWN_WEIGHT) / k] * k], n_cells)
-    return sparse.csr_array((weights, columns.ravel(), np.arange(n_cells + 1) * (k + 1)), shape=(n_cells, n_cells))
+    weights = np.full(neighbors.size, 1 / k)
+    return sparse.csr_array((weights, neighbors.ravel(), np.arange(n_cells + 1) * k), shape=(n_cells, n_cells))
 
 
 def _full_level(values: np.ndarray) -> np.ndarray:
@@ -170,7 +176,11 @@ def _refine(points: np.ndarray, membership: np.ndarray, allowed: np.ndarray) -> 
     return np.where(allowed & is_proposed, logits, -np.inf).argmax(1)
 
 
-def _is_expressed(evidence: _Evidence, terms: np.ndarray, ancestors: np.ndarray) -> np.ndarray:
-    """For each term, whether it has cells and they express its markers. In z-scores, stray counts look as good."""
-    members = ancestors[:, terms].T
-    return (evidence.detected * members).sum(0) > _LEAST_DETECTED * members.sum(0)
+def _is_expressed(evidence: _Evidence, terms: np.ndarray, listed: np.ndarray, ancestors: np.ndarray) -> np.ndarray:
+    """For each term, whether its cells express its markers. In z-scores, an absent type's noise looks as good."""
+    members = ancestors[:, terms]
+    sizes = np.maximum(members.sum(1, keepdims=True), 1)
+    detected = members @ evidence.detected / sizes  # [u, v]: the markers of v in the cells of u
+    with_inherited = detected @ _averaging((ancestors & listed[:, None]).T)
+    rival = np.where(listed & ~ancestors & ~ancestors.T, with_inherited, 0).max(1)
+    return (detected.diagonal() > _LEAST_DETECTED) & (with_inherited.diagonal() > _LEAST_OF_RIVAL * rival)
