@@ -26,3 +26,8 @@ def simulate_types(
     labels[10::11] = np.nan
     obs = pd.DataFrame({"truth": pd.Categorical(truth), "label": labels}, [f"cell{i}" for i in range(n_cells)])
     return ad.AnnData(counts.astype(np.float32), obs, pd.DataFrame(index=[f"gene{i}" for i in range(counts.shape[1])]))
+
+
+def planted_markers(n_genes=3, parents=PARENTS):
+    """A few of the genes that `simulate_types` raises in each type."""
+    return {name: [f"gene{_MARKERS * block + i}" for i in range(n_genes)] for block, name in enumerate(parents)}

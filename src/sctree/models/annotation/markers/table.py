@@ -118,32 +118,41 @@ def _is_header(keys: list[str]) -> bool:
 
 def _from_table(table: Table, is_gene: GeneTest) -> Iterator[Marker]:
     """Tell the layout, and read the table by it."""
-    keys = table.keys
     if not table.below:
         raise ValueError(f"The table of markers has no rows. {_LAYOUTS}")
+    keys = table.keys
+    type_columns = _columns(keys, _TYPE)
+    gene_columns = _columns(keys, _POSITIVE + _GENE)
     if table.is_known:
-        return _by_header(table, _columns(keys, _TYPE)[0])
-    header, *rows = _without_row_numbers(table)
-    if _is_matrix(header, rows):
-        return _from_matrix(header, table.body() if header is table.header else rows, is_gene)
-    is_unnamed = bool(re.fullmatch(_UNNAMED, keys[0]))
-    if is_unnamed and _columns(keys, _GENE + _POSITIVE):
-        return _by_header(table, 0)
-    if (is_unnamed and header is table.header) or _columns(keys[:1], _TYPE):
-        return _row_for_each_type(rows)
+        return _by_header(table, type_columns[0], gene_columns)
 
+    header, *rows = _without_row_numbers(table)
+    starts_with_names = header is table.header and bool(re.fullmatch(_UNNAMED, keys[0]))  # a frame's index
+    if starts_with_names and type_columns:
+        return _by_header(table, type_columns[0], [0])
+    if _is_matrix(rows):
+        return _from_matrix(header, rows, is_gene)
+    if starts_with_names and gene_columns:
+        return _by_header(table, 0, gene_columns)
+    if starts_with_names or type_columns[:1] == [0]:
+        return _row_for_each_type(rows)
+    return _by_content(table, header, rows, is_gene)
+
+
+def _by_content(table: Table, header: Row, rows: list[Row], is_gene: GeneTest) -> Iterator[Marker]:
+    """With no header that says so, the types are in the first row or the first column, whichever has no genes."""
     usual = _share_of_genes([cell for row in rows for cell in row.cells[1:]], is_gene)
     in_header = _share_of_genes(header.cells[1:], is_gene) > usual / 2
     in_first_column = _share_of_genes([row.at(0) for row in rows], is_gene) > usual / 2
-    if in_first_column and (table.is_frame or not in_header):
-        return _column_for_each_type(header, table.body() if header is table.header else rows)
     if in_header and not in_first_column:
         return _row_for_each_type([header, *rows])
-    if table.is_frame and not in_header and _share_of_genes(header.cells[:1], is_gene) == 0 and usual == 0:
-        return _column_for_each_type(header, rows)  # no gene is in the data, which the caller explains
+    # The data may lack all the first type's genes. Then the header must look like types, not like "M1", "M2".
+    names_types = len({re.sub(r"\d+$", "", cell) for cell in header.cells[1:] if cell}) > 1
+    if (in_first_column or names_types or not usual) and (table.is_frame or not in_header):
+        return _column_for_each_type(header, table.body() if header is table.header else rows)
     raise ValueError(
         f"Cannot tell the types from the genes in a table of markers that starts with {listing(header.cells)}. "
-        f"{_LAYOUTS} Check too that adata has these genes."
+        f"{_LAYOUTS}"
     )
 
 
@@ -160,10 +169,9 @@ def _share_of_genes(cells: Iterable[str], is_gene: GeneTest) -> float:
     return float(is_gene(genes).mean()) if genes else 0.0
 
 
-def _by_header(table: Table, type_column: int) -> Iterator[Marker]:
+def _by_header(table: Table, type_column: int, positive: list[int]) -> Iterator[Marker]:
     """A row for each marker, or for each type with its genes in one or several columns."""
     keys = table.keys
-    positive = _columns(keys, _POSITIVE + _GENE)
     negative = _columns(keys, _NEGATIVE)
     sign_column = next(iter(_columns(keys, _SIGN)), None)
     # Under a last header such as "markers", a row may go on with more of them.
@@ -203,7 +211,7 @@ def _as_sign(text: str, blank: int) -> int | None:
         return None
 
 
-def _is_matrix(header: Row, rows: Sequence[Row]) -> bool:
+def _is_matrix(rows: Sequence[Row]) -> bool:
     """Whether all but the first column holds signs. Larger numbers are Entrez ids."""
     cells = {cell for row in rows for cell in row.cells[1:] if cell}
     return bool(cells) and all(_as_sign(cell, 0) is not None and not re.fullmatch(r"\d\d+", cell) for cell in cells)

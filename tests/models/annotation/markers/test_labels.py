@@ -1,0 +1,147 @@
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+import scanpy as sc
+from cell_types import PARENTS, QUICK, planted_markers, simulate_types
+from comparing import refuses
+
+import sctree
+from sctree import get, tl
+
+MARKERS = planted_markers()
+LEAVES = ["B", "CD4", "CD8", "DC", "mono"]
+
+
+def annotate(adata, *labels_key, markers=MARKERS, **arguments):
+    tl.annotate(adata, *labels_key, markers=markers, **{"ontology": PARENTS, "options": QUICK, **arguments})
+    return adata.obs["annotation"].astype(str)
+
+
+def without(*names):
+    return {name: genes for name, genes in MARKERS.items() if name not in names}
+
+
+@pytest.fixture
+def cells():
+    return simulate_types()
+
+
+@pytest.fixture(scope="module")
+def named():
+    adata = simulate_types()
+    annotate(adata, markers=MARKERS | {"DC": [*MARKERS["DC"], "gene0-"]})
+    return adata
+
+
+def test_markers_name_the_cells_and_later_queries(named, reopen):
+    query = tl.ingest(simulate_types(seed=1), reopen(named[:0].copy()), copy=True)
+    for adata in (named, query):
+        assert (adata.obs["annotation"].astype(str) == adata.obs["truth"]).mean() > 0.95
+        np.testing.assert_allclose(get.posterior(adata).sum(axis=1), 1, atol=1e-5)
+
+
+def test_cells_stop_at_the_finest_type_whose_markers_they_show(cells):
+    answers = annotate(cells, markers=without("CD8", "B"))
+    expected = cells.obs["truth"].astype(str).replace({"CD8": "T", "B": "cell"})
+    assert (answers == expected).groupby(expected).mean().min() > 0.9
+    tl.novel_types(cells)
+    is_new = cells.obs["annotation_novel_type"].notna()
+    assert (is_new == (expected == "cell")).mean() > 0.95
+
+
+def test_an_absent_type_does_not_take_an_unlisted_one(cells):
+    cells = cells[cells.obs["truth"] != "B"].copy()
+    answers = annotate(cells, markers=without("DC", "myeloid"))
+    assert (answers == "B").mean() < 0.02
+    assert answers[cells.obs["truth"] == "DC"].isin(LEAVES).mean() < 0.15
+
+
+def test_stray_counts_make_no_type(cells):
+    cells.X[:, -1] = 0
+    cells.X[::25, -1] = 3
+    answers = annotate(cells, markers=MARKERS | {"red": [cells.var_names[-1]]}, ontology=PARENTS | {"red": "cell"})
+    assert "red" not in set(answers)
+
+
+def test_negative_markers_divide_types_and_exclude_cells(cells):
+    truth = cells.obs["truth"]
+    markers = {"not CD4": {"positive": MARKERS["T"], "negative": MARKERS["CD4"]}, "B": MARKERS["B"]}
+    answers = annotate(cells, markers=markers, ontology=None)
+    assert ((answers == "not CD4") == (truth == "CD8")).mean() > 0.95
+    answers = annotate(cells, markers=markers | {"T": MARKERS["T"]}, ontology=None)
+    assert (answers[truth == "CD4"] == "T").mean() > 0.9
+    assert (answers[truth == "CD8"] == "not CD4").mean() > 0.9
+
+
+def test_a_few_labels_add_types_that_have_no_markers(cells):
+    truth = cells.obs["truth"].astype(str)
+    cells.obs["few"] = truth.where(truth.isin(["CD4", "CD8"]) & (np.arange(cells.n_obs) < 30))
+    answers = annotate(cells, "few", markers=without("CD4", "CD8"))
+    assert (answers == truth).groupby(truth).mean().min() > 0.85
+    assert len(cells.uns["annotation"]["calibration"]["term"]) == cells.obs["few"].notna().sum()
+
+
+def test_max_error_says_that_it_has_no_guarantee(named):
+    with pytest.warns(UserWarning, match="no guarantee without labelled cells"):
+        cautious = tl.reannotate(named, max_error=0.001, copy=True)
+    assert cautious.obs["annotation_confidence"].min() > 0.999
+
+
+def test_one_warning_names_all_missing_markers_and_emptied_types(cells):
+    markers = MARKERS | {"B": [*MARKERS["B"], "MS4A1"], "DC": ["GENE40", "CLEC9A", "gene0-"]}
+    with pytest.warns(UserWarning, match="MS4A1, GENE40, CLEC9A.*'gene40' for 'GENE40'.*left for 'DC'") as caught:
+        answers = annotate(cells, markers=markers)
+    assert len(caught) == 1
+    assert "DC" not in set(answers)
+
+
+def test_symbols_are_found_beside_ids_in_raw_of_scaled_data(cells):
+    cells.var = pd.DataFrame({"feature_name": cells.var_names}, [f"ENSG{i:011d}" for i in range(cells.n_vars)])
+    sc.pp.normalize_total(cells)
+    sc.pp.log1p(cells)
+    cells.raw = cells.copy()
+    cells = cells[:, 3:].copy()  # B's markers are in .raw only
+    sc.pp.scale(cells)
+    assert (annotate(cells) == cells.obs["truth"]).mean() > 0.95
+    assert "gene0" in cells.uns["annotation"]["markers"]["gene"]
+
+
+def test_backed_data_beyond_max_cells(cells, tmp_path):
+    cells.write_h5ad(tmp_path / "cells.h5ad")
+    backed = ad.read_h5ad(tmp_path / "cells.h5ad", "r")
+    assert (annotate(backed, options=QUICK | {"max_cells": 150}) == cells.obs["truth"]).mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("markers", "error", "message"),
+    [
+        (None, TypeError, "Pass `labels_key`.*or `markers`"),
+        (["gene0"], TypeError, "must be a dict"),
+        ({}, ValueError, "lists no genes"),
+        ({"B": ["MS4A1"]}, ValueError, "None of the markers"),
+        ({"B": ["gene0", "gene0-"]}, ValueError, "both a positive and a negative"),
+        ({"T": {"CD4": ["gene0"]}}, ValueError, "a key of its own"),
+        ({"CD44": ["gene0"]}, ValueError, r"(?s)types in `markers`.*Did you mean 'CD4'"),
+    ],
+)
+def test_refusals(cells, markers, error, message):
+    with refuses(cells, error, message):
+        annotate(cells, markers=markers)
+
+
+def test_the_plot_shows_each_markers_share_and_boxes_what_is_expected(named):
+    ax = sctree.pl.marker_evidence(named, n_genes=1, show=False)
+    genes = [text.get_text() for text in ax.get_xticklabels()]
+    rows = [text.get_text().split(" (")[0] for text in ax.get_yticklabels()]
+    assert sorted(genes) == sorted([*(own[0] for own in MARKERS.values()), "gene0\u2212"])
+    boxed = {(rows[round(y + 0.5)], genes[round(x + 0.5)]) for x, y in (box.get_xy() for box in ax.patches)}
+    assert {gene for row, gene in boxed if row == "DC"} == {MARKERS["myeloid"][0], MARKERS["DC"][0], "gene0\u2212"}
+    dots = ax.collections[0]
+    level = dots.get_array().reshape(len(rows), -1)
+    assert rows[level[:, genes.index(MARKERS["CD8"][0])].argmax()] == "CD8"
+    shares = pd.Series(named.X[:, 0] > 0).groupby(named.obs["annotation"].to_numpy(str)).mean()[rows]
+    sizes = dots.get_sizes().reshape(len(rows), -1)[:, genes.index("gene0")]
+    np.testing.assert_allclose(sizes / sizes.max(), shares / shares.max())
+    with pytest.raises(KeyError, match="holds no markers"):
+        sctree.pl.marker_evidence(tl.annotate(named, "label", options=QUICK, copy=True))
