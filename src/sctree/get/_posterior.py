@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -10,7 +9,7 @@ import pandas as pd
 
 from sctree import _store
 from sctree._arguments import check_choice, public
-from sctree.models.annotation.levels import dividing_terms, has_long_chains, shortened
+from sctree.models.annotation.levels import has_long_chains, short_paths
 from sctree.models.annotation.stored import TOOL, read_answers, read_decider, read_ontology, read_posterior
 
 if TYPE_CHECKING:
@@ -56,7 +55,7 @@ def annotation_levels(adata: AnnData, *, collapse: bool | None = None, key: str 
     """Each cell's annotation at every level, from coarse to fine.
 
     A cell that stops early repeats its answer in the finer levels. Where a term has several parents, the path
-    follows the one of least expected risk for that cell.
+    follows the one of least expected risk for that cell or, with `collapse`, the deepest.
 
     Parameters
     ----------
@@ -81,21 +80,17 @@ def annotation_levels(adata: AnnData, *, collapse: bool | None = None, key: str 
     terms = read_ontology(adata, key)
     decider = read_decider(adata, key, terms)
     answers = read_answers(adata, key, terms)
-    risk = decider.expected_risk(read_posterior(adata, key))
-    depths = terms.depths
     labelled = _store.read(adata, key, TOOL).get("calibration", {}).get("term", answers)
-    kept = dividing_terms(decider.ancestors, np.union1d(answers, labelled))
-    if has_long_chains(decider.is_parent, kept) if collapse is None else collapse:
-        is_parent, depths = shortened(decider.ancestors, kept)
-        decider = replace(decider, is_parent=is_parent)
-    columns = {}
-    for level in range(depths.max(), 0, -1):
-        too_deep = np.flatnonzero(depths[answers] > level)
-        answers[too_deep] = decider.step_up(answers[too_deep], risk[too_deep])
-        columns[f"{key}_level_{level}"] = pd.Categorical.from_codes(
-            answers.copy(), terms.names
-        ).remove_unused_categories()
-    return pd.DataFrame(dict(reversed(columns.items())), index=adata.obs_names)
+    used = np.union1d(answers, labelled)
+    if has_long_chains(decider.ancestors, decider.is_parent, used) if collapse is None else collapse:
+        levels = short_paths(decider.is_parent, terms.depths, used)[answers].T
+    else:
+        levels = decider.paths(answers, read_posterior(adata, key), terms.depths)
+    columns = {
+        f"{key}_level_{number}": pd.Categorical.from_codes(level, terms.names).remove_unused_categories()
+        for number, level in enumerate(levels, 1)
+    }
+    return pd.DataFrame(columns, index=adata.obs_names)
 
 
 @public

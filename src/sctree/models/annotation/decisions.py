@@ -78,6 +78,17 @@ class Decider:
             confidence[rows] = mass[np.arange(len(mass)), answers[rows]]
         return answers, confidence
 
+    def paths(self, answers: np.ndarray, posterior: np.ndarray, depths: np.ndarray) -> np.ndarray:
+        """Levels × cells: the terms above each answer, along the parents of least risk, and then the answer."""
+        risk = self.expected_risk(posterior)
+        terms = answers.copy()
+        levels = np.empty((depths.max(), len(answers)), dtype=np.int64)
+        for level in range(depths.max(), 0, -1):
+            too_deep = np.flatnonzero(depths[terms] > level)
+            terms[too_deep] = self.step_up(terms[too_deep], risk[too_deep])
+            levels[level - 1] = terms
+        return levels
+
     def step_up(self, terms: np.ndarray, risk: np.ndarray) -> np.ndarray:
         """For each cell, its term's parent of least expected risk. The root stays."""
         return np.where(self.is_parent[terms], risk, np.inf).argmin(1)

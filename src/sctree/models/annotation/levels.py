@@ -7,27 +7,33 @@ import numpy as np
 from sctree._ontology.outline import essential_terms
 
 
-def has_long_chains(is_parent: np.ndarray, kept: np.ndarray) -> bool:
-    """Whether some term that is not `kept` stands directly above another."""
-    return bool(is_parent[np.ix_(~kept, ~kept)].any())
+def has_long_chains(ancestors: np.ndarray, is_parent: np.ndarray, used: np.ndarray) -> bool:
+    """Whether a term that divides no cells stands directly above another."""
+    idle = ~_dividing_terms(ancestors, used)
+    return bool(is_parent[np.ix_(idle, idle)].any())
 
 
-def dividing_terms(ancestors: np.ndarray, used: np.ndarray) -> np.ndarray:
+def short_paths(is_parent: np.ndarray, depths: np.ndarray, used: np.ndarray) -> np.ndarray:
+    """Terms × levels: the dividing terms from the root down to each term, which then repeats.
+
+    A term with several parents goes under the deepest, so that the levels form a tree.
+    """
+    ancestors = np.eye(len(depths), dtype=bool)
+    for term in range(1, len(depths)):  # each comes after its parents
+        ancestors[:, term] |= ancestors[:, np.where(is_parent[term], depths, -1).argmax()]
+    is_leaf = ~is_parent.any(0)
+    wanted = is_leaf | np.isin(np.arange(len(depths)), used)
+    # A term above all the leaves divides nothing.
+    kept = essential_terms(ancestors, wanted) & (is_leaf | ~ancestors[:, is_leaf].all(1))
+    paths = [np.flatnonzero(ancestors[:, term] & kept) for term in range(len(depths))]
+    table = np.tile(np.arange(len(depths))[:, None], max(map(len, paths)))
+    for term, path in enumerate(paths):
+        table[term, : len(path)] = path
+    return table
+
+
+def _dividing_terms(ancestors: np.ndarray, used: np.ndarray) -> np.ndarray:
     """The root, the leaves, the terms `used`, and the lowest terms that join any of these."""
     wanted = ancestors.sum(1) == 1
     wanted[used] = True
     return essential_terms(ancestors, wanted)
-
-
-def shortened(ancestors: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Parents (``[v, u]``: u is directly above v) and depths, once only the terms `kept` are left.
-
-    A term above all the leaves divides nothing, so it has the root's depth.
-    """
-    above = (ancestors & kept[:, None] & kept & ~np.eye(len(kept), dtype=bool)).astype(np.float32)
-    is_parent = ((above > 0) & (above @ above == 0)).T
-    holds_all = ancestors[:, ancestors.sum(1) == 1].all(1) & (ancestors.sum(1) > 1)
-    depths = np.zeros(len(kept), dtype=np.int64)
-    for term in np.flatnonzero(kept & ~holds_all):  # each comes after its parents
-        depths[term] = depths[is_parent[term]].max(initial=0) + 1
-    return is_parent, depths

@@ -61,14 +61,17 @@ def read_vocabulary(
     given = [text for text in texts if not is_blank(text) or text in whole]
     named = list(dict.fromkeys([*given, *marker_types]))
     mapping = _read_mapping(adata, labels, label_terms, named)
-    term_numbers(whole, mapping.values(), "The values of `label_terms`")
-    term_numbers(whole, [text for text in given if text not in mapping], f"The labels in adata.obs[{labels_key!r}]")
-    term_numbers(whole, [text for text in marker_types if text not in mapping], "The types in `markers`")
-
-    meanings = [mapping.get(text, text) for text in named]
+    ids: dict[str, str] = {}
     all_ids = whole.ids
-    ids = dict(zip(named, [all_ids[term] for term in term_numbers(whole, meanings)], strict=True))
-    ontology = whole.restrict(meanings) if named else whole
+    for what, own in (
+        ("The values of `label_terms`", list(mapping)),
+        (f"The labels in adata.obs[{labels_key!r}]", given),
+        ("The types in `markers`", marker_types),
+    ):
+        unmatched = [text for text in own if text not in ids]
+        numbers = term_numbers(whole, [mapping.get(text, text) for text in unmatched], what)
+        ids |= {text: all_ids[number] for text, number in zip(unmatched, numbers, strict=True)}
+    ontology = whole.restrict(list(ids.values())) if ids else whole
     if mapping:
         ontology, ids = _in_own_spelling(ontology, ids, list(mapping))
     if len(set(ids.values())) < 2 and not marker_types:

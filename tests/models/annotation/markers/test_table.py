@@ -54,6 +54,8 @@ def test_names_with_hyphens_and_spaces_stay_whole():
         '"",B,NK\n1,MS4A1,GNLY\n2,CD79A,NKG7\n3,NA,CD3D-\n',
         "B,MS4A1,CD79A\nNK,GNLY,NKG7,CD3D-\n",
         "B,MS4A1\nB,CD79A\nNK,GNLY\nNK,NKG7\nNK,CD3D-\n",
+        '"MS4A1, CD79A",B\n"GNLY, NKG7, CD3D-",NK\n',
+        ",B,NK\n,MS4A1,GNLY\n,CD79A,NKG7\n,,CD3D-\n",
         "gene,B,NK\nMS4A1,1,0\nCD79A,1,\nGNLY,0,1\nNKG7,0,1\nCD3D,0,-1\n",
         "cell type,MS4A1,CD79A,GNLY,NKG7,CD3D\nB,+,+,,,\nNK,,,+,+,-\n",
     ],
@@ -96,6 +98,7 @@ def test_a_wide_table_whose_first_type_is_absent_or_named_like_a_gene():
         ("cell type,gene\n,MS4A1\n", "Line 2 .* names no type"),
         ("cell type,gene,sign\nB,MS4A1,maybe\n", "Line 2 .* 'maybe' for a sign"),
         ("Zelle,Merkmal\nB,MS4A1\nNK,GNLY\n", "Cannot tell the types from the genes"),
+        ("B;MS4A1,CD79A,CD4\nNK;GNLY,NKG7,CD4\n", "a type and a gene in one cell"),
         ("B,,NK\nMS4A1,CD3D,GNLY\n", "'CD3D' stand in a column without"),
     ],
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -96,7 +97,7 @@ def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
     """The frame with lists joined, and with an index of names as its first column."""
     frame = frame.astype(object).map(lambda cell: ", ".join(map(clean, cell)) if _is_list(cell) else cell)
     if frame.index.names == [None] and not pd.api.types.is_numeric_dtype(frame.index):
-        frame.insert(0, "", frame.index, allow_duplicates=True)
+        frame.insert(0, "Unnamed: 0", frame.index, allow_duplicates=True)
     return frame
 
 
@@ -120,6 +121,7 @@ def _from_table(table: Table, is_gene: GeneTest) -> Iterator[Marker]:
     """Tell the layout, and read the table by it."""
     if not table.below:
         raise ValueError(f"The table of markers has no rows. {_LAYOUTS}")
+    table = _without_margin(table)
     keys = table.keys
     type_columns = _columns(keys, _TYPE)
     gene_columns = _columns(keys, _POSITIVE + _GENE)
@@ -145,7 +147,12 @@ def _by_content(table: Table, header: Row, rows: list[Row], is_gene: GeneTest) -
     in_header = _share_of_genes(header.cells[1:], is_gene) > usual / 2
     in_first_column = _share_of_genes([row.at(0) for row in rows], is_gene) > usual / 2
     if in_header and not in_first_column:
+        last_words = [re.split(r"[;\s]", row.at(0))[1:][-1:] for row in [header, *rows]]
+        if all(words and len(words[0]) > 1 and is_gene(words)[0] for words in last_words):
+            raise ValueError(f"The markers have a type and a gene in one cell, as in {header.at(0)!r}. {_LAYOUTS}")
         return _row_for_each_type([header, *rows])
+    if in_first_column and not usual and len(header.cells) == 2 and _share_of_genes(header.cells[:1], is_gene):
+        return _row_for_each_type(Row(row.number, [row.at(1), row.at(0)]) for row in [header, *rows])
     # The data may lack all the first type's genes. Then the header must look like types, not like "M1", "M2".
     names_types = len({re.sub(r"\d+$", "", cell) for cell in header.cells[1:] if cell}) > 1
     if (in_first_column or names_types or not usual) and (table.is_frame or not in_header):
@@ -154,6 +161,14 @@ def _by_content(table: Table, header: Row, rows: list[Row], is_gene: GeneTest) -
         f"Cannot tell the types from the genes in a table of markers that starts with {listing(header.cells)}. "
         f"{_LAYOUTS}"
     )
+
+
+def _without_margin(table: Table) -> Table:
+    """The table less the empty columns to its left."""
+    rows = [table.header, *table.below]
+    margin = min(next(column for column, cell in enumerate(row.cells) if cell) for row in rows)
+    header, *below = (Row(row.number, row.cells[margin:]) for row in rows)
+    return replace(table, header=header, below=below)
 
 
 def _without_row_numbers(table: Table) -> list[Row]:
