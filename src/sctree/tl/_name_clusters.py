@@ -1,0 +1,85 @@
+"""Gives a tree the names of an annotation."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from sctree._arguments import check_number, listing, public
+from sctree._settings import warn
+from sctree.models.annotation.naming import name_nodes
+from sctree.models.annotation.stored import read_answers, read_ontology
+from sctree.models.tree.editing import with_names, write_cut
+from sctree.models.tree.stored import Cut, given_names, read_tree
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+@public
+def name_clusters(
+    adata: AnnData,
+    *,
+    annotation_key: str = "annotation",
+    min_share: float = 0.7,
+    key: str = "hdtree",
+    key_added: str | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Name a tree's clusters and inner nodes after the annotation of their cells.
+
+    A cluster takes the deepest term that holds `min_share` of its cells, and keeps its name if that is the root.
+    Clusters of one type stay apart, as ``"CD4 T 1"`` and ``"CD4 T 2"``. An inner node takes a term that covers all
+    its named clusters, unless its parent has the same. :func:`~sctree.pl.tree` shows the names.
+
+    Parameters
+    ----------
+    adata
+        Cells after :func:`hdtree` and :func:`annotate`, or after :func:`ingest`.
+    annotation_key
+        The annotation's key.
+    min_share
+        The least share of a node's cells, from 0.5 to 1, that must have the term or one of its subtypes.
+    {cut_key}
+    key_added
+        A new column for the named clusters. By default they replace the column `key`.
+    {copy}
+
+    Returns
+    -------
+    Writes ``obs["hdtree"]``, ``obs["hdtree_confidence"]`` and ``uns["hdtree_colors"]``, or the same under
+    `key_added`, and records the names in ``uns["hdtree"]``. A warning lists any earlier names that are replaced.
+
+    References
+    ----------
+    {cite_stop_at_node}
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+    >>> sctree.tl.hdtree(adata, n_clusters=3)
+    >>> sctree.tl.annotate(adata, "branch", n_steps=50)
+    >>> sctree.tl.name_clusters(adata)
+    >>> bool(adata.obs["hdtree"].str.startswith("B").any())
+    True
+    """
+    check_number("min_share", min_share, 0.5, 1)
+    stored = read_tree(adata, key)
+    ontology = read_ontology(adata, annotation_key)
+    if not adata.n_obs:
+        raise ValueError("adata has no cells to take the names from.")
+    clusters, inner = name_nodes(stored, read_answers(adata, annotation_key, ontology), ontology, min_share)
+
+    given = given_names(stored.entry)
+    current = dict(zip(stored.cut.nodes.tolist(), stored.cut.names, strict=True))
+    # Terms on inner nodes are from an earlier call, and may no longer hold. Other names are the user's.
+    outdated = set(stored.shown()) - set(current)
+    names = {node: name for node, name in given.items() if not (node in outdated and name in ontology.names)} | inner
+    replaced = [name for node, name in given.items() if names.get(node) != name]
+    if key_added is None:
+        names |= {node: name for node, name in clusters.items() if node in given}
+        replaced += [name for node, name in current.items() if name not in (str(node), clusters.get(node, name))]
+    cut = Cut.at(stored.cut.nodes, current | clusters)
+    result = write_cut(adata, stored, cut, key_added, with_names(names), copy=copy)
+    if replaced:
+        warn(f"The names {listing(dict.fromkeys(replaced))} were replaced. `key_added` keeps those of clusters.")
+    return result
