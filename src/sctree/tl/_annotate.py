@@ -100,8 +100,7 @@ def annotate(
         The column of ``var`` that names genes as `markers` does, if it is not found unaided.
     {mask_var}
     {batch_key}
-    batch_strength
-        The share of each batch's estimated offsets that is removed, from 0 to 1.
+    {batch_strength}
     {input_scale}
     n_steps
         Training steps. By default they grow with the number of labelled cells.

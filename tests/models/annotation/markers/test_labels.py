@@ -57,6 +57,25 @@ def test_an_absent_type_does_not_take_an_unlisted_one(cells):
     assert answers[cells.obs["truth"] == "DC"].isin(LEAVES).mean() < 0.15
 
 
+def test_a_gene_of_pure_noise_takes_no_unlisted_cells(cells):
+    answers = annotate(cells, markers={"B": MARKERS["B"], "absent": ["gene60"]}, ontology=None)
+    assert (answers == "absent").mean() < 0.02
+
+
+def test_a_lone_type_is_told_from_the_rest_and_a_pure_sample_keeps_its_name(cells):
+    is_b = cells.obs["truth"] == "B"
+    assert ((annotate(cells, markers={"B": MARKERS["B"]}, ontology=None) == "B") == is_b).mean() > 0.95
+    assert (annotate(cells[is_b].copy(), markers={"B": MARKERS["B"]}, ontology=None) == "B").mean() > 0.9
+
+
+def test_a_type_whose_cells_show_anothers_markers_far_better_is_dropped(cells):
+    cells.X[:, 61:63] = 0
+    rows = np.flatnonzero(cells.obs["truth"] == "B")[:20]
+    cells.X[rows, 60] = 200  # one of three markers, in a part of the B cells
+    markers = MARKERS | {"absent": ["gene60", "gene61", "gene62"]}
+    assert "absent" not in set(annotate(cells, markers=markers, ontology=PARENTS | {"absent": "cell"}))
+
+
 def test_stray_counts_make_no_type(cells):
     cells.X[:, -1] = 0
     cells.X[::25, -1] = 3

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy import linalg, sparse
+from scipy import linalg, sparse, stats
 from scipy.special import softmax
 
 from sctree._train.neighbors import nearest_neighbors
@@ -24,6 +24,10 @@ _TOP_CELLS = 10  # their mean is a marker's full level; also the fewest cells th
 _TEMPERATURE = 0.1  # scores this close share a cell
 _LEAST_LEVEL = 0.15  # of the way from the background to the full level
 _LEAST_EFFECT = 0.5  # standard deviations of single cells in the background
+_LEAST_EFFECT_OF_NOISE = 2.0  # for markers that neighbours do not share
+# Pooling leaves 0.37 of the spread of pure noise, and nearly all of a clear type's.
+_SPREAD_OF_NOISE = 0.55
+_SPREAD_OF_TYPE = 0.8
 _LEAST_DETECTED = 0.2  # of a type's markers, in its own cells
 _LEAST_OF_RIVAL = 0.6  # of the share of another type's markers in the same cells
 _VETO_LEVEL = 0.4
@@ -157,14 +161,18 @@ def _propose(evidence: _Evidence, present: np.ndarray, has_positive: np.ndarray,
 
 def _threshold(evidence: _Evidence, term: int, is_other: np.ndarray) -> float:
     """The pooled score from which a cell shows the term's markers, judged against the cells of other types."""
+    single = evidence.single[:, term]
+    pooled = evidence.pooled[:, term]
+    kept_spread = pooled.std() / (single.std() + 1e-9)
+    if is_other.sum() < _TOP_CELLS and kept_spread > _SPREAD_OF_TYPE:  # other types are there, but not listed
+        is_other = pooled < pooled.mean()
     background = evidence.silent[term]
     noise = 0.0
     if is_other.sum() >= _TOP_CELLS:
-        background = np.median(evidence.pooled[is_other, term])
-        lower, upper = np.quantile(evidence.single[is_other, term], [0.25, 0.75])
-        noise = (upper - lower) / 1.349
-    full = _full_level(evidence.pooled[:, term])
-    return background + max(_LEAST_LEVEL * (full - background), _LEAST_EFFECT * noise)
+        background = np.median(pooled[is_other])
+        noise = stats.iqr(single[is_other], scale="normal")
+    least_effect = _LEAST_EFFECT if kept_spread > _SPREAD_OF_NOISE else _LEAST_EFFECT_OF_NOISE
+    return background + max(_LEAST_LEVEL * (_full_level(pooled) - background), least_effect * noise)
 
 
 def _refine(points: np.ndarray, membership: np.ndarray, allowed: np.ndarray) -> np.ndarray:
