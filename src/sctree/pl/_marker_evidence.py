@@ -156,8 +156,9 @@ def _draw_boxes(ax: Axes, row: int, columns: np.ndarray, signs: np.ndarray) -> N
     from matplotlib.patches import Rectangle
 
     for column, sign in zip(columns, signs, strict=True):
-        style = {"edgecolor": _BOX_COLORS[sign], "linestyle": "-" if sign > 0 else "--"}
-        ax.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, linewidth=0.7, **style))
+        box = Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, linewidth=0.7)
+        box.set(edgecolor=_BOX_COLORS[sign], linestyle="-" if sign > 0 else "--")
+        ax.add_patch(box)
 
 
 def _draw_dots(ax: Axes, level: np.ndarray, expressing: np.ndarray) -> None:

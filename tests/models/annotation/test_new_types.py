@@ -55,9 +55,9 @@ def test_each_new_type_is_one_group_with_its_genes_and_nearest_term(found, reope
 
 
 @pytest.mark.parametrize("batch_effect", [0, 0.5])
-def test_a_batch_effect_is_no_type_and_hides_none(whole, lacking, batch_effect, reopen):
+def test_a_batch_effect_is_no_type_and_hides_none(whole, lacking, batch_effect):
     query = simulate_types(500, batch_effect=batch_effect, seed=2)
-    assert get.novel_types(reopen(mapped(whole, query))).empty
+    assert get.novel_types(mapped(whole, query)).empty
     shares = share_new(mapped(lacking, query))
     assert shares["B"] > 0.9
     assert shares[["CD4", "DC", "mono"]].max() < 0.05
@@ -99,12 +99,12 @@ def test_the_table_follows_subsets_and_renamed_groups(found):
     assert get.novel_types(renamed).loc["x/y", "genes"] == whole.loc["novel 1", "genes"]
 
 
-def test_groups_do_not_pass_to_a_later_query_and_one_cell_is_none(found):
+def test_groups_do_not_pass_to_a_later_query_and_one_cell_is_none(found, reopen):
     query = tl.ingest(simulate_types(1), found, copy=True)
     with refuses(query, KeyError, "Call `sctree.tl.novel_types` first"):
         get.novel_types(query)
     tl.novel_types(query)
-    assert query.obs["annotation_novel_type"].isna().all()
+    assert get.novel_types(reopen(query)).empty
 
 
 def test_a_fit_of_the_first_release_is_refused_with_the_remedy(found):

@@ -37,7 +37,7 @@ def relate(counts: np.ndarray, n_new: np.ndarray, ancestors: np.ndarray) -> list
     owns[:, 0] = False
 
     relations = []
-    for label in np.flatnonzero(sizes):
+    for label in np.flatnonzero(sizes).tolist():
         if is_new[label]:
             relations.append(Relation(label, "new", -1, n_new[label] / sizes[label], np.nan))
             continue

@@ -115,7 +115,7 @@ def _labels_from(
     term[rows] = label_from_markers(points[rows], values, signs, given.take(rows), ancestors)
     is_exact[rows] = True
 
-    has_cells = ancestors[:, np.unique(term[rows])].any(1)
+    has_cells = ancestors[:, np.unique(term[rows])].sum(1) > 0
     names = np.array(vocabulary.ontology.names)
     if not has_cells[1:].any():
         warn("No cells express the markers of any listed type, so all stop at the root.")

@@ -51,7 +51,7 @@ def read_vocabulary(
             raise ValueError("`label_terms` maps labels to the terms of an ontology. Pass `ontology` too.")
         names = [*(label for label in pd.unique(labels) if not is_blank(label)), *marker_types]
         # A lone type would be the root, which is every cell's type.
-        whole = Ontology(dict.fromkeys(names if len(set(names)) > 1 else ["cell", *names]))
+        whole = Ontology(dict.fromkeys(names) if len(set(names)) > 1 else {"cell": names})
     elif isinstance(source, list | tuple | pd.Index):
         whole = Ontology.from_obs(adata, list(source))
         labels = _filled_from_coarser(adata, labels, labels_key, list(source))

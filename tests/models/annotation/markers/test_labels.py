@@ -68,6 +68,13 @@ def test_a_lone_type_is_told_from_the_rest_and_a_pure_sample_keeps_its_name(cell
     assert (annotate(cells[is_b].copy(), markers={"B": MARKERS["B"]}, ontology=None) == "B").mean() > 0.9
 
 
+def test_a_sorted_sample_is_named_from_a_list_of_many_types(cells):
+    cells = cells[cells.obs["truth"] == "CD8"].copy()
+    others = cells.var_names.isin([gene for name in without("T", "CD8").values() for gene in name])
+    cells.X[:, others] = np.random.default_rng(0).poisson(0.1, (cells.n_obs, others.sum()))
+    assert (annotate(cells) == "CD8").mean() > 0.9
+
+
 def test_a_type_whose_cells_show_anothers_markers_far_better_is_dropped(cells):
     cells.X[:, 61:63] = 0
     rows = np.flatnonzero(cells.obs["truth"] == "B")[:20]

@@ -77,7 +77,7 @@ def find_markers(
     signs = _sign_matrix(markers, found, types, columns)
     # Negative markers alone would claim every cell that the lost positive ones were to exclude.
     with_positive = {marker.cell_type for marker in markers if marker.sign > 0}
-    signs[[name in with_positive for name in types] & ~(signs > 0).any(1)] = 0
+    signs[np.isin(types, list(with_positive)) & ~(signs > 0).any(1)] = 0
     without = [name for name, row in zip(types, signs, strict=True) if not row.any()]
     if len(without) == len(types):
         raise ValueError(f"adata.{matrix.source} has no positive marker of any of the types {listing(types)}.")

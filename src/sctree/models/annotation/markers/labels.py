@@ -28,6 +28,7 @@ _LEAST_EFFECT_OF_NOISE = 2.0  # for markers that neighbours do not share
 # Pooling leaves 0.37 of the spread of pure noise, and nearly all of a clear type's.
 _SPREAD_OF_NOISE = 0.55
 _SPREAD_OF_TYPE = 0.8
+_COMMON = 0.4  # the share of a type's markers that the average cell expresses
 _LEAST_DETECTED = 0.2  # of a type's markers, in its own cells
 _LEAST_OF_RIVAL = 0.6  # of the share of another type's markers in the same cells
 _VETO_LEVEL = 0.4
@@ -42,6 +43,8 @@ class _Evidence:
     pooled: np.ndarray  # the same with the cell's neighbours
     silent: np.ndarray  # for each term, that mean in a cell that expresses none of them
     detected: np.ndarray  # the share of them that are above their lowest value
+    kept_spread: np.ndarray  # for each term, the spread of `pooled` as a share of that of `single`
+    is_everywhere: np.ndarray  # for each term, whether all cells express its markers alike, as in a sorted sample
     against: np.ndarray  # the negative markers' pooled mean
     vetoed: np.ndarray  # whether any negative marker is clearly expressed
 
@@ -60,10 +63,10 @@ def label_from_markers(
     labelled = np.unique(given.term[given.is_exact])
     values, signs = _with_labels_as_markers(points, values, signs, given, labelled[is_leaf[labelled]])
     evidence = _gather_evidence(points, values, signs)
-    has_positive = (signs > 0).any(1)
+    has_positive = np.count_nonzero(signs > 0, axis=1) > 0
     allowed = given.allowed(ancestors, np.arange(len(ancestors))) | (given.term < 0)[:, None]
 
-    present = signs.any(1)
+    present = np.count_nonzero(signs, axis=1) > 0
     while True:
         membership = _propose(evidence, present, has_positive, ancestors) * allowed
         unexplained = (membership.sum(1) < 0.5) & (given.term >= 0)
@@ -107,9 +110,17 @@ def _gather_evidence(points: np.ndarray, values: np.ndarray, signs: np.ndarray) 
     detected = (values > values.min(0)) @ positive
     one_gene = positive.max(0)
     beyond_one = (detected - one_gene) / np.maximum(1 - one_gene, 0.1)
+    single_scores = (single / unit) @ positive
+    pooled_scores = (pooled / unit) @ positive
+    kept_spread = pooled_scores.std(0) / (single_scores.std(0) + 1e-9)
+    # Against the other lists, since in dense data an absent type's genes are detected everywhere too.
+    overall = detected.mean(0)
+    is_common = overall > max(_COMMON, 2 * np.median(overall[one_gene > 0])) if one_gene.any() else overall > 1
     return _Evidence(
-        single=(single / unit) @ positive,
-        pooled=(pooled / unit) @ positive,
+        single=single_scores,
+        pooled=pooled_scores,
+        kept_spread=kept_spread,
+        is_everywhere=is_common & (kept_spread < _SPREAD_OF_TYPE),
         silent=(single.min(0) / unit) @ positive,
         detected=np.maximum(neighbors @ detected, beyond_one),
         against=(pooled / unit) @ _averaging(signs < 0),
@@ -142,12 +153,14 @@ def _propose(evidence: _Evidence, present: np.ndarray, has_positive: np.ndarray,
     if not len(finest):
         membership[:, 0] = 1
         return membership
-    scores = evidence.pooled @ _averaging((path & has_positive[:, None])[:, finest].T)
+    # What all cells share is lost in a z-score, so it is counted from no expression instead.
+    own_scores = evidence.pooled - evidence.silent * evidence.is_everywhere
+    scores = own_scores @ _averaging((path & has_positive[:, None])[:, finest].T)
     scores -= evidence.against @ _averaging(path[:, finest].T)
     best = finest[scores.argmax(1)]
 
     fails = evidence.vetoed.copy()
-    for term in np.flatnonzero(present & has_positive):
+    for term in np.flatnonzero(present & has_positive).tolist():
         fails[:, term] |= evidence.pooled[:, term] < _threshold(evidence, term, ~ancestors[term, best])
     shown = present & (fails @ path.astype(np.float32) == 0)
     shown[:, 0] = True
@@ -163,12 +176,12 @@ def _threshold(evidence: _Evidence, term: int, is_other: np.ndarray) -> float:
     """The pooled score from which a cell shows the term's markers, judged against the cells of other types."""
     single = evidence.single[:, term]
     pooled = evidence.pooled[:, term]
-    kept_spread = pooled.std() / (single.std() + 1e-9)
+    kept_spread = evidence.kept_spread[term]
     if is_other.sum() < _TOP_CELLS and kept_spread > _SPREAD_OF_TYPE:  # other types are there, but not listed
         is_other = pooled < pooled.mean()
     background = evidence.silent[term]
     noise = 0.0
-    if is_other.sum() >= _TOP_CELLS:
+    if is_other.sum() >= _TOP_CELLS and not evidence.is_everywhere[term]:
         background = np.median(pooled[is_other])
         noise = stats.iqr(single[is_other], scale="normal")
     least_effect = _LEAST_EFFECT if kept_spread > _SPREAD_OF_NOISE else _LEAST_EFFECT_OF_NOISE
