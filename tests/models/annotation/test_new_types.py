@@ -2,6 +2,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
+import scanpy as sc
 from cell_types import PARENTS, QUICK, simulate_types
 from comparing import refuses
 
@@ -84,6 +85,18 @@ def test_genes_that_the_query_lacks_are_no_evidence(whole):
 
 def test_a_fit_without_genes_is_judged_in_its_representation():
     shares = share_new(mapped(fit("B", use_rep="X_own")))
+    assert shares["B"] > 0.9
+    assert shares.drop("B").max() < 0.05
+
+
+def test_a_scaled_reference_without_raw_is_judged_in_logs():
+    reference = simulate_types(400)
+    reference = reference[reference.obs["truth"] != "B"].copy()
+    sc.pp.normalize_total(reference)
+    sc.pp.log1p(reference)
+    sc.pp.scale(reference)
+    tl.annotate(reference, "truth", options=QUICK)
+    shares = share_new(mapped(reference))
     assert shares["B"] > 0.9
     assert shares.drop("B").max() < 0.05
 

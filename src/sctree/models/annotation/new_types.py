@@ -40,7 +40,7 @@ def find_new_types(entry: Mapping[str, Any], query: Query, seed: int) -> np.ndar
         return find_new_groups(lambda: [points], measured, batches, centroids, has_zero=False, seed=seed)
 
     genes = space.projection.genes
-    converted = genes.convert(query.expression(genes))
+    converted = space.projection.convert(query.expression(genes))
     columns = converted.column[genes.used]
     measured = columns >= 0
     if not measured.any():

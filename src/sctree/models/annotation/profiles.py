@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sctree._input.batches import BatchCorrection
-from sctree._input.expression import Expression, detect_scale, gene_matrix
+from sctree._input.expression import Expression
 from sctree._input.projection import N_COMPONENTS, Projection
-from sctree._input.space import InputSpace
+from sctree._input.space import InputSpace, Query
 from sctree.models.annotation.stored import PROFILES
 
 if TYPE_CHECKING:
@@ -35,9 +35,10 @@ class WithProfiles(Projection):
     gene_means: np.ndarray
     gene_weights: np.ndarray
     profile_loadings: np.ndarray
+    lacking_square: float = 0.0  # what a query's estimated genes lack of a cell's squared length; not stored
 
     @classmethod
-    def extending(cls, base: Projection, **profiles: np.ndarray) -> WithProfiles:
+    def extending(cls, base: Projection, **profiles: Any) -> WithProfiles:
         """`base`, with the three arrays of the second view."""
         return cls(base.genes, base.loadings, base.offset, base.shift, base.spread, base.clip, **profiles)
 
@@ -45,8 +46,13 @@ class WithProfiles(Projection):
         """Plain arrays for ``uns``."""
         return super().to_entry() | PROFILES.dump(self)
 
+    def lacking(self, noise: np.ndarray) -> WithProfiles:
+        """The map for cells whose estimated genes lack this variance."""
+        return replace(self, lacking_square=float(noise @ self.gene_weights**2))
+
     def _project(self, values: np.ndarray) -> np.ndarray:
-        profiles = _unit_rows(values.astype(np.float64) * self.gene_weights)
+        weighted = values.astype(np.float64) * self.gene_weights
+        profiles = weighted / (np.sqrt(np.square(weighted).sum(1, keepdims=True) + self.lacking_square) + 1e-12)
         raised = (values - self.gene_means) * self.gene_weights
         n_top = min(_GENES_IN_PEAK, raised.shape[1])
         peak = np.log(np.partition(raised, -n_top)[:, -n_top:].mean(1).clip(0.1))
@@ -118,8 +124,8 @@ def genes_behind(adata: AnnData, space: InputSpace, layer: str | None, scale: Sc
     if space.use_rep == "X_pca":
         layer = adata.uns.get("pca", {}).get("params", {}).get("layer")
     genes = space.projection.genes
-    expression = detect_scale(gene_matrix(adata, layer=layer), scale)
-    if expression.scale == "scaled" and genes.scale != "scaled" and adata.raw is not None:
-        expression = detect_scale(gene_matrix(adata, use_raw=True))
+    expression = Query(adata, layer, input_scale=scale).expression(genes)
+    if expression.scale == "scaled" and genes.scale != "scaled":
+        expression = space.projection.convert(expression).query  # with the scaling undone
     is_same = expression.scale == genes.scale and np.array_equal(np.asarray(expression.matrix.genes, str), genes.names)
     return expression if is_same else None
