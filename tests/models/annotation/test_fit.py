@@ -16,6 +16,12 @@ def annotate(adata, **arguments):
     return tl.annotate(adata, "label", **{"ontology": PARENTS, "options": QUICK, **arguments})
 
 
+def without_history(adata):
+    adata = adata.copy()
+    del adata.uns["annotation"]["provenance"]
+    return adata
+
+
 def accuracy(adata):
     return np.mean(adata.obs["annotation"].to_numpy(str) == adata.obs["truth"].to_numpy(str))
 
@@ -98,9 +104,10 @@ def test_max_error_trades_specificity_for_safety(blurred):
 def test_reannotate_equals_annotate_and_rules_later_queries(blurred):
     reference, query = blurred
     changed = tl.reannotate(reference, max_error=0.05, copy=True)
-    assert_same(changed, annotate(simulate_types(900, subtype_effect=0.3), max_error=0.05, copy=True))
+    direct = annotate(simulate_types(900, subtype_effect=0.3), max_error=0.05, copy=True)
+    assert_same(without_history(changed), without_history(direct))
     assert_same(tl.ingest(query, changed, copy=True).obs, tl.reannotate(query, max_error=0.05, copy=True).obs)
-    assert_same(tl.reannotate(changed, copy=True), reference)
+    assert_same(without_history(tl.reannotate(changed, copy=True)), without_history(reference))
 
 
 def test_an_unprovable_max_error_gives_the_root(reference):
