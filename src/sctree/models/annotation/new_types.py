@@ -10,7 +10,8 @@ import numpy as np
 from sctree._input.batches import read_batches
 from sctree._input.blocks import dense
 from sctree._input.expression import Expression
-from sctree._input.space import Query, read_representation
+from sctree._input.representation import read_representation
+from sctree._input.space import Query
 from sctree._stats import add_by_group, group_sums
 from sctree.models.annotation.centroids import Centroids, feature_weights
 from sctree.models.annotation.profiles import input_from_entry

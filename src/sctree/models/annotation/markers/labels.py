@@ -166,7 +166,7 @@ def _propose(evidence: _Evidence, present: np.ndarray, has_positive: np.ndarray,
     shown[:, 0] = True
 
     cells = np.arange(len(best))
-    for term, share in zip(finest, softmax(scores / _TEMPERATURE, axis=1).T, strict=True):
+    for term, share in zip(finest.tolist(), softmax(scores / _TEMPERATURE, axis=1).T, strict=True):
         upwards = np.flatnonzero(ancestors[:, term])[::-1]
         membership[cells, upwards[shown[:, upwards].argmax(1)]] += share
     return membership
