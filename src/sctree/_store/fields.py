@@ -83,6 +83,11 @@ def annotation_keys(key: str) -> AnnotationKeys:
     )
 
 
+def novel_type_column(key: str) -> Field:
+    """The field of ``tl.novel_types``."""
+    return "obs", f"{key}_novel_type"
+
+
 def scvi_latent(key: str) -> Field:
     """The field of ``pp.scvi``."""
     return "obsm", f"X_{key}"

@@ -2,11 +2,13 @@
 
 from ._branch_genes import branch_genes
 from ._composition import composition
+from ._correspondence import correspondence
 from ._geodesic import geodesic
 from ._lineage import fates, lineage_graph, path
 from ._markers import markers
 from ._model import model
 from ._nodes import nodes
+from ._novel_types import novel_types
 from ._posterior import annotation_levels, ontology, posterior
 from ._tree import newick, tree
 from ._trends import trends
@@ -15,6 +17,7 @@ __all__ = [
     "annotation_levels",
     "branch_genes",
     "composition",
+    "correspondence",
     "fates",
     "geodesic",
     "lineage_graph",
@@ -22,6 +25,7 @@ __all__ = [
     "model",
     "newick",
     "nodes",
+    "novel_types",
     "ontology",
     "path",
     "posterior",

@@ -5,7 +5,8 @@ from sctree.pl._tree.plot import tree
 
 from ._generated import generated, generated_path
 from ._lineage import lineage
+from ._marker_evidence import marker_evidence
 from ._ontology import ontology
 from ._trends import trends
 
-__all__ = ["generated", "generated_path", "lineage", "ontology", "poincare", "tree", "trends"]
+__all__ = ["generated", "generated_path", "lineage", "marker_evidence", "ontology", "poincare", "tree", "trends"]

@@ -10,6 +10,8 @@ from ._hdtree import hdtree
 from ._ingest import ingest
 from ._lineage import lineage
 from ._markers import markers
+from ._name_clusters import name_clusters
+from ._novel_types import novel_types
 from ._poincare import poincare
 from ._poincare_neighbors import poincare_neighbors
 from ._reannotate import reannotate
@@ -28,6 +30,8 @@ __all__ = [
     "ingest",
     "lineage",
     "markers",
+    "name_clusters",
+    "novel_types",
     "poincare",
     "poincare_neighbors",
     "reannotate",
