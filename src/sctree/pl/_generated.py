@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from sctree import _store
 from sctree._arguments import check_integer, public
 from sctree._columns import as_list, obs_column
 from sctree._input.blocks import dense, row_blocks, spread_rows
@@ -100,7 +101,14 @@ def generated(
     >>> axes = sctree.pl.generated(adata, sctree.tl.generate(adata, 100))
     """
     _check_generated(cells)
-    entry = read_decoder(read_tree(adata, key, follow_obs=False))
+    stored = read_tree(adata, key, follow_obs=False)
+    entry = read_decoder(stored)
+    fit = _store.fit_id(stored.entry)
+    if cells.uns.get("generated", {}).get("fit", fit) != fit:
+        raise ValueError(
+            f"These cells were generated from another tree than the one in adata.uns[{stored.key!r}], so their "
+            "clusters are not its clusters. Call `sctree.tl.generate` again."
+        )
     genes = GeneSpace.from_entry(entry["genes"])
     real, columns = read_like_decoder(adata, entry, layer=layer, use_raw=use_raw)
     rows = spread_rows(adata.n_obs, _MOST_REAL_CELLS)

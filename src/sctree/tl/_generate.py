@@ -92,6 +92,8 @@ def generate(
         With counts: what to divide them by to normalise them as the real cells were, over all their genes.
     ``obs[batch_key]``
         The batch, if the decoder has a `batch_key`.
+    ``uns["generated"]["fit"]``
+        What tells the tree that made them from any other.
 
     References
     ----------
@@ -176,7 +178,7 @@ def _shares(adata: AnnData, stored: StoredTree, group: Any, groupby: str | None)
     """For each leaf, the share of its cells that belong to the group."""
     tree = stored.tree
     if groupby is None:
-        return tree.under[:, _nodes(adata, stored, group, None)].any(1).astype(float)
+        return tree.path_totals(tree.mask(_nodes(adata, stored, group, None))).astype(float)
     return tree.sizes(stored.leaf[_labelled(adata, group, groupby)]) / tree.sizes(stored.leaf).clip(min=1)
 
 

@@ -33,6 +33,7 @@ def poincare(
     layer: str | None = None,
     mask_var: str | np.ndarray | None = None,
     batch_key: str | None = None,
+    batch_strength: float = 1.0,
     input_scale: Scale | None = None,
     neighbors_key: str | None = None,
     checkpoint: str | PathLike[str] | None = None,
@@ -63,6 +64,7 @@ def poincare(
     {fit_layer}
     {mask_var}
     {batch_key}
+    {batch_strength}
     {input_scale}
     neighbors_key
         Train on the neighbours that scanpy stored under this key, such as ``"neighbors"``, instead of searching.
@@ -108,7 +110,14 @@ def poincare(
     _store.claim(adata, key_added, TOOL, map_keys(key_added), copy=copy)
     neighbors = None if neighbors_key is None else stored_neighbors(adata, neighbors_key, config.graph_neighbors)
     points, space = prepare_input(
-        adata, use_rep=use_rep, layer=layer, mask_var=mask_var, batch_key=batch_key, input_scale=input_scale, seed=seed
+        adata,
+        use_rep=use_rep,
+        layer=layer,
+        mask_var=mask_var,
+        batch_key=batch_key,
+        batch_strength=batch_strength,
+        input_scale=input_scale,
+        seed=seed,
     )
     with training_run(chosen_device, checkpoint, points, OPTIONS.identity(config), seed, neighbors):
         model, embedding, losses = fit_poincare(points, config, seed=seed, device=chosen_device, neighbors=neighbors)
@@ -119,6 +128,7 @@ def poincare(
         "layer": layer,
         "mask_var": mask_var if isinstance(mask_var, str | None) else "an array",
         "batch_key": batch_key,
+        "batch_strength": batch_strength,
         "input_scale": input_scale,
         "neighbors_key": neighbors_key,
         "rng": seed,

@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from sctree._input.genes import GeneSpace
 from sctree._input.space import InputSpace
+from sctree.models.decoder.stored import read_decoder
 from sctree.models.tree.stored import StoredTree
 from sctree.models.tree.transfer import load_model
-
-if TYPE_CHECKING:
-    pass
-from sctree.models.decoder.stored import read_decoder
 
 # From cells' values and batch numbers to whether each is kept.
 Accept = Callable[[np.ndarray, np.ndarray], np.ndarray]

@@ -33,13 +33,14 @@ def node_tables(cells: Cells, tree: Tree, codes: np.ndarray, leaf: np.ndarray) -
         offsets = np.stack([residual[batch == code].mean(0) for code in range(cells.n_batches)])
     means = _node_means(tree, leaf, coords - offsets[batch])
     spread = (coords - means[leaf] - offsets[batch]).std(0)
-    tables = {"node_means": means, "batch_means": offsets, "spread": np.maximum(spread, 1e-3 * spread.max() + 1e-9)}
-    tensors = {
-        name: torch.tensor(table, dtype=torch.float32, device=cells.coords.device) for name, table in tables.items()
+    tables = {
+        "node_means": means,
+        "batch_means": offsets,
+        "spread": np.maximum(spread, 1e-3 * spread.max() + 1e-9),
+        "paths": code_paths(tree, codes, leaf),
     }
-    centre, scale = code_scaling(codes, leaf)
-    scaled = torch.tensor((codes - centre) / scale, dtype=torch.float32, device=cells.coords.device)
-    return tensors | {"paths": path_features(scaled, torch.tensor(tree.under, device=scaled.device).float(), scaled)}
+    device = cells.coords.device
+    return {name: torch.tensor(table, dtype=torch.float32, device=device) for name, table in tables.items()}
 
 
 def code_scaling(codes: np.ndarray, leaf: np.ndarray) -> tuple[np.ndarray, float]:
@@ -48,9 +49,11 @@ def code_scaling(codes: np.ndarray, leaf: np.ndarray) -> tuple[np.ndarray, float
     return centre, float((codes[leaf] - centre).std()) or 1.0
 
 
-def path_features(own: torch.Tensor, under: torch.Tensor, codes: torch.Tensor) -> torch.Tensor:
+def code_paths(tree: Tree, codes: np.ndarray, leaf: np.ndarray) -> np.ndarray:
     """Each node's own code beside the mean of the codes on its path, so that paths of any depth have one size."""
-    return torch.cat([own, under @ codes / under.sum(1, keepdim=True)], dim=1)
+    centre, scale = code_scaling(codes, leaf)
+    scaled = (codes - centre) / scale
+    return np.hstack([scaled, tree.path_totals(scaled) / (tree.depth[:, None] + 1)])
 
 
 def _node_means(tree: Tree, leaf: np.ndarray, coords: np.ndarray) -> np.ndarray:

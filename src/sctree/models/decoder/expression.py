@@ -7,9 +7,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
-from sctree._input.expression import Expression, GeneMatrix, Scale, detect_scale, gene_matrix
+from sctree._input.expression import Expression, Scale, detect_scale, gene_matrix
 from sctree._input.genes import GeneSpace, choose_genes
 from sctree._settings import logger
 
@@ -45,7 +44,7 @@ def read_like_decoder(
         use_raw = True if params["use_raw"] and adata.raw is not None else False if genes.scale == "scaled" else None
     expression = read_unscaled(adata, layer, use_raw, scale, gene_symbols)
     if not np.array_equal(np.asarray(expression.matrix.genes, dtype=str), genes.names):
-        return expression, columns_of(expression.matrix, pd.Index(genes.names[genes.used]))
+        return expression, expression.matrix.positions(genes.names[genes.used])
     if scale is None and params.get("input_scale") is not None and layer == params.get("layer"):
         expression = replace(expression, scale=params["input_scale"])
     return expression, genes.used
@@ -62,16 +61,8 @@ def decoder_genes(
         own = gene_matrix(adata)
         used = choose_genes(detect_scale(own, "scaled"), mask_var)
         if not own.genes.equals(matrix.genes):
-            used = columns_of(matrix, own.genes[used])
+            used = matrix.positions(own.genes[used])
     if mask_var is None and tree_entry["params"].get("mask_var") is not None:
         genes = tree_entry["input"]["projection"]["genes"]
         used = np.union1d(used, np.flatnonzero(matrix.genes.isin(np.asarray(genes["names"])[genes["used"]])))
     return used
-
-
-def columns_of(matrix: GeneMatrix, names: pd.Index) -> np.ndarray:
-    """The column of each of many genes; a name that is missing or ambiguous is an error."""
-    single = np.flatnonzero(~matrix.genes.duplicated(keep=False))
-    found = matrix.genes[single].get_indexer(names)
-    matrix.positions(list(names[found < 0]))  # raises with the cause
-    return single[found]

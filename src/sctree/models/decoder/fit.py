@@ -19,6 +19,7 @@ from sctree.models.decoder.diffusion import Diffusion
 from sctree.models.decoder.model import Decoder, to_coords
 from sctree.models.decoder.positions import Positions
 from sctree.models.decoder.readout import Readout
+from sctree.models.decoder.shifts import fit_shifts
 from sctree.models.decoder.training_set import TrainingSet
 from sctree.models.tree.topology import Tree
 
@@ -38,7 +39,7 @@ def fit_decoder(
 ) -> tuple[Decoder, dict[str, Curves]]:
     """Fit a decoder to a fixed tree, in which the training cells are at `leaf`."""
     model, cells = new_decoder(data, tree, codes, leaf, config, generator)
-    return model, train_decoder(model, cells, leaf, generator)
+    return model, train_decoder(model, cells, tree, leaf, generator)
 
 
 def new_decoder(
@@ -77,7 +78,9 @@ def diffusion_loss(
     )
 
 
-def train_decoder(model: Decoder, cells: Cells, leaf: np.ndarray, generator: torch.Generator) -> dict[str, Curves]:
+def train_decoder(
+    model: Decoder, cells: Cells, tree: Tree, leaf: np.ndarray, generator: torch.Generator
+) -> dict[str, Curves]:
     """Train the DDPM on a fixed tree, and then the readout."""
     config = model.config
     nodes = torch.tensor(leaf, device=generator.device)
@@ -96,6 +99,8 @@ def train_decoder(model: Decoder, cells: Cells, leaf: np.ndarray, generator: tor
     losses = {"diffusion": curves}
     if model.readout is not None:
         losses["readout"] = _train_readout(model, model.readout, cells, generator)
+        features, one = model.features(cells.coords)
+        model.shifts = fit_shifts(model.readout, features, cells.expression, one, tree, leaf)
         _calibrate(model, model.readout, cells, leaf, diffusion)
     return losses
 
@@ -124,10 +129,14 @@ def _calibrate(model: Decoder, readout: Readout, cells: Cells, leaf: np.ndarray,
     batch = cells.batch.cpu().numpy()
     n_draws = min(10 * len(leaf), _MOST_DRAWS_FOR_CALIBRATION, _VALUES_FOR_CALIBRATION // cells.expression.shape[1])
     rows = np.lexsort((batch, leaf))[np.arange(n_draws) * len(leaf) // n_draws]
-    coords = model.draw_coords(Positions.at(leaf, batch), rows, diffusion, ancestral=False)
+    positions = Positions.at(leaf, batch)
+    coords = model.draw_coords(positions, rows, diffusion, ancestral=False)
     shift = cells.coords.mean(0) - coords.mean(0)
     model.node_means += shift
     coords += shift
     features, one = model.features(coords)
     quantize = partial(model.values.quantize, unit=model.unit(coords))
-    readout.calibrate(features, cells.expression, one, quantize, diffusion.generator)
+    shifts = model.shifts.at(positions, rows, coords.device)
+    readout.calibrate(
+        features, one, shifts, expression=cells.expression, quantize=quantize, generator=diffusion.generator
+    )

@@ -13,7 +13,7 @@ from sctree import _store
 from sctree._train.distributed import shared_forward
 from sctree._train.loop import Curves, Losses, train
 from sctree._train.mlp import apply_in_blocks
-from sctree.models.decoder.conditioning import Cells, code_scaling, node_tables, path_features
+from sctree.models.decoder.conditioning import Cells, code_scaling, node_tables
 from sctree.models.decoder.config import DecoderConfig
 from sctree.models.decoder.diffusion import Diffusion
 from sctree.models.decoder.fit import diffusion_loss, diffusion_steps, new_decoder, train_decoder
@@ -59,7 +59,7 @@ def fit_jointly(
     # Cells have changed leaves and nodes their numbers, so the denoiser adjusts to the final tree.
     for name, table in node_tables(cells, moved.model.tree, moved.model.codes, leaf[rows]).items():
         setattr(model, name, table)
-    losses = {"joint": joint} | train_decoder(model, cells, leaf[rows], generator)
+    losses = {"joint": joint} | train_decoder(model, cells, moved.model.tree, leaf[rows], generator)
     return model, replace(moved, losses={"joint": joint}), losses
 
 
@@ -90,7 +90,8 @@ def _train(
         codes = (codebook.codes - centre) / scale
         leaf = (visited * codebook.is_leaf).argmax(1)
         # Straight through: the denoiser sees the leaf's code, and the encoder gets that code's gradient too.
-        path = path_features(codes[leaf] + (latent - latent.detach()) / scale, visited, codes)
+        own = codes[leaf] + (latent - latent.detach()) / scale
+        path = torch.cat([own, visited @ codes / visited.sum(1, keepdim=True)], dim=1)  # as in `code_paths`
         residuals = model.residuals(cells.coords[rows], leaf, batch)
         loss = diffusion_loss(model, diffusion, residuals, model.condition(path, batch))
         return {**trainer.losses(codebook), "diffusion": config.diffusion_weight * loss}

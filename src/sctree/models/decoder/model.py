@@ -17,6 +17,7 @@ from sctree.models.decoder.config import DecoderConfig
 from sctree.models.decoder.diffusion import Denoiser, Diffusion
 from sctree.models.decoder.positions import Positions
 from sctree.models.decoder.readout import Readout
+from sctree.models.decoder.shifts import GeneShifts
 from sctree.models.decoder.stored import OPTIONS, VALUE_RANGE, WEIGHTS
 from sctree.models.decoder.values import ValueRange
 
@@ -59,6 +60,7 @@ class Decoder(nn.Module):
         n_context = self.paths.shape[1] + len(self.batch_means)
         self.denoiser = Denoiser(n_coords, n_context, config.n_hidden, config.n_blocks, generator)
         self.readout = Readout(n_coords, n_genes, generator) if config.compress else None
+        self.shifts = GeneShifts.none(len(self.node_means), n_genes)
 
     @property
     def knows_counts(self) -> bool:
@@ -101,7 +103,7 @@ class Decoder(nn.Module):
             waiting = np.arange(len(rows))
             for _ in range(_MOST_DRAWS):
                 coords = self.draw_coords(positions, rows[waiting], diffusion, ancestral=ancestral)
-                expression = self._draw_expression(coords, diffusion.generator)
+                expression = self._draw_expression(coords, positions, rows[waiting], diffusion.generator)
                 unit = self.unit(coords)
                 values = self.values.counts(expression, unit) if counts else self.values.normalized(expression)
                 cells[waiting] = values.cpu().numpy() + self.values.floor
@@ -120,9 +122,10 @@ class Decoder(nn.Module):
         sums = np.zeros((len(node), len(self.values.floor)))
         for rows in self._blocks(len(positions.first)):
             coords = self.draw_coords(positions, rows, diffusion, ancestral=False)
-            expression = (
-                coords[:, : self.n_scores] if self.readout is None else self.readout.mean(*self.features(coords))
-            )
+            if self.readout is None:
+                expression = coords[:, : self.n_scores]
+            else:
+                expression = self.readout.mean(*self.features(coords), self.shifts.at(positions, rows, coords.device))
             pairs, starts = np.unique(rows // n_draws, return_index=True)
             sums[pairs] += np.add.reduceat(expression.cpu().numpy(), starts)
         return sums / n_draws + self.values.floor
@@ -155,13 +158,16 @@ class Decoder(nn.Module):
             return mean + self.spread * diffusion.sample_ancestral(field, noise)
         return mean + self.spread * diffusion.sample_flow(field, noise, _FLOW_STEPS)
 
-    def _draw_expression(self, coords: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    def _draw_expression(
+        self, coords: torch.Tensor, positions: Positions, rows: np.ndarray, generator: torch.Generator
+    ) -> torch.Tensor:
         unit = self.unit(coords)
         scores = coords[:, : self.n_scores]
         quantize = partial(self.values.quantize, unit=unit)
         if self.readout is not None:
+            shifts = self.shifts.at(positions, rows, coords.device)
             return self.readout.sample(
-                *self.features(coords), axes=self.axes, scores=scores, quantize=quantize, generator=generator
+                *self.features(coords), shifts, axes=self.axes, scores=scores, quantize=quantize, generator=generator
             )
         least = torch.tensor(self.values.lowest, device=scores.device).maximum(self.values.one_molecule(unit))
         # The highest gene is always detected: scanpy cannot normalise an empty cell.
@@ -185,6 +191,7 @@ class Decoder(nn.Module):
             "config": OPTIONS.dump(self.config),
             "values": VALUE_RANGE.dump(self.values),
             "weights": export_weights(self, WEIGHTS),
+            "shifts": self.shifts.to_entry(),
         }
 
     @classmethod
@@ -195,6 +202,8 @@ class Decoder(nn.Module):
         tables = {WEIGHTS[key]: torch.tensor(np.asarray(array)) for key, array in weights.items() if "." not in key}
         model = cls(config, ValueRange.from_entry(entry["values"]), tables, seeded_generator(0))
         load_weights(model, weights, WEIGHTS)
+        if "shifts" in entry:  # the first format has none
+            model.shifts = GeneShifts.from_entry(entry["shifts"], len(model.values.floor))
         return model.to(device)
 
 

@@ -33,9 +33,11 @@ def read_counts(adata: AnnData, expression: Expression, columns: np.ndarray, row
     """The counts of some genes and cells: the matrix itself if it holds counts, else ``layers["counts"]``."""
     matrix = expression.matrix
     if expression.scale != "counts":
-        if COUNTS_LAYER not in adata.layers or adata.n_vars != len(matrix.genes):
+        if COUNTS_LAYER not in adata.layers:
             return None
         matrix = gene_matrix(adata, layer=COUNTS_LAYER)
+        if len(matrix.genes) != len(expression.matrix.genes):  # .raw can have more genes than the layers
+            return None
     return np.concatenate([dense(block[:, columns]) for _, block in row_blocks(matrix.values, rows)])
 
 

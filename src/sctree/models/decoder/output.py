@@ -40,6 +40,7 @@ def as_anndata(
         units.append(unit)
     values = np.concatenate(parts) if is_dense else sparse.vstack(parts, format="csr")
     cells = AnnData(values, obs=_cell_table(positions, stored), var=_gene_table(adata, genes))
+    cells.uns["generated"] = {"fit": _store.fit_id(stored.entry)}
     if counts:
         cells.obs["size_factor"] = 1 / np.concatenate(units)
     elif not np.isnan(genes.log_base):

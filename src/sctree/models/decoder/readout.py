@@ -19,6 +19,7 @@ _CALIBRATION_ROUNDS = 4
 
 # From expression, and where it is detected, to values that real cells could have.
 Quantize = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+Heads = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
 
 class Readout(nn.Module):
@@ -50,11 +51,25 @@ class Readout(nn.Module):
         self.level.bias.copy_(level / self.scale)
         self.log_spread.bias.zero_()
 
-    def forward(self, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """The logit of detection, and the mean and deviation of a detected gene in units of `scale`."""
-        hidden = self.trunk(features)
-        spread = self.log_spread(hidden[:, :_N_FOR_SPREAD]).clamp_max(2).exp() + _LEAST_SPREAD
-        return self.logit(hidden), self.level(hidden), spread
+    def forward(self, features: torch.Tensor, shifts: torch.Tensor | None = None) -> Heads:
+        """The logit of detection, and the mean and deviation of a detected gene in units of `scale`.
+
+        `shifts` is cells × 2 genes, and is added to the first two.
+        """
+        logit, level, spread = self.heads(self.trunk(features), slice(None))
+        if shifts is None:
+            return logit, level, spread
+        logit_shift, level_shift = shifts.chunk(2, dim=1)
+        return logit + logit_shift, level + level_shift, spread
+
+    def heads(self, hidden: torch.Tensor, genes: slice) -> Heads:
+        """As `forward`, for some genes and from the output of the `trunk`."""
+
+        def apply(head: Linear) -> torch.Tensor:
+            return nn.functional.linear(hidden[:, : head.weight.shape[1]], head.weight[genes], head.bias[genes])
+
+        spread = apply(self.log_spread).clamp_max(2).exp() + _LEAST_SPREAD
+        return apply(self.logit), apply(self.level), spread
 
     def losses(self, features: torch.Tensor, expression: torch.Tensor, one: torch.Tensor) -> dict[str, torch.Tensor]:
         """The negative log likelihood for each gene, in its two parts."""
@@ -70,8 +85,10 @@ class Readout(nn.Module):
     def calibrate(
         self,
         features: torch.Tensor,
-        expression: torch.Tensor,
         one: torch.Tensor,
+        shifts: torch.Tensor,
+        *,
+        expression: torch.Tensor,
         quantize: Quantize,
         generator: torch.Generator,
     ) -> None:
@@ -79,7 +96,7 @@ class Readout(nn.Module):
 
         Rounding to whole molecules, and the limit of at least one, would otherwise raise the mean.
         """
-        logit, level, spread = self(features)
+        logit, level, spread = self(features, shifts)
         total = expression.mean(0) * len(features)
         n_detected = (expression.count_nonzero(0) / len(expression) * len(features)).clamp(0.1, len(features) - 0.01)
         for _ in range(_CALIBRATION_ROUNDS):
@@ -96,15 +113,16 @@ class Readout(nn.Module):
             level += shift
             self.level.bias.add_(shift)
 
-    def mean(self, features: torch.Tensor, one: torch.Tensor) -> torch.Tensor:
+    def mean(self, features: torch.Tensor, one: torch.Tensor, shifts: torch.Tensor) -> torch.Tensor:
         """The expected expression."""
-        logit, level, _ = self(features)
+        logit, level, _ = self(features, shifts)
         return logit.sigmoid() * (one + level.clamp_min(0) * self.scale)
 
     def sample(
         self,
         features: torch.Tensor,
         one: torch.Tensor,
+        shifts: torch.Tensor,
         *,
         axes: torch.Tensor,
         scores: torch.Tensor,
@@ -117,7 +135,7 @@ class Readout(nn.Module):
         numbers stay fixed while the distribution is tilted by ``exp(tilt · expression)`` until the projection matches.
         Where the axes are few beside the genes, that second noise is negligible and the plain draw is kept.
         """
-        logit, level, spread = self(features)
+        logit, level, spread = self(features, shifts)
         level = one + level * self.scale
         spread = spread * self.scale
         variance = spread.square()

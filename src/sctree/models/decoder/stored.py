@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,6 @@ import pandas as pd
 from sctree import _store
 from sctree._arguments import NotFoundError, check_present
 from sctree.models.tree.stored import StoredTree
-
-if TYPE_CHECKING:
-    pass
 
 OPTIONS = _store.Schema(
     {

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from sctree.models.lineage.stored import lineage_curves
 from sctree.models.poincare import geometry
@@ -49,8 +50,9 @@ class Overlay:
 
 def group_centres(points: np.ndarray, groups: np.ndarray) -> dict[int, np.ndarray]:
     """The medoid of each group, largest first. Negative numbers mark cells without one."""
-    numbers, sizes = np.unique(groups[groups >= 0], return_counts=True)
-    return {int(number): medoid_of(points[groups == number]) for number in numbers[np.argsort(-sizes, kind="stable")]}
+    members = pd.Series(groups).groupby(groups).indices
+    by_size = sorted((number for number in members if number >= 0), key=lambda number: -len(members[number]))
+    return {int(number): medoid_of(points[members[number]]) for number in by_size}
 
 
 def tree_overlay(adata: AnnData, key: str, points: np.ndarray) -> Overlay:
