@@ -59,7 +59,8 @@ def decoder(
     use_raw
         Whether to learn ``.raw``. By default, only if ``X`` is scaled.
     mask_var
-        The genes to learn: a column of ``var`` or a Boolean array. By default, the highly variable genes.
+        The genes to learn: a column of ``var`` or a Boolean array. By default, the highly variable genes, and
+        those that mark the types deep in the tree.
     batch_key
         The column of ``obs`` whose batches are learnt apart. By default, the tree's.
     {input_scale}
@@ -107,6 +108,10 @@ def decoder(
         raise ValueError(f"The decoder needs at least {MIN_CELLS} cells; adata has {adata.n_obs}.")
     seed = seed_from(rng)
     fitted_with = stored.entry["params"]
+    if config.joint and fitted_with.get("groupby") is not None:
+        raise ValueError(
+            "Joint training makes new clusters, so it cannot start from a tree over `groupby`. Pass `joint=False`."
+        )
     if layer is None and not use_raw:
         layer = fitted_with.get("layer")
         input_scale = input_scale or fitted_with.get("input_scale")
@@ -122,7 +127,8 @@ def decoder(
     target = resolve_device(device)
     expression = read_unscaled(adata, layer, use_raw, input_scale)
     genes = GeneSpace.fit(expression, decoder_genes(adata, expression, mask_var, stored.entry))
-    rows = training_rows(read_latent(adata, stored), batches.codes, len(genes.used), config.max_cells, seed)
+    latent = read_latent(adata, stored)
+    rows = training_rows(stored, latent, batches.codes, n_genes=len(genes.used), max_cells=config.max_cells, seed=seed)
     data = read_training_set(adata, expression, genes, rows, batches.codes[rows], config)
     logger.info(f"Learning {len(genes.used)} genes of {expression.matrix.source} from {len(rows)} cells.")
     tree = stored.tree
@@ -132,11 +138,6 @@ def decoder(
     moved = None
     with training_run(target, checkpoint, data.values, data.batch, codes, OPTIONS.identity(config), seed):
         if config.joint:
-            if fitted_with.get("groupby") is not None:
-                raise ValueError(
-                    "Joint training makes new clusters, so it cannot start from a tree over `groupby`. "
-                    "Pass `joint=False`."
-                )
             start = load_model(stored.entry)
             points, features = fitted_input(adata, stored.entry, start)
             n_clusters = int(fitted_with["n_clusters"])

@@ -58,7 +58,9 @@ def test_quantization_loss_has_the_gradients_of_its_definition(n_leaves, seed):
     tree = random_tree(n_leaves, np.random.default_rng(seed))
     codebook = new_codebook(tree, random_points(len(tree), 3, seed=seed).numpy(), torch.device("cpu"))
     latent, codes = random_points(20, 3, seed=seed + 1).requires_grad_(), codebook.codes
-    on_path = torch.tensor(tree.under[route(tree, codes.detach().numpy(), latent.detach().numpy())])
+    on_path = torch.tensor(
+        tree.is_under(route(tree, codes.detach().numpy(), latent.detach().numpy())[:, None], np.arange(len(tree)))
+    )
     assert torch.equal(codebook.visited(latent).bool(), on_path)
 
     def pull(cell, code):
@@ -80,7 +82,7 @@ def test_every_cut_partitions_the_leaves(n_leaves, seed):
     tree = random_tree(n_leaves, np.random.default_rng(seed))
     for k in range(1, n_leaves + 1):
         assert len(tree.cut(k)) == k
-        assert (tree.under[tree.leaves][:, tree.cut(k)].sum(1) == 1).all()
+        assert (tree.is_under(tree.leaves[:, None], tree.cut(k)).sum(1) == 1).all()
 
 
 @quick

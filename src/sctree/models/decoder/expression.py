@@ -4,16 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from sctree._input.expression import Expression, Scale, detect_scale, gene_matrix
 from sctree._input.genes import GeneSpace, choose_genes
 from sctree._settings import logger
+from sctree.models.tree.stored import read_refits
 
 if TYPE_CHECKING:
     from anndata import AnnData
+
+_MARKERS_PER_REFIT = 100
+_MOST_MARKERS = 2000  # so that they at most double the usual number of genes
 
 
 def read_unscaled(
@@ -53,7 +59,7 @@ def read_like_decoder(
 def decoder_genes(
     adata: AnnData, expression: Expression, mask_var: str | np.ndarray | None, tree_entry: Mapping[str, Any]
 ) -> np.ndarray:
-    """Columns of the masked genes, else of the highly variable ones and of any that were picked for the tree."""
+    """Columns of the masked genes, else of the highly variable ones and of those that the tree depends on."""
     matrix = expression.matrix
     if matrix.source != "raw.X" or adata.X is None:
         used = choose_genes(expression, mask_var)
@@ -62,7 +68,24 @@ def decoder_genes(
         used = choose_genes(detect_scale(own, "scaled"), mask_var)
         if not own.genes.equals(matrix.genes):
             used = matrix.positions(own.genes[used])
-    if mask_var is None and tree_entry["params"].get("mask_var") is not None:
-        genes = tree_entry["input"]["projection"]["genes"]
-        used = np.union1d(used, np.flatnonzero(matrix.genes.isin(np.asarray(genes["names"])[genes["used"]])))
-    return used
+    if mask_var is not None or "projection" not in tree_entry["input"]:
+        return used
+    genes = tree_entry["input"]["projection"]["genes"]
+    wanted = _deep_markers(tree_entry)
+    if tree_entry["params"].get("mask_var") is not None:
+        wanted = np.union1d(wanted, genes["used"])
+    found = matrix.find(np.asarray(genes["names"])[wanted])
+    return np.union1d(used, found[found >= 0])
+
+
+def _deep_markers(tree_entry: Mapping[str, Any]) -> np.ndarray:
+    """The genes that best tell apart the types within each refitted node, as positions among the tree's genes."""
+    rankings = []
+    for refit in read_refits(tree_entry).values():
+        components = refit.components
+        if components.are_genes:
+            differences = np.ptp(refit.centres @ components.axes.T, axis=0)
+            rankings.append(components.genes[np.argsort(-differences, kind="stable")[:_MARKERS_PER_REFIT]])
+    # Every node's best gene comes before any node's second best.
+    by_rank = [gene for genes in zip_longest(*rankings) for gene in genes if gene is not None]
+    return pd.unique(np.array(by_rank, dtype=np.int64))[:_MOST_MARKERS]

@@ -13,6 +13,8 @@ from sctree._train.sample import training_sample
 from sctree.models.decoder.config import DecoderConfig
 from sctree.models.decoder.molecules import find_molecules, read_counts
 from sctree.models.decoder.values import ValueRange
+from sctree.models.tree.labels import even_sample
+from sctree.models.tree.stored import StoredTree
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -33,11 +35,25 @@ class TrainingSet:
     value_range: ValueRange
 
 
-def training_rows(latent: np.ndarray, batch: np.ndarray, n_genes: int, max_cells: int, seed: int) -> np.ndarray:
+def training_rows(
+    stored: StoredTree, latent: np.ndarray, batch: np.ndarray, *, n_genes: int, max_cells: int, seed: int
+) -> np.ndarray:
     """Sorted rows of a sample that favours rare types and leaves no batch out."""
-    rows = training_sample(latent, min(max_cells, _MOST_VALUES // n_genes), seed)
-    first_of_batch = np.unique(batch, return_index=True)[1]
-    return np.union1d(rows, first_of_batch)
+    size = min(max_cells, _MOST_VALUES // n_genes)
+    deep_type = _deep_types(stored)[stored.leaf]
+    rows = np.unique(batch, return_index=True)[1]
+    if len(latent) > size and (deep_type >= 0).any():  # the latent space does not show these types
+        even = even_sample(np.arange(len(latent)), deep_type, size // 2, seed)
+        rows = np.union1d(rows, even)
+        size -= min(len(even), size // 2)
+    return np.union1d(rows, training_sample(latent, size, seed))
+
+
+def _deep_types(stored: StoredTree) -> np.ndarray:
+    """For each node, the last node on its path that a refit leads to; -1 if there is none."""
+    is_refitted = np.append(False, np.repeat(np.asarray(stored.entry["splits"]["refit"]) >= 0, 2))
+    paths = stored.tree.paths
+    return np.where(is_refitted[paths], paths, -1).max(1)
 
 
 def read_training_set(

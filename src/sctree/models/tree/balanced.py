@@ -17,6 +17,6 @@ def train_balanced(trainer: Trainer, n_steps: int, seed: int) -> tuple[Tree, np.
         latent = trainer.network(trainer.features).cpu().numpy()
     # Each child starts a small random step from its parent.
     steps = np.random.default_rng(seed).normal(size=(len(tree), latent.shape[1])) * 0.1 * latent.std(0)
-    codebook = new_codebook(tree, latent.mean(0) + tree.under @ steps, trainer.features.device)
+    codebook = new_codebook(tree, latent.mean(0) + tree.path_totals(steps), trainer.features.device)
     losses = {"codebook": trainer.run(n_steps, "HDTree", codebook)}
     return tree, codebook.codes.detach().cpu().numpy(), losses

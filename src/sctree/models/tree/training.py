@@ -22,7 +22,10 @@ _ROUTING_RATES = (0.5, 10.0)
 
 def new_codebook(tree: Tree, codes: np.ndarray, device: torch.device) -> Codebook:
     """A trainable codebook that starts from `codes`."""
-    arrays = (codes.astype(np.float32), tree.parent, tree.sides.astype(np.float32))
+    nodes = np.arange(len(tree))[:, None]
+    first = np.arange(1, len(tree), 2)
+    sides = tree.is_under(nodes, first).astype(np.float32) - tree.is_under(nodes, first + 1)
+    arrays = (codes.astype(np.float32), tree.parent, sides)
     return Codebook(*(torch.tensor(array, device=device) for array in arrays))
 
 

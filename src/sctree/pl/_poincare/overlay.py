@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _POINTS_PER_ARC = 24
+_MOST_LEAVES = 64  # of the tree; the rest is folded
 _INK = "0.15"
 
 
@@ -58,9 +59,9 @@ def group_centres(points: np.ndarray, groups: np.ndarray) -> dict[int, np.ndarra
 def tree_overlay(adata: AnnData, key: str, points: np.ndarray) -> Overlay:
     """A cluster lies on its medoid, and a fork halfway between its two children."""
     stored = read_tree(adata, key)
-    view = TreeView(stored, with_support=False, with_numbers=False)
-    at = group_centres(points, stored.cut.nodes[stored.tree.cluster_of(stored.cut.nodes)[stored.leaf]])
-    labels = [(view.names[node], place) for node, place in at.items()]
+    view = TreeView(stored, with_support=False, with_numbers=False, max_leaves=_MOST_LEAVES)
+    at = group_centres(points, view.leaves[view.row])
+    labels = [(view.short_names[node], place) for node, place in at.items()]
     for node, below in reversed(view.children.items()):
         if below:
             at[node] = geometry.geodesic(at[below[0]], at[below[-1]], 3)[1]

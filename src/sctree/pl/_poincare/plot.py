@@ -67,6 +67,7 @@ def poincare(
         that fall outside. The edge of a magnified disk is dashed, since it is not the rim.
     tree
         Draw the tree of :func:`~sctree.tl.hdtree` as geodesics: ``True``, or the key of a tree or of one of its cuts.
+        Beyond 64 clusters, subtrees are folded into one.
     lineages
         Draw the lineages of :func:`~sctree.tl.lineage` as geodesics: ``True``, or their key.
     legend_loc
