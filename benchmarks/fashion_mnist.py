@@ -25,16 +25,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="with the four idx files, as in Debian's dataset-fashion-mnist")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--presets", nargs="+", default=["default"])
+    parser.add_argument("--presets", nargs="+", default=["default", "paper"])
     args = parser.parse_args()
     sctree.settings.verbosity = "warning"
-    (train, _), (test, labels) = read_part(args.folder, "train"), read_part(args.folder, "t10k")
-    rows = [{"method": "as reported in the paper", **PAPER}]
+    train, _ = read_part(args.folder, "train")
+    test, labels = read_part(args.folder, "t10k")
+    rows = [{"method": "as reported in the paper", **PAPER, "mean": np.mean(list(PAPER.values()))}]
     for preset in args.presets:
         for seed in range(args.seeds):
             seconds, _ = timed(sctree.tl.hdtree, train, n_clusters=10, input_scale="scaled", preset=preset, rng=seed)
             sctree.tl.ingest(test, train, input_scale="scaled")
             scores = sctree.metrics.tree_scores(labels, test.obs["hdtree"], sctree.get.tree(test))
+            scores["mean"] = np.mean(list(scores.values()))
             rows.append({"method": f"sctree, {preset}", **scores, "seconds": seconds})
     report(rows, "method")
 

@@ -92,6 +92,8 @@ def generate(
         With counts: what to divide them by to normalise them as the real cells were, over all their genes.
     ``obs[batch_key]``
         The batch, if the decoder has a `batch_key`.
+    ``var["feature_name"]``
+        The genes' symbols, if `adata` calls them by ids.
     ``uns["generated"]["fit"]``
         What tells the tree that made them from any other.
 

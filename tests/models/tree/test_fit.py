@@ -96,7 +96,8 @@ def test_the_codebook_can_be_trained_with_the_encoder():
         {"distance": "hyperbolic"},
         {"options": {"augmentation": "mix", "whiten": False}},
         {"options": {"contrast": "plain", "quantization": "leaves"}},
-        {"preset": "paper", "depth": 4, "options": {"n_hidden": 64, "learning_rate": 3e-3}},
+        {"preset": "paper", "depth": 4, "options": {"n_hidden": 64}},
+        {"depth": 4, "options": {"codebook": "balanced", "quantization_weight": 0.25, "refit": False}},
     ],
 )
 def test_each_published_component_separates_groups(arguments):

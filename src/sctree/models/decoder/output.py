@@ -81,5 +81,11 @@ def _gene_table(adata: AnnData, genes: GeneSpace) -> pd.DataFrame:
     var = adata.var.to_memory() if hasattr(adata.var, "to_memory") else adata.var
     text = var.select_dtypes(exclude=["number", "bool"])
     if np.array_equal(np.asarray(var.index, dtype=str), genes.names):
-        return text.iloc[genes.used].copy()
-    return text.loc[names].copy() if var.index.is_unique and names.isin(var.index).all() else pd.DataFrame(index=names)
+        table = text.iloc[genes.used].copy()
+    elif var.index.is_unique and names.isin(var.index).all():
+        table = text.loc[names].copy()
+    else:
+        table = pd.DataFrame(index=names)
+    if len(genes.symbols) and "feature_name" not in table.columns:
+        table["feature_name"] = genes.symbols[genes.used].tolist()
+    return table

@@ -88,7 +88,7 @@ def _detection_shifts(
         share = observed[nodes]
         null = expit(expected[nodes] + inherited)
         statistic = 2 * n_cells[nodes] * (rel_entr(share, null) + rel_entr(1 - share, 1 - null))
-        differs = (statistic > threshold) & (n_cells[nodes] >= _FEWEST_CELLS)
+        differs = _departs(statistic > threshold, inherited) & (n_cells[nodes] >= _FEWEST_CELLS)
         shift[nodes] = np.where(differs, logit(share) - expected[nodes], inherited)
     return sparse.csr_array(shift)
 
@@ -101,9 +101,15 @@ def _level_shifts(
     for nodes in _by_depth(tree):
         inherited = shift[tree.parent[nodes]]
         statistic = precision[nodes] * (mean[nodes] - inherited) ** 2
-        differs = (statistic > threshold) & (n_detected[nodes] >= _FEWEST_CELLS)
+        differs = _departs(statistic > threshold, inherited) & (n_detected[nodes] >= _FEWEST_CELLS)
         shift[nodes] = np.where(differs, mean[nodes], inherited)
     return sparse.csr_array(shift)
+
+
+def _departs(rejected: np.ndarray, inherited: np.ndarray) -> np.ndarray:
+    """Where siblings, which are adjacent rows, need shifts of their own. If one rejects a shift, it was a mixture."""
+    by_either = (rejected[::2] | rejected[1::2]).repeat(2, axis=0)
+    return rejected | (by_either & (inherited != 0))
 
 
 def _by_depth(tree: Tree) -> list[np.ndarray]:

@@ -1,4 +1,4 @@
-"""The published codebook: a full binary tree of codes."""
+"""The codebook of the paper's text: a full binary tree of codes."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from sctree.models.tree.training import Trainer, new_codebook
 
 
 def train_balanced(trainer: Trainer, n_steps: int, seed: int) -> tuple[Tree, np.ndarray, dict[str, Curves]]:
-    """As published: a full binary tree of codes, trained with the encoder from the first step."""
+    """A full binary tree of codes, trained with the encoder from the first step."""
     tree = Tree.balanced(trainer.config.depth)
     with torch.no_grad():
         latent = trainer.network(trainer.features).cpu().numpy()

@@ -46,9 +46,9 @@ class HDTreeConfig:
         check_choice("augmentation", self.augmentation, ("neighbor", "mix"))
         check_choice("contrast", self.contrast, ("soft", "plain"))
         check_choice("distance", self.distance, ("euclidean", "hyperbolic"))
-        check_choice("codebook", self.codebook, ("merged", "balanced"))
+        check_choice("codebook", self.codebook, ("merged", "staged", "balanced"))
         check_choice("quantization", self.quantization, ("hierarchical", "leaves"))
-        check_integer("depth", self.depth, 1, MAX_DEPTH if self.codebook == "merged" else MAX_BALANCED_DEPTH)
+        check_integer("depth", self.depth, 1, MAX_BALANCED_DEPTH if self.codebook == "balanced" else MAX_DEPTH)
         check_integer("n_codes", self.n_codes, 2, MAX_CODES)
         check_integer("batch_size", self.batch_size, 2, 16_384)
         check_integer("max_cells", self.max_cells, 100)
@@ -64,18 +64,13 @@ PRESETS = {
     "default": HDTreeConfig(),
     "paper": HDTreeConfig(
         n_latent=64,
-        n_hidden=500,
-        whiten=False,
-        augmentation="mix",
-        distance="hyperbolic",
-        degrees_of_freedom=0.1,
-        codebook="balanced",
+        n_hidden=256,
+        degrees_of_freedom=0.3,
+        codebook="staged",
         depth=10,
         quantization_weight=0.25,
-        n_steps=5000,
-        batch_size=128,
-        learning_rate=1e-4,
-        anneal=False,
+        batch_size=512,
+        codebook_share=0.25,
         refit=False,
     ),
 }

@@ -24,6 +24,7 @@ from sctree.models.tree.leaves import Sample
 from sctree.models.tree.model import new_encoder
 from sctree.models.tree.pruning import in_order_of_gain, without_tiny_nodes
 from sctree.models.tree.routing import separating_codes
+from sctree.models.tree.shared_neighbors import merge_evenly
 from sctree.models.tree.top import merge_codes
 from sctree.models.tree.training import Trainer, new_codebook
 from sctree.models.tree.whitening import Whitening
@@ -69,7 +70,10 @@ def fit_hdtree(
         losses = {"encoder": trainer.run(max(1, n_steps - n_joint), "Encoder")}
         sample = describe_sample(trainer, rows, seed)
         latent = from_first_rank(apply_in_blocks(encoder, points[rows]))
-        tree, leaf = merge_codes(sample, latent, points[rows], len(points), config.depth)
+        if config.codebook == "staged":
+            tree, leaf = merge_evenly(sample, latent)
+        else:
+            tree, leaf = merge_codes(sample, latent, points[rows], len(points), config.depth)
         codes = separating_codes(tree, latent, leaf)
         if n_joint and len(tree) > 1:
             codebook = new_codebook(tree, codes, device)

@@ -11,7 +11,7 @@ from torch import nn
 from sctree._train.distributed import shared_forward
 from sctree._train.loop import Curves, Losses, train
 from sctree._train.minibatches import Batches
-from sctree.models.tree.codebook import Codebook
+from sctree.models.tree.codebook import COMMITMENT, Codebook
 from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.contrastive import info_nce, plain_logits, soft_logits
 from sctree.models.tree.topology import Tree
@@ -83,6 +83,10 @@ class Trainer:
             losses["quantization"] = config.quantization_weight * loss
             if leaf is not None:
                 losses["routing"] = codebook.routing_loss(latent, leaf[rows])
+        elif config.codebook == "staged":
+            # So far the root's code, the mean, is the only one. Without its pull, a heavy-tailed kernel lets the
+            # latent space grow along two or three axes and leave the others unused.
+            losses["quantization"] = config.quantization_weight * COMMITMENT * latent.var(0).sum()
         return losses
 
     def _augment(self, rows: torch.Tensor, cells: torch.Tensor) -> torch.Tensor:

@@ -1,0 +1,50 @@
+"""The staged codebook of the paper's preset."""
+
+import numpy as np
+import pytest
+from planted import blobs
+from sklearn.metrics import adjusted_rand_score
+from sklearn.neighbors import NearestNeighbors
+
+import sctree
+from sctree.models.tree.leaves import Sample
+from sctree.models.tree.shared_neighbors import merge_evenly, shared_neighbor_graph
+
+
+def neighbors_of(points, k=15):
+    return NearestNeighbors(n_neighbors=k).fit(points).kneighbors(return_distance=False)
+
+
+def clusters_of(points, group, n_clusters):
+    tree, leaf = merge_evenly(Sample(np.arange(len(points)), neighbors_of(points), points, group), points)
+    return tree.cluster_of(tree.cut(n_clusters))[leaf]
+
+
+def test_the_graph_counts_the_mutual_neighbours_that_mutual_neighbours_share():
+    neighbors = neighbors_of(np.random.default_rng(0).normal(size=(40, 3)), 6)
+    mutual = [{j for j in neighbors[i] if i in neighbors[j]} for i in range(40)]
+    expected = [[len(mutual[i] & mutual[j]) * (j in mutual[i]) for j in range(40)] for i in range(40)]
+    np.testing.assert_array_equal(shared_neighbor_graph(neighbors).toarray(), expected)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_continuum_is_cut_into_parts_of_like_size(seed):
+    points = np.random.default_rng(seed).random((1600, 2))
+    group = (points * 8).astype(int) @ [8, 1]
+    sizes = np.bincount(clusters_of(points, group, 4))
+    assert sizes.min() > sizes.max() / 3
+
+
+def test_groups_without_links_are_joined_by_distance():
+    group = np.repeat(np.arange(4), 30)
+    points = np.random.default_rng(0).normal(size=(120, 2)) + np.array([0, 1000, 50, 1050])[group, None]
+    assert adjusted_rand_score(group % 2, clusters_of(points, group, 2)) == 1
+
+
+def test_the_preset_trains_in_two_stages_and_finds_types_of_unequal_size():
+    adata = blobs([150, 100, 50])
+    sctree.tl.hdtree(adata, preset="paper", n_clusters=3, n_steps=120, options={"n_hidden": 64})
+    assert adjusted_rand_score(adata.obs["group"], adata.obs["hdtree"]) > 0.95
+    losses = adata.uns["hdtree"]["losses"]
+    assert set(losses["encoder"]) == {"step", "contrastive", "quantization"}
+    assert set(losses["codebook"]) == {"step", "contrastive", "quantization", "routing"}
