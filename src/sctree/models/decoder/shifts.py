@@ -55,7 +55,8 @@ def fit_shifts(
     """The shifts that the readout's residuals call for.
 
     A node keeps its parent's shift of a gene unless a likelihood-ratio test rejects that. The threshold, 2 log(genes),
-    is about the largest statistic that noise alone gives in a node.
+    is about the largest statistic that noise alone gives in a node. The readout's spreads shrink by what the shifts
+    explain, or each type would vary as much as the mixture that it came from.
     """
     n_genes = expression.shape[1]
     threshold = 2 * np.log(max(n_genes, 100))
@@ -74,6 +75,9 @@ def fit_shifts(
         sums = np.hsplit(tree.totals(group_sums(leaf, terms.cpu().numpy(), len(tree))), 4)
         detection_shifts.append(_detection_shifts(tree, n_cells, sums[0], sums[1], threshold))
         level_shifts.append(_level_shifts(tree, sums[0], sums[2], sums[3], threshold))
+        remaining = residual - torch.tensor(level_shifts[-1].toarray()[leaf], dtype=level.dtype, device=level.device)
+        unexplained = ((precision * remaining.square()).sum(0) + 1) / ((precision * residual.square()).sum(0) + 1)
+        readout.log_spread.bias[genes] += unexplained.log() / 2
     return GeneShifts(sparse.csr_array(sparse.hstack(detection_shifts + level_shifts, dtype=np.float32)))
 
 
