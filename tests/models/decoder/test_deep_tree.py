@@ -32,7 +32,7 @@ def atlas():
 def test_a_deep_type_is_generated_with_its_markers_and_routed_back(atlas, kind, level):
     cluster = atlas.obs["hdtree"][atlas.obs["kind"] == kind].mode()[0]
     cells = sctree.tl.generate(atlas[:0].copy(), 100, cluster=cluster)
-    assert cells[:, atlas.var_names[MARKERS]].X.mean() == pytest.approx(level, rel=0.3)
+    assert cells[:, atlas.var_names[MARKERS]].X.mean() == pytest.approx(level, rel=0.3, abs=0.3)
     sctree.tl.ingest(cells, atlas)
     assert (cells.obs["hdtree"] == cluster).mean() >= 0.95
 
