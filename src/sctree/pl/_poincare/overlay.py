@@ -46,7 +46,9 @@ class Overlay:
         joints = np.array([line[-1] for line in lines]).reshape(-1, 2)  # they tell a fork from a crossing
         ax.scatter(joints[:, 0], joints[:, 1], s=12, color=_INK, linewidths=0, zorder=3)
         marker = "o" if self.directed else "D"
-        ax.scatter(*self.root[:2], s=40, marker=marker, color="white", edgecolors=_INK, linewidths=1.2, zorder=3)
+        ax.scatter(
+            self.root[0], self.root[1], s=40, marker=marker, color="white", edgecolors=_INK, linewidths=1.2, zorder=3
+        )
 
 
 def group_centres(points: np.ndarray, groups: np.ndarray) -> dict[int, np.ndarray]:
