@@ -4,10 +4,9 @@ import sys
 import warnings
 
 import numpy as np
-import pandas as pd
 
 import sctree
-from benchmarks.common import load
+from benchmarks.common import load, report
 
 PANEL_SETS = ["bastidas19_pancreas", "tenx16_pbmc3k", "zeisel15_cortex"]
 # The column that the reference is corrected for, and the column whose first value is held out as the query.
@@ -33,7 +32,8 @@ def panels():
         reference = sctree.tl.annotate(cells[~in_query], "cell_type", copy=True)[:0].copy()
         draw = rng.random(cells.n_vars)
         for share in (1, 0.33, 0.14, 0.05):
-            yield {"set": name, "column": share, "right": share_right(cells[in_query, draw < share], reference)}
+            right = share_right(cells[in_query, draw < share], reference)
+            yield {"set": name, "column": share, "right": right}
 
 
 def sorted_queries():
@@ -55,5 +55,5 @@ def sorted_queries():
 if __name__ == "__main__":
     sctree.settings.verbosity = "warning"
     warnings.filterwarnings("ignore", "The query has")
-    rows = pd.DataFrame({"panels": panels, "sorted": sorted_queries}[sys.argv[1]]())
-    print(rows.pivot_table("right", "set", "column", sort=False).round(2).to_string())
+    rows = list({"panels": panels, "sorted": sorted_queries}[sys.argv[1]]())
+    report(rows, "set", "column", "right")

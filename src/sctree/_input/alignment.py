@@ -21,6 +21,7 @@ _SHARE_WITHOUT_WARNING = 0.8
 _CELLS_FOR_CHECK = 500
 _FEWEST_CELLS = 10  # in fewer, even a common gene may be 0 by chance
 _COMMON_GENES = 50
+_COMMON_DETECTION = (0.2, 0.9)  # the 50 most widely detected genes count if above the first, and all above the second
 
 
 def match_genes(genes: GeneSpace, query: GeneMatrix) -> np.ndarray:
@@ -58,7 +59,7 @@ def padded_genes(genes: GeneSpace, query: GeneMatrix, column: np.ndarray) -> np.
     if genes.scale == "scaled" or len(query.cells) < _FEWEST_CELLS or not len(shared):
         return padded
     detection = genes.detection_rates()[shared]
-    common = shared[detection >= np.clip(np.sort(detection)[-_COMMON_GENES:][0], 0.2, 0.6)]
+    common = shared[detection >= np.clip(np.sort(detection)[-_COMMON_GENES:][0], *_COMMON_DETECTION)]
     n_seen = _cells_with_gene(query, spread_rows(len(query.cells), _CELLS_FOR_CHECK))[column[common]]
     n_absent = (n_seen == 0).sum()
     n_rare = np.isin(n_seen, [1, 2]).sum()

@@ -69,7 +69,7 @@ def convert(genes: GeneSpace, query: Expression, column: np.ndarray) -> Converte
     share = genes.share[shared].sum(dtype=np.float64) if len(shared) < len(column) else 1
     target = genes.totals * share  # the lowest, median and highest total over the shared genes
     base = LINEAR if query.scale == "counts" else _base_to_convert_from(genes, query, column, target, share)
-    if base is not None and target[2] > 1.2 * target[0]:
+    if base is not None and _are_unequal(target):
         doubts += (
             "The reference's cells have unequal totals, as after removing genes, so the query's normalisation to the "
             "same total is only approximate. For an exact result, normalise and log it as the reference was.",
@@ -105,13 +105,18 @@ def _base_to_convert_from(
             "were never logged, pass `input_scale='counts'`. If they are logs, record their base, such as "
             "`query.uns['log1p'] = {'base': 2}`."
         )
-    # With genes missing, a total is only an estimate of the depth that the query was normalised to...
+    # With genes missing on either side, a total is only an estimate of the depth that the query was normalised to...
     slack = 1.5
-    if len(shared) == len(column) == len(query.matrix.genes):
+    if len(shared) == len(column) == len(query.matrix.genes) and not _are_unequal(target):
         slack = 1 + ROUNDING if target[2] < target[0] * (1 + ROUNDING) else 1.05
     elif share < 0.95 and has_equal_totals(totals):  # ...unless it was normalised on just these genes.
         slack = 1.05
     return None if target[0] / slack <= total <= target[2] * slack else base
+
+
+def _are_unequal(totals: np.ndarray) -> bool:
+    """Whether the lowest and highest total are too far apart to stand for one."""
+    return bool(totals[2] > 1.2 * totals[0])
 
 
 def _doubts_about_scaling(genes: GeneSpace, query: Expression, column: np.ndarray) -> tuple[str, ...]:

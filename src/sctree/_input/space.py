@@ -97,6 +97,8 @@ class InputSpace:
 
     def _has_changed(self, adata: AnnData) -> bool:
         """Whether adata's results with this very input say that ``obsm`` holds another now."""
+        if self.landmarks is None:  # the first release kept no record
+            return False
         for key in _store.results(adata):
             entry = adata.uns[key].get("input", {})
             is_ours = entry.get("use_rep") == self.use_rep and np.array_equal(entry.get("landmarks"), self.landmarks)

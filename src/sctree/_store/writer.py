@@ -94,7 +94,7 @@ def write_all(adata: AnnData, new: Mapping[str, Result]) -> None:
     dropped = [field for field in going if field not in written and field[1] in getattr(adata, field[0])]
     inputs = [field for entry in entries.values() for field in losses.inputs_among(dropped, entry)]
     going = [field for field in going if field not in inputs]
-    kept = {}
+    kept: dict[str, str] = {}
     for key in [*replaced, *stale]:
         kept |= losses.columns_to_keep(adata, key, going, written, None)
     losses.warn_of_replacing(adata, {key: entries[key] for key in replaced}, stale, going, written, inputs, kept)
