@@ -102,7 +102,7 @@ class Features:
             for file in np.unique(file_of):
                 values = self._stack(list(_pieces(Path(folder, str(file)), block.shape[1])))
                 held = destination.index[destination == file]
-                yield from (values[held.get_indexer(samples[i])] for i in np.flatnonzero(file_of == file))
+                yield from (values[held.get_indexer(samples[i])] for i in np.flatnonzero(file_of == file).tolist())
 
     def _stack(self, blocks: list[Block]) -> Block:
         if not self.are_genes:

@@ -48,7 +48,7 @@ def merge_groups(
     alive = np.ones(n, dtype=bool)
     are_apart = False
 
-    def costs_to(group: int) -> np.ndarray:
+    def costs_to(group: int | np.integer) -> np.ndarray:
         smallness = 1 / volume[group] + 1 / volume
         contact = links[group] * smallness
         if are_apart:
@@ -102,7 +102,7 @@ def merge_within(
     return tree, leaf
 
 
-def _contrast(means: np.ndarray, group: int) -> np.ndarray:
+def _contrast(means: np.ndarray, group: int | np.integer) -> np.ndarray:
     """``|a - b| / sqrt(|a|² + |b|²)``: like an angle, but it keeps the order along a ray."""
     squares = np.square(means).sum(1)
     return np.linalg.norm(means - means[group], axis=1) / np.sqrt(squares + squares[group] + 1e-30)
