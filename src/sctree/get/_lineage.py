@@ -11,7 +11,7 @@ import pandas as pd
 from sctree._arguments import check_choice, public
 from sctree._columns import as_list, obs_groups, select_cells
 from sctree.models.lineage.group_parents import parents_of
-from sctree.models.lineage.stored import Graph, leaves_of, path_between, read_lineages
+from sctree.models.lineage.stored import Graph, cell_states, groups_along_routes, leaves_of, path_between, read_lineages
 from sctree.models.tree.stored import read_latent, read_tree
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def fates(adata: AnnData, *, key: str = "lineage") -> pd.DataFrame:
 def lineage_graph(adata: AnnData, *, groupby: str | None = None, key: str = "lineage") -> nx.DiGraph:
     """Which group of cells gives rise to which.
 
-    Each group's parent is the earlier group whose late cells are most often neighbours of its own early cells.
+    Edges run where the late cells of one group are neighbours of the early cells of another.
 
     Parameters
     ----------
@@ -63,8 +63,9 @@ def lineage_graph(adata: AnnData, *, groupby: str | None = None, key: str = "lin
 
     Returns
     -------
-    A tree for each root, directed away from it. Its nodes are the column's values, each with ``n_cells`` and its
-    median ``pseudotime``. A group belongs to the root of most of its cells; if most have none, it has no edges.
+    A tree for each root, directed away from it, plus the edges by which routes converge. Its nodes are the column's
+    values, each with ``n_cells`` and its median ``pseudotime``.
+    A group belongs to the root of most of its cells; if most have none, it has no edges.
 
     Examples
     --------
@@ -81,7 +82,8 @@ def lineage_graph(adata: AnnData, *, groupby: str | None = None, key: str = "lin
     if groupby is None:
         groupby = stored.entry["params"]["key"]
     groups = obs_groups(adata, groupby)
-    root = np.asarray(stored.entry["states"]["root"])[np.searchsorted(tree.tree.leaves, tree.leaf)]
+    state = cell_states(adata, stored)
+    root = np.asarray(stored.entry["states"]["root"])[state]
     cells = pd.DataFrame({"group": groups.codes, "root": root, "time": stored.time})[groups.codes >= 0]
     labels = groups.categories.tolist()
     graph = nx.DiGraph()
@@ -90,11 +92,67 @@ def lineage_graph(adata: AnnData, *, groupby: str | None = None, key: str = "lin
         home[code] = np.bincount(own["root"] + 1).argmax() - 1
         time = own["time"].median() if home[code] >= 0 else np.nan
         graph.add_node(labels[code], n_cells=len(own), pseudotime=float(time))
+    latent = read_latent(adata, tree)
     for number in np.unique(home[home >= 0]):
         rows = np.flatnonzero((root == number) & (home[groups.codes] == number) & np.isfinite(stored.time))
-        parents = parents_of(read_latent(adata, tree)[rows], stored.time[rows], groups.codes[rows])
-        graph.add_edges_from((labels[parent], labels[child]) for child, parent in parents.items())
+        if len(rows):
+            first = groups.codes[rows[stored.time[rows].argmin()]]
+            parents = parents_of(latent[rows], stored.time[rows], groups.codes[rows], first)
+            graph.add_edges_from((labels[parent], labels[child]) for child, parent in parents.items())
+    for parent, child in groups_along_routes(stored, tree.tree, state, groups.codes):
+        if not nx.has_path(graph, labels[child], labels[parent]):
+            graph.add_edge(labels[parent], labels[child])
     return graph
+
+
+@public
+def lineages(adata: AnnData, *, key: str = "lineage") -> pd.DataFrame:
+    """The lineages, and how well the data support each one's end.
+
+    Parameters
+    ----------
+    adata
+        An AnnData after :func:`~sctree.tl.lineage`.
+    {lineage_key}
+
+    Returns
+    -------
+    One row for each lineage, indexed by its name, in the order of :func:`fates`:
+
+    ``support``
+        From 0 to 1: how much more rarely a walk escapes from this end to another than it does from a state that is
+        no end. Ends are found from 0.9 up; a named terminal with much less lies on the way to another. NaN in
+        results of format version 1.
+    ``n_cells``
+        The cells whose most probable fate this is.
+    ``root_node``, ``end_node``
+        The tree's nodes at which its path starts and ends.
+    ``pseudotime``
+        That of its end.
+    ``n_routes``
+        1, plus the routes that join it from other roots, or that leave its path and meet it again.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+    >>> sctree.tl.hdtree(adata, n_steps=100)
+    >>> sctree.tl.lineage(adata, "B0", groupby="branch", terminals=["B1", "B2"])
+    >>> (sctree.get.lineages(adata)["support"] > 0.5).to_dict()
+    {'B1': True, 'B2': True}
+    """
+    stored = read_lineages(adata, key)
+    table = stored.entry["lineages"]
+    n_lineages = len(stored.names)
+    paths = np.asarray(table["path"])
+    columns = {
+        "support": np.array(table["support"], dtype=float),
+        "n_cells": np.bincount(stored.fates[np.isfinite(stored.time)].argmax(1), minlength=n_lineages),
+        "root_node": paths[:, 0],
+        "end_node": paths[np.arange(n_lineages), (paths >= 0).sum(1) - 1],
+        "pseudotime": np.nanmax(table["pseudotime"], axis=1),
+        "n_routes": 1 + np.bincount([lineage for lineage, _ in stored.routes], minlength=n_lineages),
+    }
+    return pd.DataFrame(columns, index=pd.Index(stored.names, name="lineage"))
 
 
 @public
@@ -158,6 +216,6 @@ def path(
     table = pd.DataFrame({"node": nodes, "n_cells": stored.sizes[nodes], "cluster": clusters})
     if groupby is not None:
         labels = obs_groups(adata, groupby)
-        counts = [labels[stored.tree.under[stored.leaf, node]].value_counts() for node in nodes]
+        counts = [labels[stored.tree.is_under(stored.leaf, node)].value_counts() for node in nodes]
         table["label"] = [own.idxmax() if own.any() else None for own in counts]
     return table

@@ -165,7 +165,7 @@ def _heatmap(table: pd.DataFrame, stored: StoredLineages, cmap: str | None, ax: 
     values = values - values.min((1, 2), keepdims=True)
     values /= np.maximum(values.max((1, 2), keepdims=True), 1e-9)
     order = np.argsort(values.reshape(len(genes), -1).argmax(1), kind="stable")
-    routes = [stored.route(number) for number in stored.numbers(names)]
+    routes = [stored.segments_on(number) for number in stored.numbers(names)]
     is_mirrored = len(names) == 2 and routes[0][0] == routes[1][0]
 
     is_named = len(genes) <= _MOST_NAMED_ROWS

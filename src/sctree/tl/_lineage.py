@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from sctree import _store
-from sctree._arguments import check_choice, check_integer, listing, public
+from sctree._arguments import check_choice, check_integer, check_present, listing, public
 from sctree._columns import as_list, group_colors, obs_column, obs_groups, select_cells
+from sctree._input.blocks import row_blocks
+from sctree._input.space import InputSpace
 from sctree._settings import logger, warn
 from sctree._store.fields import lineage_keys
-from sctree.models.lineage.fit import LineageFit, Root, find_roots, fit_lineages
-from sctree.models.lineage.stored import STATES, TOOL, Graph, state_graph
+from sctree.models.lineage.clock import read_clock
+from sctree.models.lineage.fit import LineageFit, Request, fit_lineages
+from sctree.models.lineage.roots import Root
+from sctree.models.lineage.stored import STATES, TOOL, Graph, read_states
 from sctree.models.lineage.transfer import lineage_fields, warn_of_unreached
 from sctree.models.tree.stored import StoredTree, read_latent, read_tree
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-
+Names = str | Sequence[str]
 _MOST_STORED_NAMES = 100
 _NEARLY_ALL = 0.9
 
@@ -32,8 +37,9 @@ def lineage(
     root: str | Sequence[str] | None = None,
     *,
     groupby: str | None = None,
-    terminals: str | Sequence[str] | None = None,
+    terminals: str | Sequence[str] | Mapping[str, str] | None = None,
     time_key: str | None = None,
+    transitions: str | None = None,
     min_links: int | None = None,
     join: bool = False,
     graph: Graph = "neighbors",
@@ -109,94 +115,182 @@ def lineage(
     _store.claim(adata, key_added, TOOL, lineage_keys(key_added), copy=copy)
     if not adata.n_obs:
         raise ValueError("adata has no cells, so none can be the root.")
+    if transitions is None:
+        transitions = "expression" if time_key is None or graph == "paper" else "time"
+    matrix = _read_transitions(adata, transitions, time_key, graph)
     labels = None if groupby is None else obs_groups(adata, groupby)
-    clock = None if time_key is None else _read_clock(adata, time_key)
-    starts = _root_cells(adata, root, groupby, clock)
+    clock = None if time_key is None else read_clock(obs_column(adata, time_key))
+    starts = _root_cells(adata, root, groupby, clock, is_needed=matrix is None)
     ends = {} if terminals is None else _cells_by_name(adata, terminals, groupby)
     for name, cells in ends.items():
         if any(np.array_equal(cells, start) for start in starts):
             raise ValueError(f"{name!r} is both a root and a terminal.")
 
-    states = state_graph(stored, min_links=min_links, join=join or graph == "paper")
-    state = np.searchsorted(stored.tree.leaves, stored.leaf)
-    roots = find_roots(states, state, starts, clock, are_labels=root is not None and groupby is not None)
-    codes = np.asarray(stored.entry["nodes"]["code"]) if graph == "paper" else None
-    fit = fit_lineages(states, stored.tree, read_latent(adata, stored), state, roots, ends, codes)
+    request = Request(
+        roots=starts,
+        are_labels=root is not None and groupby is not None,
+        terminals=ends,
+        clock=clock,
+        follows_clock=transitions == "time",
+        matrix=matrix,
+        join=join,
+        as_published=graph == "paper",
+    )
+    states = read_states(stored, min_links)
+    state = states.of_node[stored.leaf]
+    latent = read_latent(adata, stored)
+    features = _tree_input(adata, stored)
+    fit = fit_lineages(states, state, latent, latent if features is None else features, request)
 
-    names = _names(fit, stored, labels)
+    groups = _clusters(stored) if labels is None else labels
+    names = _names(fit, list(ends), groups, state)
     params = {
         "root": None if root is None else [str(name) for name in as_list(root)][:_MOST_STORED_NAMES],
         "groupby": groupby,
         "terminals": list(ends) or None,
         "time_key": time_key,
+        "transitions": transitions,
         "min_links": min_links,
         "join": join,
         "graph": graph,
         "key": key,
     }
-    lineages = {"name": names, "path": _padded(fit.paths, -1), "pseudotime": _padded(fit.path_times, np.nan)}
+    entry = {
+        "features": "latent" if features is None else "input",
+        "leaf_state": states.of_node[stored.tree.leaves],
+        "states": STATES.dump(fit.placement) | {"route": fit.route},
+        "lineages": {
+            "name": names,
+            "support": fit.support,
+            "path": _padded(fit.paths, -1),
+            "pseudotime": _padded(fit.path_times, np.nan),
+        },
+        "routes": {
+            "lineage": np.array([fit.placement.fates[r.states[-1]].argmax() for r in fit.routes], dtype=np.int64),
+            "states": _padded([np.array(route.states) for route in fit.routes], -1),
+        },
+    }
     fields = lineage_fields(key_added, names, fit.time, fit.fates)
     if colors := _label_colors(adata, groupby or key, names):
         fields["uns", f"{key_added}_branch_colors"] = colors
     logger.info(f"Lineages: {listing(names)}.")
     warn_of_unreached(fit.time, "Add a root among them, or pass `join=True` to bridge the gaps.")
-    _warn_of_undirected(roots, fit.placement.root[state], clock)
-    result = _store.Result(
-        TOOL, params, {"lineages": lineages, "states": STATES.dump(fit.placement)}, fields, stored.key
-    )
-    return _store.write(adata, key_added, result, copy=copy)
+    _warn_of_undirected(fit.roots, fit.placement.root[state], clock)
+    _warn_of_shape(fit, groups, state)
+    if fit.runs_backwards:
+        known = f"the time in adata.obs[{time_key!r}]" if matrix is None else f"the flow in adata.obsp[{transitions!r}]"
+        warn(f"The pseudotime runs against {known}, so it follows the root and expression alone. Check the root.")
+    return _store.write(adata, key_added, _store.Result(TOOL, params, entry, fields, stored.key), copy=copy)
 
 
-def _read_clock(adata: AnnData, name: str) -> np.ndarray:
-    """A column as numbers that rise with time; NaN where it is missing."""
-    column = obs_column(adata, name)
-    if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
-        clock = np.where(column.isna(), np.nan, column.cat.codes)
-    elif column.dtype.kind in "mM":
-        clock = column.rank(method="dense").to_numpy(dtype=float)
-    else:
-        clock = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(dtype=float, na_value=np.nan)
-        if (text := column[np.isnan(clock) & column.notna().to_numpy()]).size:
-            raise ValueError(
-                f"adata.obs[{name!r}] holds {text.iloc[0]!r}, which has no place in time. Use numbers, or an ordered "
-                "categorical: `pd.Categorical(values, categories=[...], ordered=True)`."
-            )
-    if len(np.unique(clock[np.isfinite(clock)])) < 2:
-        raise ValueError(f"adata.obs[{name!r}] needs at least two different times to tell which cells are early.")
-    return clock
+def _read_transitions(adata: AnnData, name: str, time_key: str | None, graph: Graph) -> sparse.csr_array | None:
+    """The checked matrix that `transitions` names, if it names one."""
+    if not isinstance(name, str):
+        raise TypeError(
+            f"`transitions` must be 'expression', 'time' or a key of adata.obsp, not {type(name).__name__}. "
+            "Put a matrix into adata.obsp, and pass its key."
+        )
+    if graph == "paper" and name != "expression":
+        raise ValueError("`graph='paper'` follows expression only, so it cannot be combined with other `transitions`.")
+    if name == "time" and time_key is None:
+        raise ValueError("`transitions='time'` needs a `time_key`.")
+    if name in ("expression", "time"):
+        return None
+    check_present(name, ["expression", "time", *adata.obsp], "'expression', 'time' or the keys of adata.obsp")
+    where = f"adata.obsp[{name!r}]"
+    given = adata.obsp[name]
+    if given.shape != (adata.n_obs, adata.n_obs):
+        raise ValueError(f"{where} must be cells × cells, but its shape is {given.shape}.")
+    matrix = sparse.csr_array(sparse.vstack([sparse.csr_array(block) for _, block in row_blocks(given)]))
+    if not np.isfinite(matrix.data).all():
+        raise ValueError(f"{where} has missing values (NaN or inf). Transitions must be finite; write 0 for none.")
+    if (matrix.data < 0).any():
+        raise ValueError(f"{where} has negative values. Transitions are probabilities, or weights from 0 up.")
+    if not matrix.data.any():
+        raise ValueError(f"{where} holds no transitions: all its values are 0.")
+    return matrix
+
+
+def _tree_input(adata: AnnData, stored: StoredTree) -> np.ndarray | None:
+    """The cells as the tree saw them, or None if adata no longer holds what that takes."""
+    try:
+        return InputSpace.from_entry(stored.entry["input"]).of_fitted(adata, stored.entry["params"])
+    except (ValueError, KeyError) as error:
+        logger.warning(f"Using the tree's latent space, which gives a coarser order and fewer rare ends. {error}")
+        return None
 
 
 def _root_cells(
-    adata: AnnData, root: str | Sequence[str] | None, groupby: str | None, clock: np.ndarray | None
+    adata: AnnData, root: Names | None, groupby: str | None, clock: np.ndarray | None, *, is_needed: bool
 ) -> list[np.ndarray]:
+    if root is not None and groupby is None:
+        return [select_cells(adata, root, None)]
     if root is not None:
-        return (
-            [select_cells(adata, root, None)] if groupby is None else [*_cells_by_name(adata, root, groupby).values()]
-        )
-    if clock is None:
+        return list(_cells_by_name(adata, as_list(root), groupby).values())
+    if clock is not None:
+        return [np.flatnonzero(clock == 0)]
+    if is_needed:
         raise ValueError(
             "Expression alone does not tell where a lineage starts. Pass `root` (cell names, or labels with "
-            "`groupby`) or `time_key`."
+            "`groupby`), `time_key`, or a matrix as `transitions`."
         )
-    return [np.flatnonzero(clock == clock[np.isfinite(clock)].min())]
+    return []
 
 
-def _cells_by_name(adata: AnnData, names: str | Sequence[str], groupby: str | None) -> dict[str, np.ndarray]:
-    if not (wanted := as_list(names)):
+def _cells_by_name(adata: AnnData, given: Names | Mapping[str, str], groupby: str | None) -> dict[str, np.ndarray]:
+    """The cells under each name. A mapping's keys are cells or, if they are none and there is a `groupby`, labels."""
+    if isinstance(given, pd.Series) and given.index.isin(adata.obs_names).all():
+        given = given.dropna().to_dict()
+    if not isinstance(given, Mapping):
+        given = {name: name for name in as_list(given)}
+    elif adata.obs_names.isin([str(member) for member in given]).sum() >= len(given):
+        groupby = None
+    if not given:
         raise ValueError("The list of cells or labels is empty.")
-    return {str(name): select_cells(adata, name, groupby) for name in wanted}
+    members: dict[str, list[str]] = {}
+    for member, name in given.items():
+        if np.ndim(name) or name is None:
+            raise TypeError(f"A mapping in `terminals` gives one name to each cell, but {member!r} has {name!r}.")
+        members.setdefault(str(name), []).append(member)
+    return {name: select_cells(adata, own, groupby) for name, own in members.items()}
 
 
-def _names(fit: LineageFit, stored: StoredTree, labels: pd.Categorical | None) -> list[str]:
-    """The given names; for an end that was found, the commonest label there or else its cluster."""
-    names = [name for name in fit.names if name is not None]
-    for path in fit.paths[len(names) :]:
-        stem = stored.cut.names[stored.tree.cluster_of(stored.cut.nodes)[path[-1]]]
-        if labels is not None and (there := labels[stored.leaf == path[-1]].value_counts()).any():
-            stem = str(there.idxmax())
+def _clusters(stored: StoredTree) -> pd.Categorical:
+    return pd.Categorical(np.array(stored.cut.names, dtype=object)[stored.tree.cluster_of(stored.cut.nodes)[stored.leaf]])
+
+
+def _commonest(groups: pd.Categorical, cells: np.ndarray) -> str:
+    counts = groups[cells].value_counts()
+    return str(counts.idxmax()) if counts.any() else "unlabelled"
+
+
+def _names(fit: LineageFit, given: list[str], groups: pd.Categorical, state: np.ndarray) -> list[str]:
+    """The given names; for an end that was found, the commonest label or cluster there."""
+    names = list(given)
+    for end in fit.ends[len(given) :]:
+        stem = _commonest(groups, state == end)
         options = (stem, *(f"{stem} ({number + 2})" for number in range(len(names))))
         names.append(next(name for name in options if name not in names))
     return names
+
+
+def _warn_of_shape(fit: LineageFit, groups: pd.Categorical, state: np.ndarray) -> None:
+    """Point out what a tree of lineages describes badly: thin bridges and closed loops."""
+    if fit.bridges:
+        pairs = (" – ".join(_commonest(groups, state == side) for side in pair) for pair in fit.bridges)
+        warn(
+            f"Only a few cells, perhaps doublets, connect {listing(dict.fromkeys(pairs))}. The lineages bridge each "
+            "such gap where it is narrowest, but the two sides may be unrelated. Subset to the cells of one process, "
+            "or raise `min_links` to cut the gaps; `join=True` accepts them."
+        )
+    for route in fit.routes:
+        if route.is_loop:
+            warn(
+                "The cells form a closed loop, as in the cell cycle: two routes leave the root and meet at "
+                f"{_commonest(groups, state == route.states[-1])!r}. That end may be just the far side of the loop, "
+                "and the pseudotime rises both ways round."
+            )
+            return
 
 
 def _label_colors(adata: AnnData, column: str, names: list[str]) -> list[str]:
@@ -208,8 +302,10 @@ def _label_colors(adata: AnnData, column: str, names: list[str]) -> list[str]:
 
 
 def _padded(rows: list[np.ndarray], fill: float) -> np.ndarray:
-    width = max(map(len, rows))
-    return np.array([np.pad(row, (0, width - len(row)), constant_values=fill) for row in rows])
+    table = np.full((len(rows), max(map(len, rows), default=1)), fill)
+    for number, row in enumerate(rows):
+        table[number, : len(row)] = row
+    return table
 
 
 def _warn_of_undirected(roots: list[Root], root_of_cell: np.ndarray, clock: np.ndarray | None) -> None:

@@ -1,1 +1,1 @@
-"""Lineages: paths, pseudotime and fates over the leaves of a tree, and their genes."""
+"""Lineages over a tree's states, in four stages: `transitions`, `terminals`, `fates` and `paths`."""

@@ -1,34 +1,48 @@
-"""The stages of finding lineages."""
+"""Runs the four stages, from the cells that the user named to a pseudotime and fates for every cell."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy.spatial.distance import cdist
+import pandas as pd
 
-from sctree.models.lineage.directing import (
-    assign_roots,
-    core_of,
-    find_ends,
-    root_state,
-    split_components,
-    state_fates,
-    trace,
-)
-from sctree.models.lineage.graph import StateGraph, backtrack, paper_costs, shortest_paths
+from sctree.models.lineage.fates import absorption, sharpened
+from sctree.models.lineage.graph import TINY, StateGraph, join_parts, reroute_strays, shortest_paths, state_means
+from sctree.models.lineage.paths import Route, find_routes, nearest_route, trace
 from sctree.models.lineage.placement import Placement
-from sctree.models.tree.topology import Tree
+from sctree.models.lineage.published import published_paths
+from sctree.models.lineage.roots import Root, core_of, find_roots
+from sctree.models.lineage.stored import States
+from sctree.models.lineage.terminals import find_terminals, support
+from sctree.models.lineage.transitions import (
+    Transitions,
+    directed,
+    flow_clock,
+    follow_clock,
+    headings,
+    pseudotime,
+    state_clock,
+    state_flows,
+)
+
+_STRAY_CELLS = 1.5  # a connection with fewer links than so many cells have may be made by doublets alone
 
 
 @dataclass(frozen=True)
-class Root:
-    """Where lineages start."""
+class Request:
+    """What the user knows about the cells."""
 
-    cells: np.ndarray
-    core: np.ndarray  # marks the states that these cells are at home in
-    start: int
+    roots: Sequence[np.ndarray]  # groups of cells; none if `matrix` is to tell
+    are_labels: bool
+    terminals: Mapping[str, np.ndarray]
+    clock: np.ndarray | None = None  # the rank of each cell's collection time
+    follows_clock: bool = False
+    matrix: Any = None  # cells × cells: given transitions
+    join: bool = False
+    as_published: bool = False
 
 
 @dataclass(frozen=True)
@@ -36,118 +50,207 @@ class LineageFit:
     """Lineages, and what they made of the cells."""
 
     placement: Placement
-    names: list[str | None]  # None for an end that was found, not named
+    roots: list[Root]
+    ends: list[int]  # the named ones first
+    support: np.ndarray
     paths: list[np.ndarray]  # of the tree's nodes
     path_times: list[np.ndarray]
+    routes: list[Route]
+    route: np.ndarray  # that each state lies beside, or -1
+    bridges: list[tuple[int, int]]  # pairs of states that only a few cells connect
+    runs_backwards: bool  # against the clock or the matrix
     time: np.ndarray
     fates: np.ndarray
 
 
-def find_roots(
-    graph: StateGraph, state: np.ndarray, groups: Sequence[np.ndarray], clock: np.ndarray | None, *, are_labels: bool
-) -> list[Root]:
-    """The roots in these groups of cells. A label gives one for each component; other cells, one for each place."""
-    sizes = np.bincount(state, minlength=len(graph))
-    roots: dict[int, Root] = {}
-    for cells in groups:
-        all_counts = np.bincount(state[cells], minlength=len(graph))
-        for counts in split_components(graph, all_counts, within_components=not are_labels):
-            own = cells[counts[state[cells]] > 0]
-            core = core_of(counts, sizes)
-            timed = own[:0] if clock is None else own[np.isfinite(clock[own])]
-            if clock is not None and len(timed) and np.ptp(clock[timed]):
-                # Three cells of the mean time in every state keep one wrongly timed cell from deciding.
-                lead = np.bincount(state[timed], clock[timed] - clock[timed].mean(), len(graph)) / (counts + 3)
-                start = int(np.where(core, lead, np.inf).argmin())
-            else:
-                start = root_state(graph, counts, sizes)
-            roots.setdefault(start, Root(own, core, start))
-    return list(roots.values())
+@dataclass(frozen=True)
+class _Course:
+    """A chain, each state's root, and the ends that are found in it."""
+
+    chain: Transitions
+    region: np.ndarray
+    ends: np.ndarray
+    chance: float
 
 
 def fit_lineages(
-    graph: StateGraph,
-    tree: Tree,
-    latent: np.ndarray,
-    state: np.ndarray,
-    roots: Sequence[Root],
-    terminals: Mapping[str, np.ndarray],
-    paper_codes: np.ndarray | None = None,
+    states: States, state: np.ndarray, latent: np.ndarray, features: np.ndarray, request: Request
 ) -> LineageFit:
-    """Lineages from `roots` to the cells in `terminals`; a root without any gets the ends that are found.
+    """Lineages for cells with this `state`, `latent` position and `features`."""
+    sizes = np.bincount(state, minlength=len(states))
+    centres, distances = state_means(features, state, states.graph.links)
+    graph = StateGraph(states.graph.links, distances)
+    stray_links = _STRAY_CELLS * states.links_per_cell
+    graph, bridges = reroute_strays(graph, stray_links)
 
-    With `paper_codes`, times and paths come from the published graph over those codes.
-    """
-    sizes = np.bincount(state, minlength=len(graph))
-    starts = [root.start for root in roots]
-    root_of = assign_roots(graph, starts, [root.core for root in roots])
-    reached = root_of >= 0
-    graph = StateGraph(graph.positions, graph.links * (root_of[:, None] == root_of))
-    time = np.where(reached, shortest_paths(graph.durations, starts)[0], 0)
+    clock = None
+    flows = None
+    if request.matrix is not None:
+        flows = state_flows(request.matrix, state, len(graph))
+        # A matrix may connect what expression does not, as optimal transport does between days.
+        traffic = (flows + flows.T) * states.links_per_cell / 2
+        is_new = (graph.links == 0) & (traffic >= states.links_per_cell)
+        graph = StateGraph(graph.links + traffic * is_new, distances)
+        bridges = [pair for pair in bridges if traffic[pair] < states.links_per_cell]
+    elif request.clock is not None and request.follows_clock:
+        clock = state_clock(graph, state, request.clock)
+        graph = follow_clock(graph, clock, int(np.nanmax(request.clock)) + 1, stray_links)
+        bridges = [pair for pair in bridges if graph.links[pair] and abs(clock[pair[0]] - clock[pair[1]]) < 0.5]
+    if request.join or request.as_published:
+        graph = join_parts(graph)[0]
+        bridges = []
+    if flows is not None:
+        flows = flows * (graph.links > 0)
+        clock = flow_clock(graph, flows)
 
-    ends, cores = _named_ends(terminals, state, sizes, time, reached)
-    names: list[str | None] = list(terminals)
-    for number, root in enumerate(roots):
-        if number not in root_of[ends]:
-            found = find_ends(graph, time, root.start, sizes, (root_of == number) & (sizes > 0))
-            found = np.searchsorted(tree.leaves, tree.in_order(tree.leaves[found])).tolist()
-            ends = ends + found
-            names = names + [None] * len(found)
-    absorbing = np.zeros((len(graph), len(ends)), dtype=bool)
-    absorbing[:, : len(cores.T)] = cores & (root_of[:, None] == root_of[ends[: len(cores.T)]])
-    absorbing[ends] = np.eye(len(ends), dtype=bool)
-    fates = state_fates(graph, time, absorbing, reached)
-
-    if paper_codes is None:
-        ways = trace(graph, time, fates, starts, ends)
-        paths = [tree.leaves[way] for way in ways]
-        times = [time[way] for way in ways]
+    if request.roots:
+        roots = find_roots(graph, state, request.roots, request.clock, are_labels=request.are_labels)
     else:
-        time, paths, times = _as_published(tree, paper_codes, root_of, starts, ends)
+        roots = _sources(graph, state, sizes, clock, flows)
+    starts = [root.start for root in roots]
+    known = request.clock if flows is None or clock is None else clock[state]
+    runs_backwards = known is not None and _correlation(pseudotime(graph, starts)[0][state], known) < 0
+    if runs_backwards:  # the root is the user's word, and the two cannot both be followed
+        clock = None
+        flows = None
 
-    placement = Placement.fit(graph, root_of, time, fates)
-    cell_time, cell_fates = placement.place(latent, state)
-    cell_root = root_of[state]
-    origin = np.array([cell_time[r.cells[cell_root[r.cells] == number]].min() for number, r in enumerate(roots)])
-    cell_time = np.abs(cell_time - origin[cell_root])
+    def course_with(delays: np.ndarray | None) -> _Course:
+        time, region = pseudotime(graph, starts, clock, delays)
+        heading = headings(graph, centres, time, starts) if flows is None else None
+        if clock is not None and heading is not None:
+            # Where the collection times differ, they give the direction.
+            heading = np.where(np.abs(clock - clock[:, None]) < 0.5, heading, np.sign(clock - clock[:, None]))
+        chain = directed(graph, time, heading=heading, flows=flows)
+        return _Course(chain, region, *find_terminals(chain, sizes, region))
+
+    course = course_with(None)
+    if (delays := _tributary_delays(graph, starts, course)).any():
+        course = course_with(delays)
+    chain = course.chain
+    ends, cores = _choose_ends(request.terminals, state, sizes, course, graph.component)
+    fates = absorption(sharpened(chain) if flows is None else chain, cores)
+    time = chain.time
+    region = course.region
+    ways = trace(graph, time, fates, [starts[region[end]] for end in ends], ends)
+    routes = find_routes(graph, time, fates, starts, ways)
+    paths = [states.nodes[way] for way in ways]
+    path_times = [np.maximum.accumulate(time[way]) for way in ways]
+    if request.as_published:
+        paths, path_times = published_paths(states.tree, states.codes, states.nodes[starts][region], states.nodes)
+        time = np.array([own[-1] for own in path_times])
+        paths = [paths[end] for end in ends]
+        path_times = [path_times[end] for end in ends]
+        routes = []
+
+    placement = Placement.fit(graph, states.positions, centres, region, time, fates)
+    cell_time, cell_fates = placement.place(latent, features, state)
+    origin = _origins(roots, region[state], cell_time, graph.component, has_routes=bool(routes))
+    cell_time = np.abs(cell_time - origin[region[state]])
     scale = np.nanmax(cell_time) or 1.0
-    times = [((own - origin[root_of[end]]) / scale).clip(0, 1) for own, end in zip(times, ends, strict=True)]
-    return LineageFit(placement.rescaled(origin, scale), names, paths, times, cell_time / scale, cell_fates)
+    return LineageFit(
+        placement=placement.rescaled(origin, scale),
+        roots=roots,
+        ends=ends,
+        support=support(chain, sizes, region, ends, cores, course.chance),
+        paths=paths,
+        path_times=[((own - origin[region[end]]) / scale).clip(0, 1) for own, end in zip(path_times, ends, strict=True)],
+        routes=routes,
+        route=nearest_route(graph, ways, routes),
+        bridges=[pair for pair in bridges if chain.reached[pair[0]]],
+        runs_backwards=runs_backwards,
+        time=cell_time / scale,
+        fates=cell_fates,
+    )
 
 
-def _named_ends(
-    terminals: Mapping[str, np.ndarray], state: np.ndarray, sizes: np.ndarray, time: np.ndarray, reached: np.ndarray
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """Spearman's, over the cells that have both; 0 if either is constant."""
+    ranks = pd.DataFrame({"first": first, "second": second}).dropna().rank()
+    return float(np.nan_to_num(ranks.corr().iloc[0, 1]))
+
+
+def _sources(graph: StateGraph, state: np.ndarray, sizes: np.ndarray, clock: Any, flows: Any) -> list[Root]:
+    """The roots that a given matrix implies: the terminal states of the reversed flows."""
+    if np.ptp(clock) < 1:  # less than one edge's length in all
+        raise ValueError(
+            "The matrix in `transitions` has no direction: about as much flows each way between any two states, as in "
+            "a graph of neighbours. Pass a directed matrix, or a `root`."
+        )
+    latest = np.array([clock[graph.component == own].max() for own in graph.component])
+    backwards = directed(graph, latest - clock, flows=flows.T)
+    starts = find_terminals(backwards, sizes, graph.component)[0]
+    own = np.eye(len(graph), dtype=bool)
+    return [Root(np.flatnonzero(state == start), own[start], int(start)) for start in starts if sizes[start]]
+
+
+def _tributary_delays(graph: StateGraph, starts: list[int], course: _Course) -> np.ndarray:
+    """When each root must start, so that one without an end of its own reaches the nearest end with that end's root.
+
+    Else the shorter of two converging arms would run up the longer one, and make a false end where they collide.
+    """
+    region = course.region
+    stays_in_region = (np.linalg.matrix_power(graph.walk, 3) * (region[:, None] == region)).sum(1)
+    ends = course.ends[stays_in_region[course.ends] > 0.9]
+    distance = np.array([shortest_paths(graph.lengths, [start])[0][ends] for start in starts])  # roots × ends
+    delays = np.zeros(len(starts))
+    for number in np.setdiff1d(np.arange(len(starts)), region[ends]):
+        if np.isfinite(distance[number]).any():
+            nearest = distance[number].argmin()
+            # One edge later, so that the shared stretch stays with the root that has it.
+            delays[number] = distance[region[ends[nearest]], nearest] - distance[number, nearest] + 1
+    component = graph.component[starts]
+    return delays - [delays[component == own].min() for own in component]
+
+
+def _choose_ends(
+    terminals: Mapping[str, np.ndarray], state: np.ndarray, sizes: np.ndarray, course: _Course, component: np.ndarray
 ) -> tuple[list[int], np.ndarray]:
-    """Each terminal's latest state, and states × terminals: those that it alone is at home in."""
-    counts = np.array([np.bincount(state[cells], minlength=len(sizes)) for cells in terminals.values()])
-    cores = np.zeros((len(sizes), len(terminals)), dtype=bool)
-    ends: dict[int, int] = {}
+    """Each lineage's last state, and states × lineages: the states that absorb it.
+
+    A terminal ends in the latest of the states that it is at home in. Roots without one keep the ends that were found.
+    """
+    chain = course.chain
+    region = course.region
+    time = np.nan_to_num(chain.time)
+    is_start = np.array([time[region == own].min() for own in region]) == time
+    names = list(terminals)
+    cores = np.zeros((len(sizes), len(names)), dtype=bool)
+    named: dict[int, int] = {}
     for number in np.argsort([len(cells) for cells in terminals.values()], kind="stable"):  # rare ones choose first
-        name = list(terminals)[number]
-        own = counts[number]
-        if not (core_of(own, sizes) & reached).any():
+        name = names[number]
+        counts = np.bincount(state[terminals[name]], minlength=len(sizes))
+        if not (core_of(counts, sizes) & chain.reached).any():
             raise ValueError(
                 f"The terminal {name!r} has no credible connection to a root. Add a root for it, or pass `join=True`."
             )
-        free = reached & (time > 0) & ~np.isin(np.arange(len(sizes)), list(ends.values()))
-        if not own[free].any():
-            other = "another terminal" if time[own > 0].any() else "the root"
+        free = chain.reached & ~is_start & ~np.isin(np.arange(len(sizes)), list(named.values()))
+        if not counts[free].any():
+            other = "the root" if is_start[counts > 0].all() else "another terminal"
             raise ValueError(
                 f"The tree cannot tell the terminal {name!r} from {other}. "
                 "Name another, or fit a finer tree with `options={'n_codes': 256}`."
             )
-        cores[:, number] = core_of(own * free, sizes)
-        ends[number] = int(np.where(cores[:, number], time, -1).argmax())
-    return [ends[number] for number in range(len(terminals))], cores & (cores.sum(1, keepdims=True) == 1)
+        cores[:, number] = core_of(counts * free, sizes)
+        named[number] = int(np.where(cores[:, number], time, -np.inf).argmax())
+    ends = [named[number] for number in range(len(names))]
+    cores &= (cores.sum(1, keepdims=True) == 1) & (component[:, None] == component[ends])
+    ends += [int(end) for end in course.ends if region[end] not in region[ends] and not cores[end].any()]
+    cores = np.pad(cores, [(0, 0), (0, len(ends) - len(names))])
+    cores[ends] = np.eye(len(ends), dtype=bool)
+    return ends, cores
 
 
-def _as_published(
-    tree: Tree, codes: np.ndarray, root_of: np.ndarray, starts: list[int], ends: list[int]
-) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray]]:
-    """Each state's time and each end's path and times. Penalties choose the paths but add no time."""
-    costs = paper_costs(tree, codes)
-    distance = cdist(codes, codes)
-    before = [shortest_paths(costs, [tree.leaves[start]])[1] for start in starts]
-    paths = [np.array(backtrack(leaf, before[root])) for leaf, root in zip(tree.leaves, root_of, strict=True)]
-    times = [np.concatenate([[0], distance[path[:-1], path[1:]].cumsum()]) for path in paths]
-    return np.array([own[-1] for own in times]), [paths[end] for end in ends], [times[end] for end in ends]
+def _origins(
+    roots: list[Root],
+    cell_root: np.ndarray,
+    cell_time: np.ndarray,
+    component: np.ndarray,
+    *,
+    has_routes: bool,
+) -> np.ndarray:
+    """For each root, the time that becomes 0: that of its earliest cell. Roots whose lineages meet share the earliest."""
+    starts = [root.start for root in roots]
+    origin = np.array([cell_time[root.cells[cell_root[root.cells] == n]].min() for n, root in enumerate(roots)])
+    if has_routes:
+        origin = np.array([origin[component[starts] == component[start]].min() for start in starts])
+    return origin

@@ -1,60 +1,33 @@
-"""Graphs over a tree's small leaves, the states: from the cells' neighbour links, or as the HDTree paper builds it."""
+"""The graph of states: the tree's small leaves, joined by the links between their cells' neighbours."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components, dijkstra
 from scipy.spatial.distance import cdist
 
-from sctree.models.tree.topology import Tree
+from sctree._stats import group_sums
 
 MIN_LINKS = 3
-PAPER_NEIGHBORS = 3
-PAPER_PENALTY = 10.0
-_SHORTEST = 1e-6  # to scipy, an edge of length 0 is no edge
-_THIN = 0.02  # a path pays double for an edge that carries this share of its states' links
-_DIFFUSION_STEPS = 3
+TINY = 1e-6  # to scipy, an edge of length 0 is no edge
+_THIN = 0.02  # a connection that carries less than this share of the links on either side
+_DIFFUSION_JUMPS = 3
 
 
 @dataclass(frozen=True)
 class StateGraph:
-    """States at `positions` in the latent space, and the symmetric counts of neighbour `links` between them."""
+    """States, the symmetric counts of neighbour `links` between them, and their `distances` in expression."""
 
-    positions: np.ndarray
     links: np.ndarray
+    distances: np.ndarray
 
     def __len__(self) -> int:
         return len(self.links)
-
-    @classmethod
-    def drop_weak_edges(
-        cls, positions: np.ndarray, links: np.ndarray, *, min_links: int = MIN_LINKS, join: bool = False
-    ) -> StateGraph:
-        """The graph without bridges of fewer than `min_links`; with `join`, its parts are tied at their closest."""
-        positions = positions.astype(np.float64)
-        links = links.copy()
-        distance = cdist(positions, positions)
-        # No training cell fell into such a state, which says nothing against a connection.
-        for state in np.flatnonzero(~links.any(1)):
-            nearest = np.where(links.any(1), distance[state], np.inf).argmin()
-            links[state, nearest] = links[nearest, state] = min_links
-        part = np.arange(len(links))
-        while True:
-            member = np.eye(part.max() + 1)[part]
-            n_parts, merged = connected_components(member.T @ links @ member >= min_links)
-            if n_parts == len(merged):
-                break
-            part = merged[part]
-        links *= part[:, None] == part
-        while join and np.ptp(part):
-            a, b = np.unravel_index(np.where(part[:, None] != part, distance, np.inf).argmin(), links.shape)
-            links[a, b] = links[b, a] = min_links
-            part = np.where(part == part[b], part[a], part)
-        return cls(positions, links)
 
     @cached_property
     def component(self) -> np.ndarray:
@@ -82,65 +55,125 @@ class StateGraph:
         return self.between / np.sqrt(np.outer(self.volume, self.volume))
 
     @cached_property
-    def lengths(self) -> np.ndarray:
-        """The length of each edge, 1 on average; 0 where there is no edge.
-
-        The latent distance sees how wide a gap is, but is stretched unevenly and holds noise. The diffusion distance
-        is even and free of noise, but all gaps look alike to it. The length is their root mean square.
-        """
-        if not self.between.any():
-            return self.between
-        views = self.positions, self.walk @ self.walk / np.sqrt(self.volume + np.median(self.volume) / 10)
-        distances = [cdist(view, view) + _SHORTEST for view in views]
-        lengths = np.hypot(*(d / np.average(d, weights=self.between) for d in distances))
-        return (self.between > 0) * lengths / np.average(lengths, weights=self.between)
+    def diffusion_profiles(self) -> np.ndarray:
+        """Where a random walk from each state is after a few jumps, scaled so that distances are diffusion's."""
+        scale = np.sqrt(self.volume)
+        values, vectors = np.linalg.eigh(self.links / np.outer(scale, scale))
+        # Counted in jumps between states, the walk's reach does not depend on how many cells a state holds.
+        n_steps = _DIFFUSION_JUMPS * self.volume.sum() / max(self.between.sum(), 1)
+        return vectors * np.exp(n_steps * (values - 1).clip(max=0)) / scale[:, None]
 
     @cached_property
-    def durations(self) -> np.ndarray:
-        """The pseudotime that each edge takes. One of few links may be a stray cell's shortcut, so it counts more."""
-        return self.lengths * (1 + 1 / np.maximum(self.between, 1))
+    def lengths(self) -> np.ndarray:
+        """The pseudotime that each edge takes; 0 where there is no edge.
+
+        The distance in expression sees how wide a gap is, but holds noise. The diffusion distance is free of noise,
+        but all gaps look alike to it. The length is their root mean square.
+        """
+        return self._combined(self.diffusion_profiles)
 
     @cached_property
     def costs(self) -> np.ndarray:
         """What a path pays for each edge: it prefers short steps through the middle of the cells to thin shortcuts."""
-        return (self.between > 0) * (self.lengths**2 * (1 + _THIN / np.maximum(self.strength, _SHORTEST)) + _SHORTEST)
+        steps = self._combined(self.walk @ self.walk / np.sqrt(self.volume + np.median(self.volume) / 10))
+        return (self.between > 0) * (steps**2 * (1 + _THIN / np.maximum(self.strength, TINY)) + TINY)
 
-    @cached_property
-    def diffusion_profiles(self) -> np.ndarray:
-        """Where a short random walk from each state ends, as unit vectors whose products measure overlap."""
-        diffusion_profiles = np.linalg.matrix_power(self.walk, _DIFFUSION_STEPS) / np.sqrt(self.volume)
-        return diffusion_profiles / np.maximum(np.linalg.norm(diffusion_profiles, axis=1, keepdims=True), _SHORTEST**2)
+    def relative(self, distances: np.ndarray) -> np.ndarray:
+        """The distances in units of the average edge."""
+        distances = distances + TINY
+        return distances / np.average(distances, weights=self.between) if self.between.any() else distances
+
+    def _combined(self, profiles: np.ndarray) -> np.ndarray:
+        both = np.hypot(self.relative(self.distances), self.relative(cdist(profiles, profiles)))
+        return (self.between > 0) * self.relative(both)
 
 
-def paper_costs(tree: Tree, codes: np.ndarray) -> np.ndarray:
-    """Nodes × nodes: the published graph of tree edges and of nearest codes within each level; 0 is no edge.
+def state_means(points: np.ndarray, state: np.ndarray, links: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of each state's `points`, and the distances between the means without their sampling noise."""
+    sizes = np.bincount(state, minlength=len(links))
+    sums = group_sums(state, points, len(links))
+    # A state that has no cells in this subset takes the mean of its neighbours.
+    pull = (links + TINY) * (sizes == 0)[:, None]
+    means = np.linalg.solve(np.diag(sizes + pull.sum(1)) - pull, sums)
+    scatter = np.einsum("ij,ij->", points, points, dtype=np.float64) - (sums * means).sum()
+    noise = max(scatter, 0) / max(len(points) - np.count_nonzero(sizes), 1) / np.maximum(sizes, 1)
+    squared = cdist(means, means, "sqeuclidean")
+    return means, np.sqrt(np.maximum(squared - noise - noise[:, None], squared / 4))
 
-    A leaf that ends above the deepest level stands in every level below it too.
+
+def drop_weak_edges(graph: StateGraph, min_links: int = MIN_LINKS) -> StateGraph:
+    """The graph without bridges of fewer than `min_links`."""
+    links = graph.links.copy()
+    # No training cell fell into such a state, which says nothing against a connection.
+    for state in np.flatnonzero(~links.any(1)):
+        nearest = np.where(links.any(1), graph.distances[state], np.inf).argmin()
+        links[state, nearest] = links[nearest, state] = min_links
+    part = np.arange(len(links))
+    while True:
+        member = np.eye(part.max() + 1)[part]
+        n_parts, merged = connected_components(member.T @ links @ member >= min_links)
+        if n_parts == len(merged):
+            return StateGraph(links * (part[:, None] == part), graph.distances)
+        part = merged[part]
+
+
+def dense_parts(graph: StateGraph, stray_links: float) -> np.ndarray:
+    """Each state's part, such that only thin connections of fewer than `stray_links` run between parts.
+
+    The closest pair merges first, so a state of doublets joins one side and does not tie both together.
     """
-    distance = cdist(codes, codes) + _SHORTEST
-    depth = tree.depth
-    costs = np.zeros_like(distance)
-    child = np.arange(1, len(tree))
-    costs[child, tree.parent[child]] = distance[child, tree.parent[child]] + PAPER_PENALTY ** (
-        depth.max() - depth[child]
-    )
-    for level in range(1, depth.max() + 1):
-        nodes = np.union1d(np.flatnonzero(depth == level), tree.leaves[depth[tree.leaves] < level])
-        among = distance[np.ix_(nodes, nodes)] + np.diag(np.full(len(nodes), np.inf))
-        nearest = nodes[among.argsort(1, kind="stable")[:, : min(PAPER_NEIGHBORS, len(nodes) - 1)]]
-        costs[nodes[:, None], nearest] = distance[nodes[:, None], nearest]
-    return np.maximum(costs, costs.T)
+    links = graph.between.copy()
+    volume = graph.volume.copy()
+    part = np.arange(len(graph))
+    while True:
+        share = links / np.minimum.outer(volume, volume)
+        share[(share < _THIN) & (links < stray_links)] = 0
+        if not share.any():
+            return np.unique(part, return_inverse=True)[1]
+        kept, gone = np.unravel_index(share.argmax(), share.shape)
+        links[kept] += links[gone]
+        links[:, kept] += links[:, gone]
+        links[gone] = links[:, gone] = links[kept, kept] = 0
+        volume[kept] += volume[gone]
+        part[part == gone] = kept
 
 
-def shortest_paths(costs: np.ndarray, sources: np.ndarray | list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """Each node's cost from the nearest source, and the node before it on that way (negative if there is none)."""
+def join_parts(graph: StateGraph, allowed: np.ndarray | bool = True) -> tuple[StateGraph, list[tuple[int, int]]]:
+    """The graph with its components tied at their closest `allowed` pairs of states, and those pairs."""
+    links = graph.links.copy()
+    part = graph.component
+    bridges = []
+    while (open_ := (part[:, None] != part) & allowed).any():
+        first, second = np.unravel_index(np.where(open_, graph.distances, np.inf).argmin(), links.shape)
+        links[first, second] = links[second, first] = MIN_LINKS
+        part = np.where(part == part[second], part[first], part)
+        bridges.append((int(first), int(second)))
+    return StateGraph(links, graph.distances), bridges
+
+
+def reroute_strays(graph: StateGraph, stray_links: float) -> tuple[StateGraph, list[tuple[int, int]]]:
+    """Replace the connections that a few cells make by bridges between the closest states, and list those.
+
+    Where a doublet happens to land says nothing about which group arises from which.
+    """
+    part = dense_parts(graph, stray_links)
+    apart = StateGraph(graph.links * (part[:, None] == part), graph.distances)
+    # Doublets lie halfway and would be closest again, so each state is measured together with its surroundings.
+    around = np.linalg.matrix_power(apart.walk, _DIFFUSION_JUMPS)
+    smoothed = StateGraph(apart.links, around @ graph.distances @ around.T)
+    joined, bridges = join_parts(smoothed, graph.component[:, None] == graph.component)
+    return StateGraph(joined.links, graph.distances), bridges
+
+
+def shortest_paths(costs: Any, sources: np.ndarray | list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Each node's cost from the nearest source, and the node before it on that path (negative if there is none)."""
     total, before, _ = dijkstra(sparse.csr_matrix(costs), indices=sources, min_only=True, return_predecessors=True)
     return total, before
 
 
 def backtrack(end: int, before: np.ndarray) -> list[int]:
     """The nodes from a source to `end`."""
-    way = [int(end)]
-    while before[way[-1]] >= 0:
-        way.append(int(before[way[-1]]))
-    return way[::-1]
+    path = [int(end)]
+    while before[path[-1]] >= 0:
+        path.append(int(before[path[-1]]))
+    return path[::-1]

@@ -6,15 +6,20 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
 
+from sctree._stats import group_sums
+
 _NEIGHBORS = 15
 _CELLS_PER_GROUP = 200
 _CELLS_IN_ALL = 10_000
+_CANDIDATES = 10  # parents for each group, so that thousands of groups stay quick
 _SIZE_POWER = 0.25  # a large group has more links by chance, but is also likelier to be the parent
 _UNLINKED = 0.1
+_TIME_SCALE = 0.1  # of the pseudotime: a parent that is so much later than its child is e times less likely
 
 
-def parents_of(latent: np.ndarray, time: np.ndarray, group: np.ndarray) -> dict[int, int]:
-    """For each group but that of the earliest cell, the earlier group whose late cells border its own early ones."""
+def parents_of(latent: np.ndarray, time: np.ndarray, group: np.ndarray, root: int) -> dict[int, int]:
+    """For each group but the `root`, its parent in the tree along which most links run from late to early cells."""
+    import networkx as nx
     from sklearn.neighbors import NearestNeighbors
 
     names, group = np.unique(group, return_inverse=True)
@@ -22,27 +27,34 @@ def parents_of(latent: np.ndarray, time: np.ndarray, group: np.ndarray) -> dict[
         return {}
     sizes = np.bincount(group)
     mean_time = np.bincount(group, time) / sizes
-    mean_time[group[time.argmin()]] = -np.inf
+    root = int(np.searchsorted(names, root))
     rows = _even_sample(time, group, sizes)
     latent = latent[rows].astype(np.float64)
     group = group[rows]
-    lateness = pd.Series(time[rows]).groupby(group).transform(lambda own: (own.rank() - 0.5) / len(own)).to_numpy()
+    time = time[rows]
+    lateness = pd.Series(time).groupby(group).transform(lambda own: (own.rank() - 0.5) / len(own)).to_numpy()
 
     neighbors = NearestNeighbors(n_neighbors=min(_NEIGHBORS, len(rows) - 1)).fit(latent).kneighbors()[1]
     cells = np.repeat(np.arange(len(rows)), neighbors.shape[1])
     source = np.concatenate([cells, neighbors.ravel()])
     target = np.concatenate([neighbors.ravel(), cells])
+    # Neighbours that are far apart in pseudotime only look alike.
+    alike = np.exp(-(((time[source] - time[target]) / (2 * _TIME_SCALE)) ** 2))
     flow = np.zeros((len(names), len(names)))
-    np.add.at(flow, (group[source], group[target]), lateness[source] * (1 - lateness[target]))
-    # Where no neighbours cross, as between samples taken days apart, the nearest earlier group is the parent.
-    centres = pd.DataFrame(latent).groupby(group).mean().to_numpy()
-    score = (flow + _UNLINKED / (1 + cdist(centres, centres))) / sizes[:, None] ** _SIZE_POWER
-    order = np.argsort(mean_time, kind="stable")
-    return {
-        int(names[child]): int(names[order[score[order[:place], child].argmax()]])
-        for place, child in enumerate(order)
-        if place
-    }
+    np.add.at(flow, (group[source], group[target]), alike * np.sqrt(lateness[source] * (1 - lateness[target])))
+    # Where no neighbours cross, as between samples taken days apart, the nearest group in space and time is the parent.
+    centres = group_sums(group, latent, len(names)) / np.bincount(group)[:, None]
+    gain = (mean_time - mean_time[:, None]) / _TIME_SCALE  # from the row to the column
+    flow += _UNLINKED * np.exp(-np.abs(gain) / 2) / (1 + cdist(centres, centres))
+    score = np.log(flow) - _SIZE_POWER * np.log(sizes)[:, None] + gain.clip(max=0)
+    np.fill_diagonal(score, -np.inf)
+
+    options = nx.DiGraph()
+    for child in np.delete(np.arange(len(names)), root):
+        for parent in {*np.argsort(-score[:, child])[:_CANDIDATES], root} - {child}:
+            options.add_edge(parent, child, weight=score[parent, child])
+    best = nx.maximum_spanning_arborescence(options)
+    return {int(names[child]): int(names[parent]) for parent, child in best.edges}
 
 
 def _even_sample(time: np.ndarray, group: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Lineages over a tree's leaves, and the rule that gives any cell its pseudotime and fates."""
+"""The rule that gives any cell its pseudotime and fates from those of the states."""
 
 from __future__ import annotations
 
@@ -7,43 +7,56 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from sctree.models.lineage.graph import StateGraph
+from sctree.models.lineage.graph import TINY, StateGraph
 
 _ROWS_PER_BLOCK = 4096
-_RIDGE = 0.05
-_WIDTH = 0.25  # of a state's kernel, as a share of its mean squared step to its neighbours
+_WIDTH = 0.1  # of a state's kernel, as a share of its mean squared step to its neighbours
 
 
 @dataclass(frozen=True)
 class Placement:
-    """One row for each state. A cell's values blend those of the states near it that share its root."""
+    """One row for each state. A cell's values blend those of the states near it that share its root.
+
+    Nearness is measured in the latent space. That space folds a state's cells together, so their order within it
+    comes from their features: the tree's input.
+    """
 
     position: np.ndarray
     width: np.ndarray  # the variance of the state's kernel
     root: np.ndarray  # -1 if connected to none
     pseudotime: np.ndarray
-    gradient: np.ndarray  # of the pseudotime in the latent space
+    centre: np.ndarray  # the mean features
+    gradient: np.ndarray  # of the pseudotime in the features
     reach: np.ndarray  # the most by which a cell's pseudotime can differ from the state's
     fates: np.ndarray
 
     @classmethod
-    def fit(cls, graph: StateGraph, root: np.ndarray, time: np.ndarray, fates: np.ndarray) -> Placement:
-        """Fit a plane to the `time` of each state's neighbours."""
-        position = graph.positions
-        n_dims = graph.positions.shape[1]
-        weights = graph.between / np.maximum(graph.between.sum(1, keepdims=True), 1e-12)
+    def fit(
+        cls,
+        graph: StateGraph,
+        position: np.ndarray,
+        centre: np.ndarray,
+        root: np.ndarray,
+        time: np.ndarray,
+        fates: np.ndarray,
+    ) -> Placement:
+        """Find the direction in which `time` rises around each state."""
+        time = np.nan_to_num(time)
+        weights = graph.between / np.maximum(graph.between.sum(1, keepdims=True), TINY)
         spread = (weights * cdist(position, position, "sqeuclidean")).sum(1)
         spread = np.where(spread > 0, spread, spread.max() or 1)
-        gradient = np.zeros_like(position)
-        for state, weight in enumerate(weights):
-            steps = position - position[state]
-            scatter = (steps.T * weight) @ steps + _RIDGE * spread[state] * np.eye(n_dims)
-            gradient[state] = np.linalg.solve(scatter, (steps.T * weight) @ (time - time[state]))
-        reach = np.sqrt((weights * (time - time[:, None]) ** 2).sum(1)) + 1e-9
-        return cls(position, _WIDTH * spread, root, time, gradient, reach, fates)
+        around = (weights + weights @ weights) / 2  # two steps away, the trend outweighs the noise of the centres
+        gradient = np.zeros_like(centre)
+        for state, weight in enumerate(around):
+            # Partial least squares with one component: the direction is the covariance, then a line is fitted along it.
+            steps = centre - centre[state]
+            direction = (weight * (time - time[state])) @ steps
+            gradient[state] = direction * (direction @ direction) / (weight @ (steps @ direction) ** 2 or 1)
+        reach = np.sqrt((around * (time - time[:, None]) ** 2).sum(1)) + TINY
+        return cls(position, _WIDTH * spread, root, time, centre, gradient, reach, fates)
 
-    def place(self, latent: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each cell's signed pseudotime and its fates, given its latent position and state; NaN without a root."""
+    def place(self, latent: np.ndarray, features: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell's signed pseudotime and its fates; NaN without a root."""
         time = np.full(len(latent), np.nan)
         fates = np.full((len(latent), self.fates.shape[1]), np.nan, dtype=np.float32)
         slope = self.gradient / self.reach[:, None]
@@ -59,7 +72,7 @@ class Placement:
                 # The cell's own state sets the width, so that a wide kernel far away cannot outweigh it.
                 weights = np.exp((squared / (-2 * self.width[state[rows], None])).clip(-60))
                 weights /= weights.sum(1, keepdims=True)
-                offset = points @ slope[own].T - (position * slope[own]).sum(1)
+                offset = features[rows] @ slope[own].T - (self.centre[own] * slope[own]).sum(1)
                 offset /= np.sqrt(1 + offset**2)
                 time[rows] = weights @ self.pseudotime[own] + (weights * offset) @ self.reach[own]
                 fates[rows] = weights @ self.fates[own]

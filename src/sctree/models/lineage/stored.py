@@ -8,17 +8,21 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from sctree import _store
 from sctree._arguments import check_present, listing
 from sctree._columns import as_list, obs_column
 from sctree._settings import warn
+from sctree._stats import cross_counts
 from sctree._store import tools
 from sctree._store.fields import lineage_keys
-from sctree.models.lineage.directing import core_of
 from sctree.models.lineage.forks import Segment, assign_segments, commitment, segments_of
-from sctree.models.lineage.graph import MIN_LINKS, StateGraph, backtrack, paper_costs, shortest_paths
-from sctree.models.tree.stored import StoredTree, read_links, read_tree
+from sctree.models.lineage.graph import MIN_LINKS, StateGraph, backtrack, drop_weak_edges, join_parts, shortest_paths
+from sctree.models.lineage.published import paper_costs
+from sctree.models.lineage.roots import core_of
+from sctree.models.tree.stored import StoredTree, read_tree
+from sctree.models.tree.topology import Tree
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -30,6 +34,7 @@ STATES = _store.Schema(
         "width": "width",
         "root": "root",
         "pseudotime": "pseudotime",
+        "centre": "centre",
         "gradient": "gradient",
         "reach": "reach",
         "fates": "fates",
@@ -37,9 +42,26 @@ STATES = _store.Schema(
 )
 Centre = Callable[[np.ndarray], np.ndarray]
 Graph = Literal["neighbors", "paper"]
+MAX_STATES = 400  # the stages take time in the cube of the states
 _POINTS_PER_CURVE = 10
 _CELLS_PER_POINT = 15
 _FEW_CELLS = 80  # below this, each cell has so few neighbours that a single link counts
+
+
+@dataclass(frozen=True)
+class States:
+    """The groups of cells that lineages are computed on."""
+
+    tree: Tree
+    codes: np.ndarray  # of all the tree's nodes
+    nodes: np.ndarray
+    of_node: np.ndarray  # the state that holds each node; -1 above the states
+    positions: np.ndarray  # in the latent space
+    graph: StateGraph
+    links_per_cell: float
+
+    def __len__(self) -> int:
+        return len(self.nodes)
 
 
 @dataclass(frozen=True)
@@ -67,6 +89,12 @@ class StoredLineages:
         states = (np.asarray(self.entry["states"][name]) for name in ("pseudotime", "fates"))
         return assign_segments(self.segments, self.time, self.fates, commitment(self.segments, *states))
 
+    @property
+    def routes(self) -> list[tuple[int, np.ndarray]]:
+        """For each further route, the lineage that it joins and its states."""
+        table = self.entry["routes"]
+        return [(int(n), row[row >= 0]) for n, row in zip(table["lineage"], np.asarray(table["states"]), strict=True)]
+
     def numbers(self, names: str | Sequence[str] | None) -> list[int]:
         """The positions of the named lineages, or of all."""
         wanted = self.names if names is None else [str(name) for name in as_list(names)]
@@ -76,13 +104,13 @@ class StoredLineages:
             check_present(name, self.names, f"the lineages in adata.uns[{self.key!r}]")
         return [self.names.index(name) for name in dict.fromkeys(wanted)]
 
-    def route(self, lineage: int) -> list[int]:
+    def segments_on(self, lineage: int) -> list[int]:
         """The segments of a lineage, from its root on."""
         return [number for number, segment in enumerate(self.segments) if lineage in segment.lineages]
 
     def cells_on(self, lineage: int) -> np.ndarray:
         """Marks the cells of a lineage, those that it shares with others included."""
-        return np.isin(self.segment, self.route(lineage))
+        return np.isin(self.segment, self.segments_on(lineage))
 
     def with_cells(self, lineages: list[int], fewest: int) -> list[int]:
         """Those `lineages` that have at least `fewest` cells; a warning names the others."""
@@ -122,30 +150,94 @@ def lineage_curves(
     positions until they part.
     """
     stored = read_lineages(adata, key)
-    centre = centre or (lambda group: group.mean(0))
-    stretches = []
-    for number in range(len(stored.segments)):
-        rows = np.flatnonzero((stored.segment == number) & np.isfinite(points).all(1))
-        rows = rows[np.argsort(stored.time[rows], kind="stable")]
-        span = np.ptp(stored.time[rows]) if len(rows) else 0
-        n_points = max(1, min(round(_POINTS_PER_CURVE * span) + 1, len(rows) // _CELLS_PER_POINT))
-        stretches.append([centre(points[group]) for group in np.array_split(rows, n_points) if len(group)])
-    routes = {name: stored.route(number) for number, name in enumerate(stored.names)}
+    on_path = np.asarray(stored.entry["states"]["route"])[cell_states(adata, stored)] < 0
+    stretches = [
+        _course(points, stored.time, on_path & (stored.segment == number), centre)
+        for number in range(len(stored.segments))
+    ]
+    segments = {name: stored.segments_on(number) for number, name in enumerate(stored.names)}
     return {
-        name: np.array([point for number in route for point in stretches[number]])
-        for name, route in routes.items()
-        if stretches[route[-1]]
+        name: np.array([point for number in own for point in stretches[number]])
+        for name, own in segments.items()
+        if stretches[own[-1]]
     }
 
 
-def state_graph(stored: StoredTree, *, min_links: int | None = None, join: bool = False) -> StateGraph:
-    """The graph of a stored tree's leaves, in the order of their numbers."""
+def route_curves(adata: AnnData, key: str, points: np.ndarray) -> list[tuple[str, np.ndarray]]:
+    """For each further route that has cells, the lineage that it joins and its course through `points`."""
+    stored = read_lineages(adata, key)
+    state = cell_states(adata, stored)
+    beside = np.asarray(stored.entry["states"]["route"])[state]
+    curves = []
+    for number, (lineage, states) in enumerate(stored.routes):
+        if course := _course(points, stored.time, beside == number, None):
+            meeting = _course(points, stored.time, state == states[-1], None)[:1]
+            curves.append((stored.names[lineage], np.array(course + meeting)))
+    return curves
+
+
+def _course(points: np.ndarray, time: np.ndarray, cells: np.ndarray, centre: Centre | None) -> list[np.ndarray]:
+    """The centres of the marked `cells` in a few successive spans of time."""
+    rows = np.flatnonzero(cells & np.isfinite(time) & np.isfinite(points).all(1))
+    if not len(rows):
+        return []
+    rows = rows[np.argsort(time[rows], kind="stable")]
+    n_points = max(1, min(round(_POINTS_PER_CURVE * np.ptp(time[rows])) + 1, len(rows) // _CELLS_PER_POINT))
+    groups = [points[group] for group in np.array_split(rows, n_points)]
+    return [group.mean(0) if centre is None else centre(group) for group in groups]
+
+
+def groups_along_routes(stored: StoredLineages, tree: Tree, state: np.ndarray, group: np.ndarray) -> list[list[int]]:
+    """For each further route, the two groups at its junction: its last own, and the next on the path that it joins."""
+    if not stored.routes:
+        return []
+    known = group >= 0
+    counts = cross_counts(state[known], group[known], (len(stored.entry["states"]["root"]), max(group.max() + 1, 1)))
+    beside = np.asarray(stored.entry["states"]["route"])
+    pairs = []
+    for number, (lineage, states) in enumerate(stored.routes):
+        path = np.asarray(stored.entry["lineages"]["path"][lineage])
+        leaves = [tree.leaves[tree.is_under(tree.leaves, node)][0] for node in path[path >= 0]]
+        path = states_of_leaves(stored.entry, tree, np.array(leaves))
+        onward = path[np.argmax(path == states[-1]) :]
+        is_own = counts[beside == number].sum(0) > counts.sum(0) / 2
+        sequence = [int(counts[step].argmax()) for step in (*states, *onward) if counts[step].any()]
+        own = [place for place, code in enumerate(sequence) if is_own[code]]
+        if own and own[-1] + 1 < len(sequence):
+            pairs.append(sequence[own[-1] : own[-1] + 2])
+    return pairs
+
+
+def cell_states(adata: AnnData, stored: StoredLineages) -> np.ndarray:
+    """Each cell's row in the stored table of states."""
+    tree = read_tree(adata, stored.entry["depends_on"], follow_obs=False)
+    return states_of_leaves(stored.entry, tree.tree, tree.leaf)
+
+
+def states_of_leaves(entry: Mapping[str, Any], tree: Tree, leaf: np.ndarray) -> np.ndarray:
+    """The row of each `leaf` in an entry's table of states."""
+    return np.asarray(entry["leaf_state"])[np.searchsorted(tree.leaves, leaf)]
+
+
+def read_states(stored: StoredTree, min_links: int | None = None) -> States:
+    """The states of a stored tree: its leaves or, if there are very many, the nodes of a fine cut."""
+    tree = stored.tree
+    table = stored.entry["nodes"]
     if min_links is None:
-        min_links = MIN_LINKS if stored.entry["nodes"]["size"][0] >= _FEW_CELLS else 1
-    leaves = stored.tree.leaves
-    positions = np.asarray(stored.entry["nodes"]["centroid"])[leaves]
-    links = read_links(stored)[leaves][:, leaves].toarray()
-    return StateGraph.drop_weak_edges(positions, links, min_links=min_links, join=join)
+        min_links = MIN_LINKS if table["size"][0] >= _FEW_CELLS else 1
+    nodes = tree.leaves if len(tree.leaves) <= MAX_STATES else np.sort(tree.cut(MAX_STATES))
+    of_node = tree.cluster_of(nodes)
+    edges = stored.entry["links"]
+    source = np.asarray(edges["source"])
+    target = np.asarray(edges["target"])
+    # Links within a leaf are listed once and count both their ends already.
+    count = np.asarray(edges["count"]) / np.where(source == target, 2, 1)
+    links = np.zeros((len(nodes), len(nodes)))
+    np.add.at(links, (of_node[source], of_node[target]), count)
+    positions = np.asarray(table["centroid"], dtype=np.float64)[nodes]
+    graph = drop_weak_edges(StateGraph(links + links.T, cdist(positions, positions)), min_links)
+    n_linked = min(table["size"][0], stored.entry["config"]["max_cells"])
+    return States(tree, np.asarray(table["code"]), nodes, of_node, positions, graph, 2 * links.sum() / n_linked)
 
 
 def path_between(
@@ -167,7 +259,7 @@ def path_between(
     def middle(given: np.ndarray) -> int:
         if graph == "paper" and len(given) == 1:
             return int(given[0])
-        leaves = tree.leaves[tree.under[np.ix_(tree.leaves, given)].any(1)]
+        leaves = tree.leaves[tree.path_totals(tree.mask(given))[tree.leaves]]
         positions = np.asarray(nodes["centroid"])[leaves]
         mean = np.average(positions, axis=0, weights=np.asarray(nodes["size"])[leaves])
         return int(leaves[np.square(positions - mean).sum(1).argmin()])
@@ -176,12 +268,14 @@ def path_between(
     end = middle(np.atleast_1d(end_nodes))
     if graph == "paper":
         return np.array(backtrack(end, shortest_paths(paper_costs(tree, np.asarray(nodes["code"])), [start])[1]))
-    first, last = np.searchsorted(tree.leaves, [start, end])
-    states = state_graph(stored)
-    if states.component[first] != states.component[last]:
+    states = read_states(stored)
+    linked = states.graph
+    first, last = states.of_node[[start, end]]
+    if linked.component[first] != linked.component[last]:
         warn("No cells connect the start with the end, so the path jumps across the narrowest gap between them.")
-        states = state_graph(stored, join=True)
-    return tree.leaves[backtrack(last, shortest_paths(states.costs, [first])[1])]
+        linked = join_parts(linked)[0]
+    between = states.nodes[backtrack(last, shortest_paths(linked.costs, [first])[1])[1:-1]]
+    return np.array([start] if start == end else [start, *between, end])
 
 
 def leaves_of(stored: StoredTree, cells: np.ndarray) -> np.ndarray:

@@ -1,0 +1,23 @@
+"""The steps for entries of ``tl.lineage``."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+
+def to_version_2(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """Version 1 had a state for each leaf, took gradients in the latent space, and knew no support and no routes."""
+    states = entry["states"]
+    n_states = len(states["root"])
+    n_lineages = len(entry["lineages"]["name"])
+    return {
+        **entry,
+        "features": "latent",
+        "leaf_state": np.arange(n_states),
+        "states": {**states, "centre": states["position"], "route": np.full(n_states, -1)},
+        "lineages": {**entry["lineages"], "support": np.full(n_lineages, np.nan)},
+        "routes": {"lineage": np.zeros(0, dtype=np.int64), "states": np.zeros((0, 1), dtype=np.int64)},
+    }

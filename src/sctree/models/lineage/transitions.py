@@ -1,0 +1,160 @@
+"""Stage 1: a pseudotime for each state, and a Markov chain that follows it.
+
+Expression, collection times and a given matrix differ only here. The later stages see the chain alone.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit
+
+from sctree._stats import group_sums
+from sctree.models.lineage.graph import TINY, StateGraph, backtrack, dense_parts, shortest_paths
+
+_FORWARD_BIAS = 5.0  # the log odds of a step straight ahead
+_BACKWARD = 0.05  # every step stays possible, so that each walk reaches an end
+_DISTANCE_POWER = 1.5
+_MOMENTUM = 0.75  # the heading's share in the direction of a step
+_LOOK_BACK = 0.2  # of the pseudotime: the stretch over which a state's heading is measured
+_SKIPPED = 0.15  # of the different times: an edge that passes over as many joins look-alikes, not successors
+
+
+@dataclass(frozen=True)
+class Transitions:
+    """A pseudotime for each state, NaN if no root reaches it, and the `weights` of the steps between states."""
+
+    time: np.ndarray
+    weights: np.ndarray
+    jump_rate: float  # the share of steps that lead to another state, before they were directed
+
+    @cached_property
+    def reached(self) -> np.ndarray:
+        """Marks the states that have a pseudotime."""
+        return np.isfinite(self.time)
+
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        """States × states: the transition probabilities."""
+        weights = self.weights + np.diag(~self.weights.any(1))
+        return weights / weights.sum(1, keepdims=True)
+
+
+def pseudotime(
+    graph: StateGraph, starts: list[int], clock: np.ndarray | None = None, delays: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each state's distance from its root, and that root's number; NaN and -1 without one.
+
+    A root may start late by its entry in `delays`. With a `clock` for each state, half of the pseudotime is that.
+    """
+    arrival = np.array([shortest_paths(graph.lengths, [start])[0] for start in starts])  # roots × states
+    if delays is not None:
+        arrival += delays[:, None]
+    reached = np.isfinite(arrival).any(0)
+    root = np.where(reached, arrival.argmin(0), -1)
+    root[starts] = np.arange(len(starts))
+    time = np.where(reached, arrival.min(0), np.nan)
+    if clock is not None and (span := np.ptp(clock[reached])) > TINY:
+        time = (time + np.nanmax(time) * (clock - clock[starts].min()) / span) / 2
+    return time, root
+
+
+def headings(graph: StateGraph, centres: np.ndarray, time: np.ndarray, starts: list[int]) -> np.ndarray:
+    """States × states: the cosine of the step from one state to another with the way that the first has come.
+
+    Two neighbouring tips are equally late, so pseudotime alone lets a walk drift from one to the other.
+    """
+    time = np.nan_to_num(time)
+    before = shortest_paths(graph.costs, starts)[1]
+    behind = [
+        min(backtrack(state, before), key=lambda earlier: abs(time[state] - time[earlier] - _LOOK_BACK * time.max()))
+        for state in range(len(graph))
+    ]
+    smooth = graph.walk @ centres
+    heading = smooth - (graph.walk @ smooth)[behind]
+    heading /= np.linalg.norm(heading, axis=1, keepdims=True) + TINY
+    progress = heading @ centres.T  # along the row's heading, of the column's centre
+    return ((progress - progress.diagonal()[:, None]) / (graph.distances + TINY)).clip(-1, 1)
+
+
+def directed(
+    graph: StateGraph, time: np.ndarray, *, heading: np.ndarray | None = None, flows: np.ndarray | None = None
+) -> Transitions:
+    """The chain that follows the links, or the given `flows`, and prefers steps that gain `time` and keep `heading`."""
+    reached = np.isfinite(time)
+    # A rare type has too few cells to be its own neighbours. Its links to others are long, and so count for little.
+    weights = graph.links / (1 + graph.relative(graph.distances) ** 2) ** _DISTANCE_POWER
+    if flows is not None:
+        weights = flows * weights.sum() / flows.sum() + _BACKWARD**2 * weights
+    weights = weights * np.outer(reached, reached)
+    jumps = weights - np.diag(weights.diagonal())
+    if not jumps.any():
+        return Transitions(time, weights, 1.0)
+
+    def standardised(values: np.ndarray) -> np.ndarray:
+        return values / (np.sqrt(np.average(values**2, weights=graph.between * reached)) + TINY)
+
+    # slope[i, j] = (time[j] - time[i]) / length[i, j]
+    slope = np.nan_to_num(time - time[:, None]) / np.where(graph.between > 0, graph.lengths, np.inf)
+    slope = standardised(slope)
+    if heading is not None:
+        slope = (1 - _MOMENTUM) * slope + _MOMENTUM * standardised(heading)
+    return Transitions(time, weights * (expit(_FORWARD_BIAS * slope) + _BACKWARD), jumps.sum() / weights.sum())
+
+
+def state_clock(graph: StateGraph, state: np.ndarray, clock: np.ndarray) -> np.ndarray:
+    """The mean of the cells' `clock` in each state. A state without timed cells takes that of its neighbours."""
+    timed = np.isfinite(clock)
+    counts = np.bincount(state[timed], minlength=len(graph))
+    pull = (graph.between + TINY) * (counts == 0)[:, None]
+    return np.linalg.solve(np.diag(counts + pull.sum(1)) - pull, np.bincount(state[timed], clock[timed], len(graph)))
+
+
+def follow_clock(graph: StateGraph, clock: np.ndarray, n_times: int, stray_links: float) -> StateGraph:
+    """The graph without edges that skip collection times, and with the gaps between successive times bridged.
+
+    `clock` is each state's mean rank among the `n_times` different times.
+    """
+    slack = max(0.5, _SKIPPED * n_times)  # states that mix two times are off by half a step
+    links = graph.links * (np.abs(clock - clock[:, None]) <= 1 + slack)
+    distances = graph.distances.copy()
+    part = dense_parts(StateGraph(links, distances), stray_links)
+    onset = np.array([clock[part == own].min() for own in part])
+    for own in np.unique(part):
+        start = onset[part == own][0]
+        earlier = clock < start - slack
+        if not earlier.any() or links[np.ix_(part != own, part == own)][onset[part != own] < start].sum() >= stray_links:
+            continue
+        sources = np.flatnonzero(earlier & (clock > clock[earlier].max() - slack))
+        targets = np.flatnonzero((part == own) & (clock < start + slack))
+        gaps = graph.distances[np.ix_(sources, targets)]
+        # All states about as close as the closest lead on, as if cells lay in the gap. Else they would look like ends.
+        is_close = gaps.min(1) <= 1.25 * gaps.min()
+        pairs = sources[is_close], targets[gaps.argmin(1)[is_close]]
+        links[pairs] = links[pairs[::-1]] = graph.volume[pairs[0]] / 10
+        distances[pairs] = distances[pairs[::-1]] = graph.distances[pairs] / graph.relative(graph.distances)[pairs]
+    return StateGraph(links, distances)
+
+
+def state_flows(matrix: Any, state: np.ndarray, n_states: int) -> np.ndarray:
+    """States × states: the sum of the cells' transition probabilities. Each row of `matrix` is scaled to 1 first."""
+    members = sparse.csr_array((np.ones(len(state)), (np.arange(len(state)), state)), shape=(len(state), n_states))
+    to_states = sparse.csr_array(matrix) @ members  # cells × states, sparse
+    totals = to_states.sum(1)
+    return group_sums(state, sparse.diags_array(1 / np.where(totals > 0, totals, 1)) @ to_states, n_states)
+
+
+def flow_clock(graph: StateGraph, flows: np.ndarray) -> np.ndarray:
+    """The potential that best explains the net `flows`, by least squares; 0 at the start of each component.
+
+    An edge that is used in one direction only should rise by its length, and one in balance not at all.
+    """
+    traffic = (flows + flows.T) * (graph.between > 0)
+    rise = ((flows - flows.T) * graph.lengths).sum(0)
+    potential = np.linalg.lstsq(np.diag(traffic.sum(1)) - traffic, rise, rcond=None)[0]
+    lowest = np.array([potential[graph.component == own].min() for own in graph.component])
+    return potential - lowest
