@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sctree._arguments import NotFoundError, check_choice, check_integer, public
+from sctree._input.names import gene_columns
 from sctree.models.lineage.forks import children_of
 from sctree.models.lineage.stored import read_lineages
 
@@ -52,7 +53,7 @@ def branch_genes(
     ``lineage``
         For lineages: the name.
     ``gene``
-        The gene's name.
+        The gene's symbol. If adata is indexed by ids, ``var_name`` holds those.
     ``effect``
         For forks, the difference of the means in standard deviations (Cohen's *d*), positive if this side is higher.
         For lineages, the standard deviation of the curve over that of the cells around it (Cohen's *f*).
@@ -79,7 +80,7 @@ def branch_genes(
         raise NotFoundError(f"adata.uns[{key!r}] holds no genes yet. Call `sctree.tl.branch_genes` first.")
     wanted = set(stored.numbers(lineage))
     tests = stored.entry["genes"][kind]
-    genes = np.asarray(stored.entry["genes"]["names"], dtype=object)
+    genes = gene_columns(adata, stored.entry["genes"]["names"])
     segments = stored.segments
     forks = [number for number in range(len(segments)) if len(children_of(segments, number)) > 1]
 
@@ -96,7 +97,7 @@ def branch_genes(
             parent = segments[number].parent
             others = [child for child in children_of(segments, parent) if child != number]
             about = {"fork": forks.index(parent), "side": joined([number]), "versus": joined(others)}
-        table = pd.DataFrame({**about, "gene": genes, **{name: tests[name][row] for name in _STATISTICS}})
+        table = pd.DataFrame({**about, **genes, **{name: tests[name][row] for name in _STATISTICS}})
         table["pval_adj"] = _adjusted(tests["pval"][row])
         tables.append(table.iloc[np.argsort(-tests["effect"][row], kind="stable")[:n_genes]])
     if not tables:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, get_args
 
@@ -9,9 +11,18 @@ import numpy as np
 import pandas as pd
 
 from sctree._arguments import check_choice, public
-from sctree._columns import as_list, obs_groups, select_cells
+from sctree._columns import as_list, obs_column, obs_groups, select_cells
+from sctree.models.lineage.clock import read_clock
 from sctree.models.lineage.group_parents import parents_of
-from sctree.models.lineage.stored import Graph, cell_states, groups_along_routes, leaves_of, path_between, read_lineages
+from sctree.models.lineage.stored import (
+    Graph,
+    StoredLineages,
+    cell_states,
+    groups_along_routes,
+    leaves_of,
+    path_between,
+    read_lineages,
+)
 from sctree.models.tree.stored import read_latent, read_tree
 
 if TYPE_CHECKING:
@@ -93,16 +104,32 @@ def lineage_graph(adata: AnnData, *, groupby: str | None = None, key: str = "lin
         time = own["time"].median() if home[code] >= 0 else np.nan
         graph.add_node(labels[code], n_cells=len(own), pseudotime=float(time))
     latent = read_latent(adata, tree)
-    for number in np.unique(home[home >= 0]):
-        rows = np.flatnonzero((root == number) & (home[groups.codes] == number) & np.isfinite(stored.time))
+    clock = _followed_clock(adata, stored)
+    is_timed = np.isfinite(stored.time)
+    for family in stored.families:
+        rows = np.flatnonzero(np.isin(root, family) & np.isin(home[groups.codes], family) & is_timed)
         if len(rows):
-            first = groups.codes[rows[stored.time[rows].argmin()]]
-            parents = parents_of(latent[rows], stored.time[rows], groups.codes[rows], first)
+            earliest = pd.Series(stored.time[rows], rows).groupby(root[rows]).idxmin()
+            first = groups.codes[earliest].tolist()
+            own_clock = None if clock is None else clock[rows]
+            parents = parents_of(latent[rows], stored.time[rows], groups.codes[rows], first, own_clock)
             graph.add_edges_from((labels[parent], labels[child]) for child, parent in parents.items())
     for parent, child in groups_along_routes(stored, tree.tree, state, groups.codes):
-        if not nx.has_path(graph, labels[child], labels[parent]):
+        # With one parent to each group, a route that joins another would break off.
+        if not graph.out_degree(labels[parent]) and not nx.has_path(graph, labels[child], labels[parent]):
             graph.add_edge(labels[parent], labels[child])
     return graph
+
+
+def _followed_clock(adata: AnnData, stored: StoredLineages) -> np.ndarray | None:
+    """The cells' collection times, if the lineages followed them and adata, which may be a query, has them."""
+    params = stored.entry["params"]
+    if params.get("transitions") != "time":
+        return None
+    with warnings.catch_warnings(), contextlib.suppress(KeyError, ValueError):
+        warnings.simplefilter("ignore", UserWarning)  # `tl.lineage` has given them
+        return read_clock(obs_column(adata, params["time_key"]))
+    return None
 
 
 @public

@@ -84,11 +84,12 @@ def trends(
     if not (names := list(dict.fromkeys(map(str, as_list(genes))))):
         raise ValueError("The list of genes is empty.")
     stored = read_lineages(adata, key)
-    matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
+    matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols).including(names)
     columns = matrix.positions(names)
+    columns = pd.unique(columns)  # a gene may have been named by both its symbol and its id
     numbers = stored.with_cells(stored.numbers(lineage), FEWEST_CELLS)
     expression = detect_scale(matrix, input_scale)
-    smoothers = {number: Smoother(stored.time, stored.cells_on(number), len(names)) for number in numbers}
+    smoothers = {number: Smoother(stored.time, stored.cells_on(number), len(columns)) for number in numbers}
     for rows, block in expression.blocks():
         values = dense(block[:, columns])
         for smoother in smoothers.values():
@@ -100,7 +101,10 @@ def trends(
         grid = np.linspace(smoother.span[0], smoother.span[1], n_points)
         mean, error = (part.T.ravel() for part in smoother.curves(grid, bandwidth))
         margin = ndtri((1 + level) / 2) * error
-        where = {"gene": np.repeat(names, n_points), "pseudotime": np.tile(grid, len(names))}
+        where = {
+            "gene": np.repeat(np.asarray(matrix.symbols[columns]), n_points),
+            "pseudotime": np.tile(grid, len(columns)),
+        }
         curve = {"mean": mean, "lower": mean - margin, "upper": mean + margin}
         curve = {name: part.clip(floor) for name, part in curve.items()}
         tables.append(pd.DataFrame({"lineage": stored.names[number], **where, **curve}))

@@ -10,9 +10,18 @@ import numpy as np
 from sctree._arguments import check_integer, public
 from sctree._columns import as_list
 from sctree._store.fields import lineage_keys
-from sctree.models.lineage.stored import lineage_curves, read_lineages
+from sctree.models.lineage.stored import lineage_curves, read_lineages, route_curves
 from sctree.models.tree.stored import read_latent, read_tree
-from sctree.pl._canvas import draw_cells, finish, legend_width, new_panels, read_basis, read_coloring, style_embedding
+from sctree.pl._canvas import (
+    Coloring,
+    draw_cells,
+    finish,
+    legend_width,
+    new_panels,
+    read_basis,
+    read_coloring,
+    style_embedding,
+)
 from sctree.pl._text import axes_inches, one_line, place_labels
 
 if TYPE_CHECKING:
@@ -44,6 +53,8 @@ def lineage(
     return_fig: bool = False,
 ) -> Figure | Axes | list[Axes] | None:
     """Draw the lineages as arrows from their roots, over the cells in any embedding.
+
+    Further routes, from another root or around a hole, are dashed.
 
     Parameters
     ----------
@@ -98,6 +109,7 @@ def lineage(
         raise ValueError("`color` is an empty list.")
     colorings = [read_coloring(adata, n, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols) for n in names]
     curves = {name: curve for name, curve in lineage_curves(adata, key, points).items() if name in wanted}
+    routes = [curve for name, curve in route_curves(adata, key, points) if name in wanted and len(curve) > 1]
 
     panels = new_panels(ax, len(colorings), (4.4 + max(map(legend_width, colorings)), 4.2), ncols)
     for panel, coloring in zip(panels, colorings, strict=True):
@@ -106,6 +118,8 @@ def lineage(
         panel.margins(0.08)
         for curve in curves.values():
             _draw_arrow(panel, _rounded(curve), float(np.linalg.norm(np.nanmax(points, 0) - np.nanmin(points, 0))))
+        for curve in routes:
+            panel.plot(*_rounded(curve).T, color="black", linewidth=1.4, linestyle=(0, (3, 1.5)), zorder=2.5)
         x, y = np.unique(np.reshape([curve[0] for curve in curves.values()], (-1, 2)), axis=0).T
         panel.scatter(x, y, s=60, facecolor="white", edgecolor="black", linewidth=1.5, zorder=4)
     if labels and curves:
@@ -118,6 +132,70 @@ def lineage(
             texts = [one_line(name) for name in curves]
             taken = np.c_[course, np.full_like(course, 2)]
             place_labels(panel, ends, texts, taken=taken, beside=[True] * len(ends))
+    return finish(panels, show=show, return_fig=return_fig)
+
+
+@public
+def fates(
+    adata: AnnData,
+    basis: str | None = None,
+    *,
+    lineage: str | Sequence[str] | None = None,
+    size: float | None = None,
+    cmap: str | None = None,
+    key: str = "lineage",
+    ncols: int = 3,
+    ax: Axes | None = None,
+    show: bool | None = None,
+    return_fig: bool = False,
+) -> Figure | Axes | list[Axes] | None:
+    """Draw a panel for each fate, with every cell coloured by its probability of that fate, from 0 to 1.
+
+    Parameters
+    ----------
+    adata
+        An AnnData after :func:`~sctree.tl.lineage`.
+    basis
+        The embedding, chosen as in :func:`lineage`.
+    lineage
+        The lineages to draw. By default, all.
+    size
+        The size of a cell's dot.
+    cmap
+        The colour map. Cells without a connection to a root are grey.
+    {lineage_key}
+    ncols
+        The number of panels side by side.
+    ax
+        The axes to draw one fate on.
+    {show}
+    {return_fig}
+
+    Returns
+    -------
+    The figure if `return_fig`; else the axes if it is not shown.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+    >>> sctree.tl.hdtree(adata, n_steps=100)
+    >>> sctree.tl.lineage(adata, "B0", groupby="branch", terminals=["B1", "B2"])
+    >>> [ax.get_title() for ax in sctree.pl.fates(adata, show=False)]
+    ['B1', 'B2']
+    """
+    check_integer("ncols", ncols)
+    stored = read_lineages(adata, key)
+    numbers = stored.numbers(lineage)
+    if not adata.n_obs:
+        raise ValueError("adata has no cells to draw.")
+    basis, points = _embedding(adata, basis, stored.entry["depends_on"])
+    panels = new_panels(ax, len(numbers), (3.8, 3.2), 2 if len(numbers) == 4 and ncols == 3 else ncols)
+    for panel, number in zip(panels, numbers, strict=True):
+        draw_cells(
+            panel, points, Coloring(one_line(stored.names[number]), stored.fates[:, number]), size=size, cmap=cmap
+        )
+        panel.collections[-1].set_clim(0, 1)
+        style_embedding(panel, basis)
     return finish(panels, show=show, return_fig=return_fig)
 
 

@@ -104,7 +104,7 @@ def branch_genes(
             "gene_symbols": gene_symbols,
             "scale": expression.scale,
         },
-        "names": matrix.genes,
+        "names": matrix.symbols,
         "lineage": _stacked(dict(zip(members, map(along, curves), strict=True)), len(matrix.genes)),
         "fork": _stacked(sides, len(matrix.genes)),
     }

@@ -49,8 +49,11 @@ def lineage(
 ) -> AnnData | None:
     """Trace lineages from a root, and give each cell a pseudotime and fate probabilities.
 
-    Nothing is trained and nothing is random, so another root costs only another call. Several roots give a forest.
-    Cells with no credible connection to a root get NaN, with a warning.
+    A Markov chain on the tree's small leaves gives the ends, the fates and the paths. Nothing is trained and nothing
+    is random, so another root costs only another call. Several roots may have ends of their own, or converge.
+
+    Cells with no credible connection to a root get NaN. That, a connection made by only a few cells, a closed loop,
+    and a pseudotime that runs against the time each draw a warning.
 
     Parameters
     ----------
@@ -63,11 +66,15 @@ def lineage(
         The column of ``obs`` that holds the labels in `root` and `terminals`. Lineages are named after the labels
         at their ends; without it, after the clusters.
     terminals
-        The cells or, with `groupby`, the labels at which lineages end. By default they are found, as they are for
-        any root that leads to none of these.
+        The cells or, with `groupby`, the labels at which lineages end, or a mapping from those to the lineages' names.
+        By default they are found, as they are for any root that leads to none of these.
     time_key
-        A column of ``obs`` with numbers, dates or ordered categories. Without `root`, the earliest cells are the
-        root. With it, each root starts at its earliest end. Time has no other influence on the result.
+        A column of ``obs`` with numbers, dates, ordered categories, or labels such as ``"D2"`` and ``"E8.5"``.
+        Without `root`, the earliest cells are the root. With it, each root starts at its earliest end.
+    transitions
+        What directs the cells. ``"expression"``: the distance from the root alone. ``"time"``, the default with a
+        `time_key`: that and the collection times, so the pseudotime is no longer independent of them. Or the key of
+        a cells × cells matrix in ``obsp``, from rows to columns, as scVelo, CellRank and moscot give; it needs no root.
     min_links
         The fewest links between neighbouring cells that make a connection between two groups of cells credible.
         By default 3, or 1 if the tree was fitted on fewer than 80 cells.
@@ -92,7 +99,7 @@ def lineage(
     ``obs["lineage_entropy"]``
         The entropy of the fates in nats; 0 for a committed cell.
     ``uns["lineage"]``
-        The parameters, each lineage's name and path, and what :func:`ingest` needs.
+        The parameters, each lineage's name, support and path, and what :func:`ingest` needs.
 
     References
     ----------
@@ -256,7 +263,9 @@ def _cells_by_name(adata: AnnData, given: Names | Mapping[str, str], groupby: st
 
 
 def _clusters(stored: StoredTree) -> pd.Categorical:
-    return pd.Categorical(np.array(stored.cut.names, dtype=object)[stored.tree.cluster_of(stored.cut.nodes)[stored.leaf]])
+    return pd.Categorical(
+        np.array(stored.cut.names, dtype=object)[stored.tree.cluster_of(stored.cut.nodes)[stored.leaf]]
+    )
 
 
 def _commonest(groups: pd.Categorical, cells: np.ndarray) -> str:

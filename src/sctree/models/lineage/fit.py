@@ -109,13 +109,13 @@ def fit_lineages(
         roots = _sources(graph, state, sizes, clock, flows)
     starts = [root.start for root in roots]
     known = request.clock if flows is None or clock is None else clock[state]
-    runs_backwards = known is not None and _correlation(pseudotime(graph, starts)[0][state], known) < 0
+    runs_backwards = known is not None and _correlation(pseudotime(graph, roots)[0][state], known) < 0
     if runs_backwards:  # the root is the user's word, and the two cannot both be followed
         clock = None
         flows = None
 
     def course_with(delays: np.ndarray | None) -> _Course:
-        time, region = pseudotime(graph, starts, clock, delays)
+        time, region = pseudotime(graph, roots, clock, delays)
         heading = headings(graph, centres, time, starts) if flows is None else None
         if clock is not None and heading is not None:
             # Where the collection times differ, they give the direction.
@@ -144,7 +144,7 @@ def fit_lineages(
 
     placement = Placement.fit(graph, states.positions, centres, region, time, fates)
     cell_time, cell_fates = placement.place(latent, features, state)
-    origin = _origins(roots, region[state], cell_time, graph.component, has_routes=bool(routes))
+    origin = _origins(roots, region[state], cell_time, graph.component, share=delays.any())
     cell_time = np.abs(cell_time - origin[region[state]])
     scale = np.nanmax(cell_time) or 1.0
     return LineageFit(
@@ -153,7 +153,9 @@ def fit_lineages(
         ends=ends,
         support=support(chain, sizes, region, ends, cores, course.chance),
         paths=paths,
-        path_times=[((own - origin[region[end]]) / scale).clip(0, 1) for own, end in zip(path_times, ends, strict=True)],
+        path_times=[
+            ((own - origin[region[end]]) / scale).clip(0, 1) for own, end in zip(path_times, ends, strict=True)
+        ],
         routes=routes,
         route=nearest_route(graph, ways, routes),
         bridges=[pair for pair in bridges if chain.reached[pair[0]]],
@@ -246,11 +248,11 @@ def _origins(
     cell_time: np.ndarray,
     component: np.ndarray,
     *,
-    has_routes: bool,
+    share: bool,
 ) -> np.ndarray:
     """For each root, the time that becomes 0: that of its earliest cell. Roots whose lineages meet share the earliest."""
     starts = [root.start for root in roots]
     origin = np.array([cell_time[root.cells[cell_root[root.cells] == n]].min() for n, root in enumerate(roots)])
-    if has_routes:
+    if share:
         origin = np.array([origin[component[starts] == component[start]].min() for start in starts])
     return origin

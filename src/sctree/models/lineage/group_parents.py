@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.spatial.distance import cdist
 
 from sctree._stats import group_sums
+from sctree.models.lineage.transitions import skips
 
 _NEIGHBORS = 15
 _CELLS_PER_GROUP = 200
@@ -17,8 +18,13 @@ _UNLINKED = 0.1
 _TIME_SCALE = 0.1  # of the pseudotime: a parent that is so much later than its child is e times less likely
 
 
-def parents_of(latent: np.ndarray, time: np.ndarray, group: np.ndarray, root: int) -> dict[int, int]:
-    """For each group but the `root`, its parent in the tree along which most links run from late to early cells."""
+def parents_of(
+    latent: np.ndarray, time: np.ndarray, group: np.ndarray, roots: list[int], clock: np.ndarray | None = None
+) -> dict[int, int]:
+    """For each group but the `roots`, its parent in the forest along which most links run from late to early cells.
+
+    With a `clock`, links that skip a collection time do not count.
+    """
     import networkx as nx
     from sklearn.neighbors import NearestNeighbors
 
@@ -27,7 +33,7 @@ def parents_of(latent: np.ndarray, time: np.ndarray, group: np.ndarray, root: in
         return {}
     sizes = np.bincount(group)
     mean_time = np.bincount(group, time) / sizes
-    root = int(np.searchsorted(names, root))
+    is_root = np.isin(names, roots)
     rows = _even_sample(time, group, sizes)
     latent = latent[rows].astype(np.float64)
     group = group[rows]
@@ -40,6 +46,8 @@ def parents_of(latent: np.ndarray, time: np.ndarray, group: np.ndarray, root: in
     target = np.concatenate([neighbors.ravel(), cells])
     # Neighbours that are far apart in pseudotime only look alike.
     alike = np.exp(-(((time[source] - time[target]) / (2 * _TIME_SCALE)) ** 2))
+    if clock is not None:
+        alike *= ~skips(clock[rows[source]] - clock[rows[target]], int(np.nanmax(clock, initial=0)) + 1)
     flow = np.zeros((len(names), len(names)))
     np.add.at(flow, (group[source], group[target]), alike * np.sqrt(lateness[source] * (1 - lateness[target])))
     # Where no neighbours cross, as between samples taken days apart, the nearest group in space and time is the parent.
@@ -49,12 +57,13 @@ def parents_of(latent: np.ndarray, time: np.ndarray, group: np.ndarray, root: in
     score = np.log(flow) - _SIZE_POWER * np.log(sizes)[:, None] + gain.clip(max=0)
     np.fill_diagonal(score, -np.inf)
 
-    options = nx.DiGraph()
-    for child in np.delete(np.arange(len(names)), root):
-        for parent in {*np.argsort(-score[:, child])[:_CANDIDATES], root} - {child}:
+    # All roots hang from one node, which makes the forest a maximum spanning arborescence.
+    options = nx.DiGraph([(-1, root, {"weight": 1.0}) for root in np.flatnonzero(is_root)])
+    for child in np.flatnonzero(~is_root):
+        for parent in {*np.argsort(-score[:, child])[:_CANDIDATES], *np.flatnonzero(is_root)} - {child}:
             options.add_edge(parent, child, weight=score[parent, child])
     best = nx.maximum_spanning_arborescence(options)
-    return {int(names[child]): int(names[parent]) for parent, child in best.edges}
+    return {int(names[child]): int(names[parent]) for parent, child in best.edges if parent >= 0}
 
 
 def _even_sample(time: np.ndarray, group: np.ndarray, sizes: np.ndarray) -> np.ndarray:

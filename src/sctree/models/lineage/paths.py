@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +12,8 @@ from sctree.models.lineage.graph import StateGraph, backtrack, shortest_paths
 
 _DETOUR = 100  # the factor on the cost of a step back in time, or through another end
 _STILL_OPEN = 0.7  # of a fate's highest probability on the path so far
-_ROUND = 0.7  # what counts as nearly all: of the way round a ring, and of the pseudotime that a loop spans
-_SMALLEST_RING = 10  # in average edges; noise makes smaller ones
+_SHORTEST_RING = 6  # in average edges; noise makes shorter ones
+_MOST = 0.8  # of the states
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Route:
     """A further way to an end: from another root, or around a hole. Its last state lies on a lineage's path."""
 
     states: list[int]
-    is_loop: bool  # whether it closes a ring that runs from the root to the latest cells
+    is_loop: bool  # whether it closes a ring that most states lie close to
 
 
 def trace(
@@ -66,12 +67,11 @@ def find_routes(
             way = backtrack(paths[fates[start].argmax()][-1], shortest_paths(costs, [start])[1])
             meeting = next(step for step, state in enumerate(way) if state in laid)
             routes.append(Route(way[: meeting + 1], is_loop=False))
-    distance = dijkstra(graph.lengths)
-    while hole := _around_a_hole(graph, distance, [*paths, *(route.states for route in routes)]):
-        way, ring = hole
-        way = way if time[way[0]] < time[way[-1]] else way[::-1]
-        latest = np.nanmax(time[graph.component == graph.component[ring[0]]])
-        routes.append(Route(way, is_loop=bool(np.ptp(time[ring]) > _ROUND * latest)))
+    for way, ring in _holes(graph, [*paths, *(route.states for route in routes)]):
+        away = shortest_paths(graph.lengths, ring)[0]
+        is_loop = np.mean(away[np.isfinite(away)] < _SHORTEST_RING / 3) > _MOST
+        forward = way if time[way[0]] < time[way[-1]] else way[::-1]
+        routes.append(Route(forward, bool(is_loop)))
     return routes
 
 
@@ -85,33 +85,32 @@ def _forward_costs(graph: StateGraph, time: np.ndarray) -> np.ndarray:
     return graph.costs * np.where(time > time[:, None], 1, _DETOUR)
 
 
-def _around_a_hole(
-    graph: StateGraph, distance: np.ndarray, laid: list[list[int]]
-) -> tuple[list[int], list[int]] | None:
-    """A way between two states of the `laid` paths that makes a ring with them, and that ring's states.
+def _holes(graph: StateGraph, laid: list[list[int]]) -> Iterator[tuple[list[int], list[int]]]:
+    """For each large hole among the states: the way around it that the `laid` paths lack, and the whole ring.
 
-    A ring has a hole if its opposite states are nearly as far apart in the whole graph as they are along it.
+    Starting from a tree, every edge that closes only a short ring is filled in. An edge that is left closes a hole.
     """
-    on_paths = np.zeros_like(graph.lengths)
+    lengths = graph.lengths
+    on_paths = np.zeros(lengths.shape, dtype=bool)
     for path in laid:
-        on_paths[path[:-1], path[1:]] = graph.lengths[path[:-1], path[1:]]
+        on_paths[path[:-1], path[1:]] = True
     if not on_paths.any():
-        return None
-    # The way must be nearly as well trodden as the paths are: stray links close many rings by chance.
-    trodden = graph.strength >= np.median(graph.strength[on_paths > 0]) / 4
-    along, previous = dijkstra(on_paths, directed=False, return_predecessors=True)
-    total, before = shortest_paths(graph.costs * trodden, sorted({state for path in laid for state in path}))
-    ways = [backtrack(state, before) for state in range(len(graph))]
-    shortest = max(_SMALLEST_RING, along[np.isfinite(along)].max() / 2)
-    closing = np.argwhere(np.triu(trodden) & np.isfinite(total))
-    for first, second in closing[np.argsort(total[closing].sum(1) + graph.costs[tuple(closing.T)], kind="stable")]:
-        way = ways[first] + ways[second][::-1]
-        if not shortest / 3 < along[way[0], way[-1]] < np.inf:
-            continue
-        ring = way + backtrack(way[0], previous[way[-1]])[1:]
-        position = np.r_[0, graph.lengths[ring[:-1], ring[1:]].cumsum()]
-        half = position[-1] / 2
-        opposite = np.abs(position[:, None] - (position + half) % position[-1]).argmin(0)
-        if position[-1] > shortest and distance[ring, np.array(ring)[opposite]].min() > _ROUND * half:
-            return way, ring
-    return None
+        return
+    shortest_ring = max(_SHORTEST_RING, max(lengths[path[:-1], path[1:]].sum() for path in laid) / 2)
+    # Stray links close many rings by chance, so a way must be about as well trodden as the paths are.
+    is_trodden = graph.strength >= np.median(graph.strength[on_paths]) / 2
+    before = shortest_paths(graph.costs * is_trodden, sorted({state for path in laid for state in path}))[1]
+    filled = on_paths.copy()
+    filled[before[before >= 0], np.flatnonzero(before >= 0)] = True
+    while True:
+        filled |= filled.T
+        distance, previous = dijkstra(lengths * filled, return_predecessors=True)
+        is_open = (lengths > 0) & ~filled & np.isfinite(distance)
+        if (is_short := is_open & (distance + lengths < shortest_ring)).any():
+            filled |= is_short
+        elif (is_open & is_trodden).any():
+            first, second = np.unravel_index((graph.strength * is_open).argmax(), lengths.shape)
+            filled[first, second] = True
+            yield backtrack(first, before) + backtrack(second, before)[::-1], backtrack(second, previous[first])
+        else:
+            return

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -94,6 +95,15 @@ class StoredLineages:
         """For each further route, the lineage that it joins and its states."""
         table = self.entry["routes"]
         return [(int(n), row[row >= 0]) for n, row in zip(table["lineage"], np.asarray(table["states"]), strict=True)]
+
+    @property
+    def families(self) -> list[np.ndarray]:
+        """The numbers of the roots, grouped where their lineages converge."""
+        root = np.asarray(self.entry["states"]["root"])
+        family = np.arange(root.max() + 1)
+        for _, states in self.routes:
+            family[family == family[root[states[0]]]] = family[root[states[-1]]]
+        return [np.flatnonzero(family == own) for own in np.unique(family)]
 
     def numbers(self, names: str | Sequence[str] | None) -> list[int]:
         """The positions of the named lineages, or of all."""
@@ -187,25 +197,24 @@ def _course(points: np.ndarray, time: np.ndarray, cells: np.ndarray, centre: Cen
     return [group.mean(0) if centre is None else centre(group) for group in groups]
 
 
-def groups_along_routes(stored: StoredLineages, tree: Tree, state: np.ndarray, group: np.ndarray) -> list[list[int]]:
-    """For each further route, the two groups at its junction: its last own, and the next on the path that it joins."""
+def groups_along_routes(
+    stored: StoredLineages, tree: Tree, state: np.ndarray, group: np.ndarray
+) -> list[tuple[int, int]]:
+    """The pairs of groups that follow each other on a further route, or on the path after it has joined."""
     if not stored.routes:
         return []
     known = group >= 0
-    counts = cross_counts(state[known], group[known], (len(stored.entry["states"]["root"]), max(group.max() + 1, 1)))
-    beside = np.asarray(stored.entry["states"]["route"])
-    pairs = []
-    for number, (lineage, states) in enumerate(stored.routes):
+    counts = cross_counts(
+        state[known], group[known], (len(stored.entry["states"]["root"]), max(int(group.max()) + 1, 1))
+    )
+    pairs: list[tuple[int, int]] = []
+    for lineage, states in stored.routes:
         path = np.asarray(stored.entry["lineages"]["path"][lineage])
         leaves = [tree.leaves[tree.is_under(tree.leaves, node)][0] for node in path[path >= 0]]
         path = states_of_leaves(stored.entry, tree, np.array(leaves))
-        onward = path[np.argmax(path == states[-1]) :]
-        is_own = counts[beside == number].sum(0) > counts.sum(0) / 2
-        sequence = [int(counts[step].argmax()) for step in (*states, *onward) if counts[step].any()]
-        own = [place for place, code in enumerate(sequence) if is_own[code]]
-        if own and own[-1] + 1 < len(sequence):
-            pairs.append(sequence[own[-1] : own[-1] + 2])
-    return pairs
+        onward = path[np.cumsum(path == states[-1]) > 0]
+        pairs += pairwise(int(counts[step].argmax()) for step in (*states, *onward) if counts[step].any())
+    return [(first, second) for first, second in pairs if first != second]
 
 
 def cell_states(adata: AnnData, stored: StoredLineages) -> np.ndarray:

@@ -5,6 +5,7 @@ Expression, collection times and a given matrix differ only here. The later stag
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,12 +16,14 @@ from scipy.special import expit
 
 from sctree._stats import group_sums
 from sctree.models.lineage.graph import TINY, StateGraph, backtrack, dense_parts, shortest_paths
+from sctree.models.lineage.roots import Root
 
 _FORWARD_BIAS = 5.0  # the log odds of a step straight ahead
 _BACKWARD = 0.05  # every step stays possible, so that each walk reaches an end
 _DISTANCE_POWER = 1.5
 _MOMENTUM = 0.75  # the heading's share in the direction of a step
 _LOOK_BACK = 0.2  # of the pseudotime: the stretch over which a state's heading is measured
+_P = 1
 _SKIPPED = 0.15  # of the different times: an edge that passes over as many joins look-alikes, not successors
 
 
@@ -45,13 +48,26 @@ class Transitions:
 
 
 def pseudotime(
-    graph: StateGraph, starts: list[int], clock: np.ndarray | None = None, delays: np.ndarray | None = None
+    graph: StateGraph, roots: Sequence[Root], clock: np.ndarray | None = None, delays: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each state's distance from its root, and that root's number; NaN and -1 without one.
 
     A root may start late by its entry in `delays`. With a `clock` for each state, half of the pseudotime is that.
     """
-    arrival = np.array([shortest_paths(graph.lengths, [start])[0] for start in starts])  # roots × states
+    starts = [root.start for root in roots]
+    cores = np.array([root.core for root in roots])
+    # No lineage runs through another root's cells. Roots of one age are often each other's neighbours.
+    is_open = cores | ~cores.any(0)
+    if delays is None and len(roots) > 1:
+        # A state belongs to the root with the thickest connection to it.
+        resistance = np.divide(
+            graph.lengths, graph.strength**_P, out=np.zeros_like(graph.lengths), where=graph.between > 0
+        )
+        nearest = np.argmin([shortest_paths(resistance, np.flatnonzero(core))[0] for core in cores], axis=0)
+        is_open &= cores | (nearest == np.arange(len(roots))[:, None])
+    arrival = np.array([shortest_paths(graph.lengths * own, [s])[0] for s, own in zip(starts, is_open, strict=True)])
+    stranded = ~np.isfinite(arrival).any(0)
+    arrival[:, stranded] = [shortest_paths(graph.lengths, [start])[0][stranded] for start in starts]
     if delays is not None:
         arrival += delays[:, None]
     reached = np.isfinite(arrival).any(0)
@@ -114,20 +130,32 @@ def state_clock(graph: StateGraph, state: np.ndarray, clock: np.ndarray) -> np.n
     return np.linalg.solve(np.diag(counts + pull.sum(1)) - pull, np.bincount(state[timed], clock[timed], len(graph)))
 
 
+def skips(difference: np.ndarray, n_times: int) -> np.ndarray:
+    """Whether a difference in rank among `n_times` times is too large for one step."""
+    return np.abs(difference) > 1 + _slack(n_times)
+
+
+def _slack(n_times: int) -> float:
+    return max(0.5, _SKIPPED * n_times)  # states that mix two times are off by half a step
+
+
 def follow_clock(graph: StateGraph, clock: np.ndarray, n_times: int, stray_links: float) -> StateGraph:
     """The graph without edges that skip collection times, and with the gaps between successive times bridged.
 
     `clock` is each state's mean rank among the `n_times` different times.
     """
-    slack = max(0.5, _SKIPPED * n_times)  # states that mix two times are off by half a step
-    links = graph.links * (np.abs(clock - clock[:, None]) <= 1 + slack)
+    slack = _slack(n_times)
+    links = graph.links * ~skips(clock - clock[:, None], n_times)
     distances = graph.distances.copy()
     part = dense_parts(StateGraph(links, distances), stray_links)
     onset = np.array([clock[part == own].min() for own in part])
     for own in np.unique(part):
         start = onset[part == own][0]
         earlier = clock < start - slack
-        if not earlier.any() or links[np.ix_(part != own, part == own)][onset[part != own] < start].sum() >= stray_links:
+        if (
+            not earlier.any()
+            or links[np.ix_(part != own, part == own)][onset[part != own] < start].sum() >= stray_links
+        ):
             continue
         sources = np.flatnonzero(earlier & (clock > clock[earlier].max() - slack))
         targets = np.flatnonzero((part == own) & (clock < start + slack))

@@ -1,0 +1,104 @@
+"""The genes that tell one fate from the others."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from sctree._arguments import check_integer, listing, public
+from sctree._input.expression import Scale, detect_scale, gene_matrix
+from sctree._input.names import gene_columns
+from sctree._settings import warn
+from sctree.models.lineage.drivers import against_each_other, committed_cells
+from sctree.models.lineage.regression import Spline, collect
+from sctree.models.lineage.stored import read_lineages
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+_FEWEST_CELLS = 3
+
+
+@public
+def drivers(
+    adata: AnnData,
+    *,
+    n_genes: int | None = 20,
+    lineage: str | Sequence[str] | None = None,
+    key: str = "lineage",
+    layer: str | None = None,
+    use_raw: bool | None = None,
+    gene_symbols: str | None = None,
+    input_scale: Scale | None = None,
+) -> pd.DataFrame:
+    """The genes that are higher in one fate than in each of the others.
+
+    Each lineage is represented by the later half of the cells that most likely end in it. A gene that rises in
+    several lineages scores low. The genes are associated with a fate; whether they cause it takes an experiment.
+
+    Parameters
+    ----------
+    adata
+        An AnnData after :func:`~sctree.tl.lineage`, with two lineages or more. Counts are normalised and logged as
+        they are read.
+    n_genes
+        The most genes for each lineage; ``None`` gives all.
+    lineage
+        Only these lineages' genes. They are still compared with all others.
+    {lineage_key}
+    {layer}
+    {use_raw}
+    {gene_symbols}
+    {input_scale}
+
+    Returns
+    -------
+    One row for each lineage and gene, the best first within each lineage:
+
+    ``lineage``, ``gene``
+        Their names.
+    ``versus``
+        The other lineage that this gene tells it from least well.
+    ``effect``, ``change``
+        The difference from that lineage in standard deviations (a moderated Cohen's *d*), and in log-normalised units.
+    ``mean``
+        The gene's mean in the lineage.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+    >>> sctree.tl.hdtree(adata, n_steps=100)
+    >>> sctree.tl.lineage(adata, "B0", groupby="branch", terminals=["B1", "B2"])
+    >>> sctree.get.drivers(adata, n_genes=1)[["lineage", "versus"]].to_numpy().tolist()
+    [['B1', 'B2'], ['B2', 'B1']]
+    """
+    if n_genes is not None:
+        check_integer("n_genes", n_genes)
+    stored = read_lineages(adata, key)
+    wanted = stored.numbers(lineage)
+    stands_for = committed_cells(stored.time, stored.fates)
+    kept = [number for number in stored.numbers(None) if (stands_for == number).sum() >= _FEWEST_CELLS]
+    names = np.array(stored.names, dtype=object)
+    if len(kept) < 2 or set(kept).isdisjoint(wanted):
+        raise ValueError(
+            f"Drivers tell fates apart, which takes two lineages with committed cells. Those that have some: "
+            f"{listing(names[kept]) or 'none'}. For the genes along one lineage, use `sctree.tl.branch_genes`."
+        )
+    if small := [number for number in wanted if number not in kept]:
+        warn(f"Left out {listing(names[small])}: fewer than {_FEWEST_CELLS} late cells are committed to it.")
+    matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
+    groups = [(stands_for == number, Spline(np.zeros(1))) for number in kept]
+    sums = collect(detect_scale(matrix, input_scale).blocks(), stored.time, groups)
+    tests = dict(zip(kept, against_each_other(sums), strict=True))
+
+    tables = []
+    for number in (number for number in wanted if number in kept):
+        test = tests[number]
+        best = np.argsort(-test["effect"], kind="stable")[:n_genes]
+        about = {"lineage": names[number], **gene_columns(adata, matrix.symbols[best])}
+        numbers = {name: test[name][best] for name in ("effect", "change", "mean")}
+        tables.append(pd.DataFrame({**about, "versus": names[kept][test["rival"][best]], **numbers}))
+    return pd.concat(tables, ignore_index=True)
