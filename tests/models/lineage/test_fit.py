@@ -88,9 +88,9 @@ def test_simulated_tips_and_their_genes_are_recovered(n_tips):
 def test_a_noisy_straight_line_has_one_lineage():
     adata = sctree.datasets.simulate_tree(300, n_genes=100, n_tips=1)
     sctree.tl.hdtree(adata, n_steps=150)
-    sctree.tl.lineage(adata, time_key="time")
+    sctree.tl.lineage(adata, time_key="time", transitions="expression")
     assert sctree.get.fates(adata).shape == (300, 1)
-    assert order(adata) > 0.8
+    assert order(adata) > 0.93
     with pytest.warns(UserWarning, match="direction is arbitrary"):
         sctree.tl.lineage(adata, "B0", groupby="branch")
     sctree.tl.lineage(adata, "B0", groupby="branch", time_key="time")
@@ -269,7 +269,12 @@ def test_memory_is_linear_in_cells(traced):
         ({"root": "B0", "groupby": "brunch"}, KeyError, "Did you mean 'branch'"),
         ({"root": "B0", "groupby": "branch", "terminals": ["B3", "b4"]}, KeyError, "Did you mean 'B4'"),
         ({"root": "B0", "groupby": "branch", "terminals": "B0"}, ValueError, "both a root and a terminal"),
-        ({"time_key": "branch"}, ValueError, "no place in time"),
+        ({"time_key": "mood"}, ValueError, "no place in time"),
+        ({"root": "cell1", "transitions": "time"}, ValueError, "needs a `time_key`"),
+        ({"root": "cell1", "transitions": "expresion"}, KeyError, "Did you mean 'expression'"),
+        ({"transitions": np.eye(3)}, TypeError, "adata.obsp"),
+        ({"time_key": "time", "transitions": "time", "graph": "paper"}, ValueError, "expression only"),
+        ({"root": "cell1", "terminals": {"B3": ["cell2", "cell3"]}}, TypeError, "one name to each cell"),
         ({"root": "cell1", "graph": "papr"}, ValueError, "Did you mean 'paper'"),
         ({"root": "cell1", "min_links": 0}, ValueError, "at least 1"),
         ({"root": "cell1", "key": "tree"}, KeyError, "sctree.tl.hdtree"),
@@ -277,6 +282,7 @@ def test_memory_is_linear_in_cells(traced):
     ],
 )
 def test_refusals_leave_the_data_unchanged(traced, arguments, error, message):
+    traced.obs["mood"] = np.resize(["early", "late"], traced.n_obs)
     with refuses(traced, error, message):
         sctree.tl.lineage(traced, **arguments)
 

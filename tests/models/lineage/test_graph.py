@@ -6,17 +6,10 @@ from scipy.spatial.distance import cdist
 from scipy.stats import spearmanr
 
 import sctree
-from sctree.models.lineage.directing import assign_roots, find_ends, state_fates, trace
 from sctree.models.lineage.forks import assign_segments, segments_of
-from sctree.models.lineage.graph import StateGraph, backtrack, paper_costs, shortest_paths
+from sctree.models.lineage.graph import backtrack, shortest_paths
+from sctree.models.lineage.published import paper_costs
 from sctree.models.tree.topology import Tree
-
-
-def graph_of(edges, n_states, **options):
-    links = np.diag(np.full(n_states, 100.0))
-    for a, b, count in edges:
-        links[a, b] = links[b, a] = count
-    return StateGraph.drop_weak_edges(np.arange(n_states)[:, None], links, **options)
 
 
 def test_the_published_graph_matches_its_definition():
@@ -29,45 +22,9 @@ def test_the_published_graph_matches_its_definition():
         for other in sorted(peers, key=distance[node].__getitem__)[:3]:
             expected.add_edge(node, other, weight=distance[node, other])
     costs = paper_costs(tree, codes)
-    np.testing.assert_allclose(costs, nx.to_numpy_array(expected, range(31)), atol=1e-5)
+    np.testing.assert_allclose(costs.toarray(), nx.to_numpy_array(expected, range(31)), atol=1e-5)
     for start, end in ((0, 30), (15, 29), (3, 22)):
         assert backtrack(end, shortest_paths(costs, [start])[1]) == nx.dijkstra_path(expected, start, end)
-
-
-def test_thin_bridges_count_together():
-    halves = [(0, 1, 50), (2, 3, 50)]
-    assert graph_of([*halves, (1, 2, 2)], 4).component.tolist() == [0, 0, 1, 1]
-    assert graph_of([*halves, (1, 2, 2), (0, 3, 1)], 4).component.tolist() == [0, 0, 0, 0]
-    assert graph_of([*halves, (1, 2, 2)], 4, min_links=2).component.tolist() == [0, 0, 0, 0]
-    assert graph_of(halves, 4, join=True).links[1, 2] > 0
-
-
-def test_fates_follow_the_links_at_a_fork():
-    graph = graph_of([(0, 1, 40), (1, 2, 30), (1, 3, 10)], 4)
-    time = shortest_paths(graph.lengths, [0])[0]
-    fates = state_fates(graph, time, np.eye(4, dtype=bool)[:, 2:], np.ones(4, dtype=bool))
-    np.testing.assert_allclose(fates, [[0.75, 0.25], [0.75, 0.25], [1, 0], [0, 1]])
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_on_any_graph_paths_run_forward_along_edges_and_never_merge(seed):
-    random = np.random.default_rng(seed)
-    edges = [(state, random.integers(max(state - 4, 0), state), random.integers(3, 60)) for state in range(1, 40)]
-    graph = graph_of(edges + [(*random.choice(40, 2, replace=False), 3) for _ in range(8)], 40)
-    starts = random.choice(40, 1 + seed % 3, replace=False).tolist()
-    root = assign_roots(graph, starts, [np.arange(40) == start for start in starts])
-    graph = StateGraph(graph.positions, graph.links * (root[:, None] == root))
-    time = shortest_paths(graph.lengths, starts)[0]
-    ends = [end for n, start in enumerate(starts) for end in find_ends(graph, time, start, np.full(40, 20), root == n)]
-    fates = state_fates(graph, time, np.eye(40, dtype=bool)[:, ends], root >= 0)
-    np.testing.assert_allclose(fates.sum(1), 1)
-    forest = nx.DiGraph()
-    for path, end in zip(trace(graph, time, fates, starts, ends), ends, strict=True):
-        assert (path[0], path[-1]) == (starts[root[end]], end)
-        assert (np.diff(time[path]) > 0).all()
-        assert graph.links[path[:-1], path[1:]].all()
-        nx.add_path(forest, path)
-    assert nx.is_branching(forest)
 
 
 def test_segments_of_a_worked_example():

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from sctree.models.lineage.fates import absorption, sharpened
-from sctree.models.lineage.graph import TINY, StateGraph, join_parts, reroute_strays, shortest_paths, state_means
+from sctree.models.lineage.graph import StateGraph, join_parts, reroute_strays, shortest_paths, state_means
 from sctree.models.lineage.paths import Route, find_routes, nearest_route, trace
 from sctree.models.lineage.placement import Placement
 from sctree.models.lineage.published import published_paths
@@ -94,7 +94,8 @@ def fit_lineages(
         bridges = [pair for pair in bridges if traffic[pair] < states.links_per_cell]
     elif request.clock is not None and request.follows_clock:
         clock = state_clock(graph, state, request.clock)
-        graph = follow_clock(graph, clock, int(np.nanmax(request.clock)) + 1, stray_links)
+        cores = [core_of(np.bincount(state[cells], minlength=len(graph)), sizes) for cells in request.roots]
+        graph = follow_clock(graph, clock, int(np.nanmax(request.clock)) + 1, stray_links, np.any(cores, axis=0))
         bridges = [pair for pair in bridges if graph.links[pair] and abs(clock[pair[0]] - clock[pair[1]]) < 0.5]
     if request.join or request.as_published:
         graph = join_parts(graph)[0]
@@ -250,7 +251,7 @@ def _origins(
     *,
     share: bool,
 ) -> np.ndarray:
-    """For each root, the time that becomes 0: that of its earliest cell. Roots whose lineages meet share the earliest."""
+    """For each root, the time that becomes 0: that of its earliest cell, or with `share` of its component."""
     starts = [root.start for root in roots]
     origin = np.array([cell_time[root.cells[cell_root[root.cells] == n]].min() for n, root in enumerate(roots)])
     if share:

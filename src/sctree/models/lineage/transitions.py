@@ -23,7 +23,6 @@ _BACKWARD = 0.05  # every step stays possible, so that each walk reaches an end
 _DISTANCE_POWER = 1.5
 _MOMENTUM = 0.75  # the heading's share in the direction of a step
 _LOOK_BACK = 0.2  # of the pseudotime: the stretch over which a state's heading is measured
-_P = 1
 _SKIPPED = 0.15  # of the different times: an edge that passes over as many joins look-alikes, not successors
 
 
@@ -60,9 +59,7 @@ def pseudotime(
     is_open = cores | ~cores.any(0)
     if delays is None and len(roots) > 1:
         # A state belongs to the root with the thickest connection to it.
-        resistance = np.divide(
-            graph.lengths, graph.strength**_P, out=np.zeros_like(graph.lengths), where=graph.between > 0
-        )
+        resistance = np.divide(graph.lengths, graph.strength, out=np.zeros_like(graph.lengths), where=graph.between > 0)
         nearest = np.argmin([shortest_paths(resistance, np.flatnonzero(core))[0] for core in cores], axis=0)
         is_open &= cores | (nearest == np.arange(len(roots))[:, None])
     arrival = np.array([shortest_paths(graph.lengths * own, [s])[0] for s, own in zip(starts, is_open, strict=True)])
@@ -132,24 +129,22 @@ def state_clock(graph: StateGraph, state: np.ndarray, clock: np.ndarray) -> np.n
 
 def skips(difference: np.ndarray, n_times: int) -> np.ndarray:
     """Whether a difference in rank among `n_times` times is too large for one step."""
-    return np.abs(difference) > 1 + _slack(n_times)
+    return np.abs(difference) > 1 + max(0.5, _SKIPPED * n_times)  # a state of two times is off by half a step
 
 
-def _slack(n_times: int) -> float:
-    return max(0.5, _SKIPPED * n_times)  # states that mix two times are off by half a step
-
-
-def follow_clock(graph: StateGraph, clock: np.ndarray, n_times: int, stray_links: float) -> StateGraph:
+def follow_clock(
+    graph: StateGraph, clock: np.ndarray, n_times: int, stray_links: float, is_root: np.ndarray
+) -> StateGraph:
     """The graph without edges that skip collection times, and with the gaps between successive times bridged.
 
-    `clock` is each state's mean rank among the `n_times` different times.
+    `clock` is each state's mean rank among the `n_times` different times. A part with a root needs no bridge.
     """
-    slack = _slack(n_times)
+    slack = max(0.5, n_times / 50)  # within this, two states are of one time
     links = graph.links * ~skips(clock - clock[:, None], n_times)
     distances = graph.distances.copy()
     part = dense_parts(StateGraph(links, distances), stray_links)
     onset = np.array([clock[part == own].min() for own in part])
-    for own in np.unique(part):
+    for own in np.setdiff1d(part, part[is_root]):
         start = onset[part == own][0]
         earlier = clock < start - slack
         if (

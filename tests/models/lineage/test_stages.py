@@ -1,0 +1,213 @@
+"""Each stage alone, on small graphs whose answers are known."""
+
+from itertools import pairwise
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from scipy.spatial.distance import cdist
+
+from sctree.models.lineage.clock import read_clock
+from sctree.models.lineage.fates import absorption, sharpened
+from sctree.models.lineage.graph import StateGraph, drop_weak_edges, join_parts, reroute_strays, state_means
+from sctree.models.lineage.paths import find_routes, trace
+from sctree.models.lineage.roots import Root
+from sctree.models.lineage.terminals import find_terminals, support
+from sctree.models.lineage.transitions import (
+    Transitions,
+    directed,
+    flow_clock,
+    follow_clock,
+    headings,
+    pseudotime,
+    state_flows,
+)
+
+
+def graph_of(edges, points=None):
+    """Edges are (a, b) or (a, b, links); without `points`, all states are equally far apart."""
+    n_states = 1 + max(max(edge[:2]) for edge in edges)
+    links = np.diag(np.full(n_states, 100.0))
+    for a, b, *count in edges:
+        links[a, b] = links[b, a] = count[0] if count else 50
+    points = np.eye(n_states) if points is None else np.reshape(points, (n_states, -1))
+    return StateGraph(links, cdist(points, points))
+
+
+def line(*states):
+    return list(pairwise(states))
+
+
+def chain_from(graph, *starts, centres=None):
+    roots = [Root(np.zeros(0), np.arange(len(graph)) == start, start) for start in starts]
+    time, region = pseudotime(graph, roots)
+    heading = None if centres is None else headings(graph, centres, time, list(starts))
+    return directed(graph, time, heading=heading), region
+
+
+def ends_of(graph, *starts, sizes=20, centres=None):
+    chain, region = chain_from(graph, *starts, centres=centres)
+    return find_terminals(chain, np.broadcast_to(sizes, len(graph)), region)[0].tolist()
+
+
+def marks(graph, ends):
+    return np.eye(len(graph), dtype=bool)[:, ends]
+
+
+FORK = line(*range(12)) + line(5, *range(12, 17))
+
+
+def test_thin_bridges_count_together():
+    halves = [(0, 1), (2, 3)]
+    assert drop_weak_edges(graph_of([*halves, (1, 2, 2)])).component.tolist() == [0, 0, 1, 1]
+    assert drop_weak_edges(graph_of([*halves, (1, 2, 2), (0, 3, 1)])).component.tolist() == [0, 0, 0, 0]
+    assert drop_weak_edges(graph_of([*halves, (1, 2, 2)]), 2).component.tolist() == [0, 0, 0, 0]
+    assert join_parts(graph_of(halves, range(4)))[1] == [(1, 2)]
+
+
+def test_a_connection_by_strays_moves_to_the_narrowest_gap():
+    graph = graph_of([*line(0, 1, 2, 3), *line(4, 5, 6, 7), (0, 7, 5)], range(8))
+    moved, bridges = reroute_strays(graph, 45)
+    assert bridges == [(3, 4)]
+    assert not moved.links[0, 7]
+    assert reroute_strays(graph, 5)[1] == []
+
+
+def test_distances_between_small_states_lose_their_noise():
+    state = np.arange(400) % 40
+    points = np.random.default_rng(0).normal(size=(400, 50)) + 3 * (state % 2)[:, None] * np.eye(50)[0]
+    means, distances = state_means(points, state, np.ones((41, 41)))
+    assert distances[:40:2, 1::2].mean() == pytest.approx(3, abs=0.3)
+    assert cdist(means, means)[:40:2, 1::2].mean() > 4
+    np.testing.assert_allclose(means[40], means[:40].mean(0))  # a state without cells
+
+
+def test_the_chain_is_stochastic_and_prefers_later_states():
+    chain, region = chain_from(graph_of([*line(*range(6)), (6, 7)]), 0)
+    np.testing.assert_allclose(chain.matrix.sum(1), 1)
+    assert (np.diff(chain.time[:6]) > 0).all()
+    assert 0 < 10 * chain.matrix[3, 2] < chain.matrix[3, 4]
+    assert region.tolist() == [0] * 6 + [-1] * 2
+
+
+def test_the_clock_cuts_a_shortcut_and_bridges_each_gap_from_the_time_before():
+    clock = np.arange(20) // 2
+    graph = graph_of([*((state, state + 1) for state in range(0, 20, 2)), (0, 19)])
+    followed = follow_clock(graph, clock, 10, 45, clock == 0)
+    steps = {(clock[a], clock[b]) for a, b in np.argwhere(np.triu(followed.links)) if clock[a] != clock[b]}
+    assert steps == set(pairwise(range(10)))
+
+
+def test_flows_give_a_potential_and_rows_count_equally():
+    graph = graph_of(line(0, 1, 2))
+    matrix = sparse.csr_array([[0, 0, 0, 0], [7, 0, 0, 0], [0, 0.1, 0, 0], [0, 3, 1, 0]])
+    flows = state_flows(matrix, np.array([0, 1, 2, 2]), 3)
+    np.testing.assert_allclose(flows, [[0, 0, 0], [1, 0, 0], [0, 1.75, 0.25]])
+    np.testing.assert_allclose(flow_clock(graph, flows), [2, 1, 0], atol=1e-6)
+    np.testing.assert_allclose(flow_clock(graph, graph.links), 0, atol=1e-9)
+
+
+def test_the_ends_are_the_tips_and_each_component_has_one():
+    assert ends_of(graph_of(FORK), 0) == [11, 16]
+    assert ends_of(graph_of([*line(*range(12)), (12, 13)]), 0, 12) == [11, 13]
+
+
+def test_a_bulge_an_early_pocket_and_a_few_cells_are_no_ends():
+    trunk = line(*range(20))
+    assert ends_of(graph_of([*trunk, (12, 20), (13, 20), (14, 20)]), 0) == [19]
+    assert ends_of(graph_of([*trunk, *line(0, 20, 21, 22)]), 0) == [19]
+    assert ends_of(graph_of([*trunk, (15, 20, 5)]), 0) == [19, 20]
+    assert ends_of(graph_of([*trunk, (15, 20, 5)]), 0, sizes=[20] * 20 + [2]) == [19]
+
+
+def test_a_step_keeps_the_heading_with_which_its_state_was_reached():
+    points = np.array([[0, 0], [1, 0], [2, 0], [3, 1], [4, 2], [3, -1], [4, -2.0]])
+    graph = graph_of([*line(0, 1, 2, 3, 4), *line(2, 5, 6), (4, 6)], points)
+    plain = chain_from(graph, 0)[0].matrix
+    headed = chain_from(graph, 0, centres=points)[0].matrix
+    assert headed[4, 6] < plain[4, 6] / 2
+
+
+def test_support_is_low_for_an_end_on_the_way_to_another():
+    graph = graph_of(FORK)
+    chain, region = chain_from(graph, 0)
+    values = support(chain, np.full(17, 20), region, [11, 16, 10], marks(graph, [11, 16, 10]), 0.5)
+    assert values[1] > 0.99
+    assert values[2] < 0.3
+
+
+def test_fates_match_the_gamblers_ruin():
+    weights = np.diag(np.full(4, 2.0), 1) + np.diag(np.ones(4), -1)
+    chain = Transitions(np.arange(5.0), weights, 1)
+    ends = np.eye(5, dtype=bool)[:, [0, 4]]
+    for odds, own in ((2, chain), (4, sharpened(chain))):
+        np.testing.assert_allclose(absorption(own, ends)[:, 1], (1 - odds ** -np.arange(5.0)) / (1 - odds**-4))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_on_any_graph_paths_run_from_a_root_along_edges_and_make_a_forest(seed):
+    random = np.random.default_rng(seed)
+    edges = [(state, random.integers(max(state - 4, 0), state), random.integers(3, 60)) for state in range(1, 40)]
+    graph = graph_of(edges + [(*random.choice(40, 2, replace=False), 3) for _ in range(8)], range(40))
+    starts = random.choice(40, 1 + seed % 3, replace=False).tolist()
+    chain, region = chain_from(graph, *starts)
+    ends = ends_of(graph, *starts)
+    fates = absorption(chain, marks(graph, ends))
+    np.testing.assert_allclose(fates.sum(1), 1)
+    paths = trace(graph, chain.time, fates, [starts[region[end]] for end in ends], ends)
+    forest = nx.DiGraph()
+    for path, end in zip(paths, ends, strict=True):
+        assert path[0] in starts
+        assert path[-1] == end
+        assert graph.links[path[:-1], path[1:]].all()
+        nx.add_path(forest, path)
+    assert nx.is_branching(forest)
+    assert all(route.states[-1] in forest for route in find_routes(graph, chain.time, fates, starts, paths))
+
+
+def routes_of(graph, end):
+    chain = chain_from(graph, 0)[0]
+    fates = absorption(chain, marks(graph, [end]))
+    return find_routes(graph, chain.time, fates, [0], trace(graph, chain.time, fates, [0], [end]))
+
+
+def test_routes_part_and_meet_around_a_hole_but_not_in_a_band():
+    (route,) = routes_of(graph_of([*line(*range(20)), *line(7, *range(20, 27), 13)]), 19)
+    assert route.states == [7, *range(20, 27), 13]
+    assert not route.is_loop
+    assert [route.is_loop for route in routes_of(graph_of(line(*range(12), 0)), 6)] == [True]
+    assert routes_of(graph_of(list(nx.convert_node_labels_to_integers(nx.grid_2d_graph(10, 4)).edges)), 39) == []
+    assert routes_of(graph_of([*line(*range(20)), (2, 17, 3)]), 19) == []
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["D2", "D10", "D14"],
+        ["day 2", "Day 10", "day_14"],
+        ["E8.5", "E10", "E10.25"],
+        ["1 day", "2 days", "10 days"],
+        ["D-1", "D0", "D3"],
+        ["day-2", "day-10", "day-11"],
+        ["-2", "9", "10"],
+        list(pd.to_timedelta([2, 10, 14], unit="D")),
+    ],
+)
+@pytest.mark.parametrize("dtype", [None, "category"])
+def test_times_are_ordered_by_their_numbers(labels, dtype):
+    column = pd.Series([labels[2], None, labels[0], labels[1]], dtype=dtype)
+    np.testing.assert_array_equal(read_clock(column), [2, np.nan, 0, 1])
+
+
+@pytest.mark.parametrize("labels", [["12 h", "2 d"], ["E18.5", "P0"], ["D2", "adult"], ["D2 rep1", "D4 rep2"]])
+def test_times_that_cannot_be_compared_need_an_order(labels):
+    with pytest.raises(ValueError, match="no place in time"):
+        read_clock(pd.Series(labels))
+    assert read_clock(pd.Series(pd.Categorical(labels, labels, ordered=True))).tolist() == [0, 1]
+
+
+def test_an_order_against_the_numbers_is_followed_with_a_warning():
+    with pytest.warns(UserWarning, match="'D10' before 'D2'"):
+        assert read_clock(pd.Series(pd.Categorical(["D2", "D10"], ordered=True))).tolist() == [1, 0]
