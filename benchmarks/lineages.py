@@ -1,6 +1,8 @@
 """Lineages against known times, edges, markers and simulated truth, beside PAGA with DPT.
 
-python -m benchmarks.lineages [order] [paul] [packer] [simulated] [--seeds 3]
+python -m benchmarks.lineages [order] [ends] [paul] [packer] [simulated] [velocity] [--seeds 3]
+
+`velocity` needs scvelo.
 """
 
 import argparse
@@ -38,15 +40,67 @@ def paga_edges(adata, root_type):
     return list(nx.bfs_edges(nx.relabel_nodes(nx.Graph(adata.uns["paga"]["connectivities_tree"]), names), root_type))
 
 
+def root_cell(adata):
+    first = adata[adata.obs["cell_type"].astype(str) == adata.uns["root"]]
+    return first.obs_names[np.square(first.obsm["X_pca"] - first.obsm["X_pca"].mean(0)).sum(1).argmin()]
+
+
+def end_scores(adata):
+    """Each fate is named after the commonest type among its ten surest and latest cells."""
+    known = nx.DiGraph(map(tuple, adata.uns["lineage_edges"]))
+    final = {name for name in known if not known.out_degree(name)}
+    types = adata.obs["cell_type"].astype(str)
+    fates = sctree.get.fates(adata).fillna(0)
+    lateness = fates.where(fates.eq(fates.max(axis=1), axis=0), 0).mul(1 + adata.obs["lineage_pseudotime"], axis=0)
+    names = np.array([types[lateness[fate].nlargest(10).index].mode()[0] for fate in fates])
+    return {
+        "ends": 2 * len(final & set(names)) / (len(names) + len(final)),
+        "fate": np.mean([fates.loc[types == name, names == name].sum(axis=1).mean() for name in final]),
+    }
+
+
+def ends(args):
+    rows = []
+    for name in ("bastidas", "moignard", "shahan", "treutlein"):
+        adata = load(name)
+        for seed in range(args.seeds):
+            sctree.tl.hdtree(adata, rng=seed)
+            sctree.tl.lineage(adata, root_cell(adata))
+            rows.append({"set": name, **end_scores(adata)})
+    report(rows, "set")
+
+
+def velocity(args):
+    """The pancreas from scVelo's transitions alone, without a root."""
+    import scvelo as scv
+
+    adata = load("bastidas")
+    adata.layers["spliced"] = adata.layers["counts"].copy()
+    genes = adata[:, adata.var["highly_variable"]].copy()
+    scv.pp.normalize_per_cell(genes, layers=["spliced", "unspliced"])
+    sc.pp.neighbors(genes, 30, n_pcs=30, transformer="sklearn")
+    scv.pp.moments(genes, n_neighbors=None)
+    scv.tl.velocity(genes, mode="deterministic")
+    scv.tl.velocity_graph(genes, show_progress_bar=False)
+    adata.obsp["flow"] = scv.utils.get_transition_matrix(genes)
+    known = nx.DiGraph(map(tuple, adata.uns["lineage_edges"]))
+    depth = adata.obs["cell_type"].astype(str).map(nx.shortest_path_length(known, adata.uns["root"]))
+    for seed in range(args.seeds):
+        sctree.tl.hdtree(adata, rng=seed)
+        sctree.tl.lineage(adata, transitions="flow", groupby="cell_type")
+        order = sctree.metrics.time_order(depth, adata.obs["lineage_pseudotime"])
+        edges = sctree.metrics.edge_f1(known, sctree.get.lineage_graph(adata, groupby="cell_type"))
+        print(f"Seed {seed}: order {order:.2f}, edges {edges:.2f}", sctree.get.lineages(adata), sep="\n")
+
+
 def order(args):
     """Every method starts from the one cell nearest the centre of the root type."""
     rows, shares = [], []
-    for name in ("bastidas", "chu", "treutlein"):
+    for name in ("bastidas", "chu", "moignard", "trapnell", "treutlein"):
         adata = load(name)
         types, known = adata.obs["cell_type"].astype(str), nx.DiGraph(map(tuple, adata.uns["lineage_edges"]))
         time = adata.obs.get("time", types.map(nx.shortest_path_length(known, adata.uns["root"])))
-        first = adata[types == adata.uns["root"]]
-        root = first.obs_names[np.square(first.obsm["X_pca"] - first.obsm["X_pca"].mean(0)).sum(1).argmin()]
+        root = root_cell(adata)
         sc.pp.neighbors(adata)
         results = [("PAGA with DPT", dpt(adata, root), paga_edges(adata, adata.uns["root"]))]
         for seed in range(args.seeds):
@@ -96,7 +150,9 @@ def packer(args):
         score("DPT, one root at a time", root, dpt(adata, first[root]))
     for seed in range(args.seeds):
         sctree.tl.hdtree(adata, rng=seed)
-        sctree.tl.lineage(adata, list(cells), groupby="cell_type", time_key="time", key_added="forest")
+        sctree.tl.lineage(
+            adata, list(cells), groupby="cell_type", time_key="time", transitions="expression", key_added="forest"
+        )
         edges = sctree.get.lineage_graph(adata, groupby="cell_type", key="forest").edges
         print(f"Seed {seed}:", ", ".join(f"{parent} → {child}" for parent, child in edges))
         for root in cells:
@@ -117,7 +173,7 @@ def simulated(args):
                     n_cells, n_genes=n_genes, n_tips=n_tips, mean_counts=mean_counts, rng=seed
                 )
                 sctree.tl.hdtree(adata, rng=seed)
-                sctree.tl.lineage(adata, "B0", groupby="branch")
+                sctree.tl.lineage(adata, "B0", groupby="branch", time_key="time", transitions="expression")
                 names, tips = set(sctree.get.fates(adata)), {f"B{i}" for i in range(n_tips - 1, n_branches)}
                 graph = sctree.get.lineage_graph(adata, groupby="branch")
                 scores = {
@@ -147,11 +203,11 @@ def gene_scores(adata, seed):
 
 
 def main():
-    parts = {part.__name__: part for part in (order, paul, packer, simulated)}
+    parts = {part.__name__: part for part in (order, ends, paul, packer, simulated, velocity)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default, all")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--tips", type=int, nargs="+", default=[2, 4, 8, 16])
+    parser.add_argument("--tips", type=int, nargs="+", default=[1, 3, 8, 16])
     args = parser.parse_args()
     if unknown := set(args.parts) - set(parts):
         parser.error(f"unknown parts {sorted(unknown)}")

@@ -124,7 +124,7 @@ def test_a_bulge_an_early_pocket_and_a_few_cells_are_no_ends():
 
 def test_a_step_keeps_the_heading_with_which_its_state_was_reached():
     points = np.array([[0, 0], [1, 0], [2, 0], [3, 1], [4, 2], [3, -1], [4, -2.0]])
-    graph = graph_of([*line(0, 1, 2, 3, 4), *line(2, 5, 6), (4, 6)], points)
+    graph = graph_of([*line(0, 1, 2, 3, 4), *line(2, 5, 6), (4, 6, 10)], points)
     plain = chain_from(graph, 0)[0].matrix
     headed = chain_from(graph, 0, centres=points)[0].matrix
     assert headed[4, 6] < plain[4, 6] / 2
@@ -167,10 +167,10 @@ def test_on_any_graph_paths_run_from_a_root_along_edges_and_make_a_forest(seed):
     assert all(route.states[-1] in forest for route in find_routes(graph, chain.time, fates, starts, paths))
 
 
-def routes_of(graph, end):
+def routes_of(graph, *ends):
     chain = chain_from(graph, 0)[0]
-    fates = absorption(chain, marks(graph, [end]))
-    return find_routes(graph, chain.time, fates, [0], trace(graph, chain.time, fates, [0], [end]))
+    fates = absorption(chain, marks(graph, ends))
+    return find_routes(graph, chain.time, fates, [0], trace(graph, chain.time, fates, [0] * len(ends), list(ends)))
 
 
 def test_routes_part_and_meet_around_a_hole_but_not_in_a_band():
@@ -179,7 +179,7 @@ def test_routes_part_and_meet_around_a_hole_but_not_in_a_band():
     assert not route.is_loop
     assert [route.is_loop for route in routes_of(graph_of(line(*range(12), 0)), 6)] == [True]
     assert routes_of(graph_of(list(nx.convert_node_labels_to_integers(nx.grid_2d_graph(10, 4)).edges)), 39) == []
-    assert routes_of(graph_of([*line(*range(20)), (2, 17, 3)]), 19) == []
+    assert routes_of(graph_of([*FORK, (11, 16, 3)]), 11, 16) == []
 
 
 @pytest.mark.parametrize(
