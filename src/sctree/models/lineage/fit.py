@@ -117,8 +117,8 @@ def fit_lineages(
 
     def course_with(delays: np.ndarray | None) -> _Course:
         time, region = pseudotime(graph, roots, clock, delays)
-        heading = headings(graph, centres, time, starts) if flows is None else None
-        if clock is not None and heading is not None:
+        heading = headings(graph, centres, time, starts)
+        if clock is not None and flows is None:
             # Where the collection times differ, they give the direction.
             heading = np.where(np.abs(clock - clock[:, None]) < 0.5, heading, np.sign(clock - clock[:, None]))
         chain = directed(graph, time, heading=heading, flows=flows)
@@ -129,7 +129,7 @@ def fit_lineages(
         course = course_with(delays)
     chain = course.chain
     ends, cores = _choose_ends(request.terminals, state, sizes, course, graph.component)
-    fates = absorption(sharpened(chain) if flows is None else chain, cores)
+    fates = absorption(sharpened(chain) if flows is None else directed(graph, chain.time, flows=flows), cores)
     time = chain.time
     region = course.region
     ways = trace(graph, time, fates, [starts[region[end]] for end in ends], ends)

@@ -16,6 +16,7 @@ from sctree._stats import group_sums
 MIN_LINKS = 3
 TINY = 1e-6  # to scipy, an edge of length 0 is no edge
 _THIN = 0.02  # a connection that carries less than this share of the links on either side
+_LONG = 2  # in average edges
 _DIFFUSION_JUMPS = 3
 
 
@@ -122,7 +123,8 @@ def dense_parts(graph: StateGraph, stray_links: float) -> np.ndarray:
 
     The closest pair merges first, so a state of doublets joins one side and does not tie both together.
     """
-    links = graph.between.copy()
+    # A narrow trajectory has few links at any one place too, but they are short, and those of doublets are long.
+    links = graph.between * np.where(graph.relative(graph.distances) < _LONG, 3, 1)
     volume = graph.volume.copy()
     part = np.arange(len(graph))
     while True:
