@@ -36,7 +36,7 @@ def drivers(
 ) -> pd.DataFrame:
     """The genes that are higher in one fate than in each of the others.
 
-    Each lineage is represented by the later half of the cells that most likely end in it. A gene that rises in
+    Each lineage is represented by the surest and latest of the cells that end in it. A gene that rises in
     several lineages scores low. The genes are associated with a fate; whether they cause it takes an experiment.
 
     Parameters

@@ -6,13 +6,16 @@ import numpy as np
 
 from sctree.models.lineage.regression import Sums
 
+_ADVANCED = 0.75  # of the third highest progress, so that no outlier sets the scale
+
 
 def committed_cells(time: np.ndarray, fates: np.ndarray) -> np.ndarray:
-    """For each cell, the lineage that it stands for, or -1: the later half of those that most likely end there."""
+    """For each cell, the lineage that it stands for, or -1: the surest and latest of those that end there."""
     lineage = np.where(np.isfinite(time) & (fates.max(1) > 0.5), fates.argmax(1), -1)
     for number in np.unique(lineage[lineage >= 0]):
         own = lineage == number
-        lineage[own & (time < np.median(time[own]))] = -1
+        progress = fates[:, number] * time  # a common fate is the likeliest one already on the trunk
+        lineage[own & (progress < _ADVANCED * np.sort(progress[own])[-3:][0])] = -1
     return lineage
 
 

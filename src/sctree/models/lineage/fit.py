@@ -121,7 +121,8 @@ def fit_lineages(
         if clock is not None and flows is None:
             # Where the collection times differ, they give the direction.
             heading = np.where(np.abs(clock - clock[:, None]) < 0.5, heading, np.sign(clock - clock[:, None]))
-        chain = directed(graph, time, heading=heading, flows=flows)
+        # Given flows enter by the pseudotime here: summed over few cells, they trap walks where there is no end.
+        chain = directed(graph, time, heading=heading)
         return _Course(chain, region, *find_terminals(chain, sizes, region))
 
     course = course_with(None)

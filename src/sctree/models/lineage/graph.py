@@ -16,7 +16,7 @@ from sctree._stats import group_sums
 MIN_LINKS = 3
 TINY = 1e-6  # to scipy, an edge of length 0 is no edge
 _THIN = 0.02  # a connection that carries less than this share of the links on either side
-_LONG = 2  # in average edges
+_GAP = 2.5  # in average edges
 _DIFFUSION_JUMPS = 3
 
 
@@ -123,8 +123,7 @@ def dense_parts(graph: StateGraph, stray_links: float) -> np.ndarray:
 
     The closest pair merges first, so a state of doublets joins one side and does not tie both together.
     """
-    # A narrow trajectory has few links at any one place too, but they are short, and those of doublets are long.
-    links = graph.between * np.where(graph.relative(graph.distances) < _LONG, 3, 1)
+    links = graph.between.copy()
     volume = graph.volume.copy()
     part = np.arange(len(graph))
     while True:
@@ -162,7 +161,11 @@ def reroute_strays(graph: StateGraph, stray_links: float) -> tuple[StateGraph, l
     apart = StateGraph(graph.links * (part[:, None] == part), graph.distances)
     # Doublets lie halfway and would be closest again, so each state is measured together with its surroundings.
     around = np.linalg.matrix_power(apart.walk, _DIFFUSION_JUMPS)
-    smoothed = StateGraph(apart.links, around @ graph.distances @ around.T)
+    gaps = around @ graph.distances @ around.T
+    # A narrow trajectory has few links at any one place too, but it has no gap there.
+    is_continuous = (graph.links > 0) & (apart.relative(gaps) < _GAP)
+    part = connected_components((apart.links > 0) | is_continuous)[1]
+    smoothed = StateGraph(graph.links * (part[:, None] == part), gaps)
     joined, bridges = join_parts(smoothed, graph.component[:, None] == graph.component)
     return StateGraph(joined.links, graph.distances), bridges
 
