@@ -193,7 +193,8 @@ def _tributary_delays(graph: StateGraph, starts: list[int], course: _Course) -> 
     Else the shorter of two converging arms would run up the longer one, and make a false end where they collide.
     """
     region = course.region
-    stays_in_region = (np.linalg.matrix_power(graph.walk, 3) * (region[:, None] == region)).sum(1)
+    jumps = graph.between / np.maximum(graph.between.sum(1, keepdims=True), 1)
+    stays_in_region = (np.linalg.matrix_power(jumps, 3) * (region[:, None] == region)).sum(1)
     ends = course.ends[stays_in_region[course.ends] > 0.9]
     distance = np.array([shortest_paths(graph.lengths, [start])[0][ends] for start in starts])  # roots × ends
     delays = np.zeros(len(starts))
