@@ -43,7 +43,7 @@ def line(*states):
 def chain_from(graph, *starts, centres=None):
     roots = [Root(np.zeros(0), np.arange(len(graph)) == start, start) for start in starts]
     time, region = pseudotime(graph, roots)
-    heading = None if centres is None else headings(graph, centres, time, list(starts))
+    heading = None if centres is None else headings(graph, centres, time, list(starts), region)
     return directed(graph, time, heading=heading), region
 
 

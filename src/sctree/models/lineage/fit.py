@@ -117,7 +117,7 @@ def fit_lineages(
 
     def course_with(delays: np.ndarray | None) -> _Course:
         time, region = pseudotime(graph, roots, clock, delays)
-        heading = headings(graph, centres, time, starts)
+        heading = headings(graph, centres, time, starts, region)
         if clock is not None and flows is None:
             # Where the collection times differ, they give the direction.
             heading = np.where(np.abs(clock - clock[:, None]) < 0.5, heading, np.sign(clock - clock[:, None]))

@@ -76,13 +76,15 @@ def pseudotime(
     return time, root
 
 
-def headings(graph: StateGraph, centres: np.ndarray, time: np.ndarray, starts: list[int]) -> np.ndarray:
+def headings(
+    graph: StateGraph, centres: np.ndarray, time: np.ndarray, starts: list[int], region: np.ndarray
+) -> np.ndarray:
     """States × states: the cosine of the step from one state to another with the way that the first has come.
 
     Two neighbouring tips are equally late, so pseudotime alone lets a walk drift from one to the other.
     """
     time = np.nan_to_num(time)
-    before = shortest_paths(graph.costs, starts)[1]
+    before = shortest_paths(graph.costs * (region[:, None] == region), starts)[1]
     behind = [
         min(backtrack(state, before), key=lambda earlier: abs(time[state] - time[earlier] - _LOOK_BACK * time.max()))
         for state in range(len(graph))
