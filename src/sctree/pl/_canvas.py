@@ -13,6 +13,7 @@ import pandas as pd
 from sctree._arguments import NotFoundError, hint
 from sctree._columns import default_colors, group_colors, obs_column, obs_groups
 from sctree._input.expression import gene_matrix
+from sctree.models.comparison.stored import comparison_behind
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -33,6 +34,7 @@ class Coloring:
     values: np.ndarray  # category codes (-1 if missing), or numbers
     categories: list[str] | None = None  # None for numbers
     colors: list[str] | None = None
+    diverging: bool = False  # for numbers whose zero is the middle of the colour scale
 
 
 def read_coloring(
@@ -42,7 +44,8 @@ def read_coloring(
     if name in adata.obs.columns:
         column = obs_column(adata, name)
         if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
-            return Coloring(name, column.to_numpy(dtype=float, na_value=np.nan))
+            values = column.to_numpy(dtype=float, na_value=np.nan)
+            return Coloring(name, values, diverging=comparison_behind(adata, name) is not None)
         groups = obs_groups(adata, name)
         return Coloring(name, np.asarray(groups.codes), list(map(str, groups.categories)), group_colors(adata, name))
     matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
@@ -144,6 +147,16 @@ def add_category_legend(ax: Axes, coloring: Coloring, title: str | None = None) 
         add_legend(ax, [labels[code] for code in present], [colors[code] for code in present], title)
 
 
+def color_scale(coloring: Coloring, values: np.ndarray, cmap: str | None) -> dict[str, Any]:
+    """The `norm` and `cmap` for these finite values of a coloring."""
+    from matplotlib.colors import CenteredNorm, Normalize
+
+    if coloring.diverging:  # it spans at least a twofold change, so that noise stays pale
+        return {"norm": CenteredNorm(halfrange=np.abs(values).max(initial=1)), "cmap": cmap or "coolwarm"}
+    low, high = (values.min(), values.max()) if len(values) else (0, 1)
+    return {"norm": Normalize(low, high if high > low else low + 1), "cmap": cmap}
+
+
 def add_colorbar(ax: Axes, mappable: Any, label: str | None = None) -> None:
     """A slim colour bar to the right of the axes."""
     bar = ax.figure.colorbar(mappable, ax=ax, fraction=0.04, pad=0.02, aspect=25, shrink=0.6)
@@ -178,9 +191,11 @@ def draw_cells(
         add_category_legend(ax, coloring)
         return
     known = np.flatnonzero(np.isfinite(coloring.values))
-    order = known[np.argsort(coloring.values[known], kind="stable")]
+    strength = np.abs(coloring.values[known]) if coloring.diverging else coloring.values[known]
+    order = known[np.argsort(strength, kind="stable")]
     ax.scatter(*np.delete(points, known, axis=0).T, color=MISSING_COLOR, **style)
-    add_colorbar(ax, ax.scatter(points[order, 0], points[order, 1], c=coloring.values[order], cmap=cmap, **style))
+    values = coloring.values[order]
+    add_colorbar(ax, ax.scatter(*points[order].T, c=values, **color_scale(coloring, values, cmap), **style))
 
 
 def style_embedding(ax: Axes, basis: str) -> None:

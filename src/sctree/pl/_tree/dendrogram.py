@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sctree._settings import warn
-from sctree.pl._canvas import MISSING_COLOR, Coloring, add_category_legend, add_colorbar, literal
+from sctree.pl._canvas import MISSING_COLOR, Coloring, add_category_legend, add_colorbar, color_scale, literal
 from sctree.pl._text import axes_inches, one_line, text_width
 from sctree.pl._tree.layout import FONT, GAP, SMALL_FONT, Layout
 from sctree.pl._tree.view import BRANCH_COLOR, WEAK_SUPPORT, TreeView
@@ -21,6 +21,7 @@ _BAR_WIDTH = 1.0
 _COLUMN_GAP = 0.12
 _HEADER = 0.2
 _CAPTION_LINE = 0.13
+_RING = 0.022  # from a disc to the ring that marks it
 _SMALLEST_SCALE = 0.55
 _THINNEST_PART = 0.002  # of a disc or a bar; less than a printed dot
 
@@ -97,7 +98,8 @@ class Dendrogram:
         x = layout.x
         y = layout.y
         for node, below in self.view.children.items():
-            self._text(x[node] + layout.radius[node] + GAP / 2, y[node], self.view.fork_label(node), SMALL_FONT, "0.3")
+            after_disc = x[node] + layout.radius[node] + GAP / 2 + _RING * (node in self.view.marked)
+            self._text(after_disc, y[node], self.view.fork_label(node), SMALL_FONT, "0.3")
             for child in below:
                 lines.append([(x[node], y[node]), (x[node], y[child]), (x[child], y[child])])
                 styles.append(self.view.line_style(node))
@@ -112,9 +114,9 @@ class Dendrogram:
         from matplotlib.path import Path
         from matplotlib.transforms import IdentityTransform
 
-        def add(shapes: list[Path], nodes: list[int], **look: Any) -> None:
+        def add(shapes: list[Path], nodes: list[int], margin: float = 0, **look: Any) -> None:
             # Sized in points, so that they stay round whatever the shape of the axes.
-            sizes = [(72 * self.scale * self.layout.radius[node]) ** 2 for node in nodes]
+            sizes = [(72 * self.scale * (self.layout.radius[node] + margin)) ** 2 for node in nodes]
             centres = [(self.layout.x[node], self.layout.y[node]) for node in nodes]
             discs = PathCollection(shapes, sizes, offsets=centres, offset_transform=self.ax.transData, **look)
             discs.set(transform=IdentityTransform(), zorder=2, clip_on=False, in_layout=False)
@@ -130,6 +132,10 @@ class Dendrogram:
                 colors.append(color)
         add(wedges, owners, facecolors=colors, linewidths=0, gid="nodes")
         add([Path.unit_circle()], list(self.marks.discs), facecolors="none", edgecolors=BRANCH_COLOR, linewidths=0.4)
+        if marked := [node for node in self.view.marked if node in self.view.children]:
+            add(
+                [Path.unit_circle()], marked, _RING, facecolors="none", edgecolors="black", linewidths=1.1, gid="marked"
+            )
 
     def _table(self) -> None:
         from matplotlib.collections import PolyCollection
@@ -183,13 +189,13 @@ def _parts(shares: np.ndarray, colors: list[str]) -> Parts:
 
 def _numeric_marks(ax: Axes, view: TreeView, coloring: Coloring, cmap: str | None) -> _Marks:
     from matplotlib.cm import ScalarMappable
-    from matplotlib.colors import Normalize
 
     means = view.means(coloring)
     known = [leaf for leaf in view.names if np.isfinite(means[leaf])]
     low, high = (means[known].min(), means[known].max()) if known else (0, 1)
-    scale = ScalarMappable(Normalize(low, high if high > low else low + 1), cmap)
-    add_colorbar(ax, scale, "Mean")
+    scale = ScalarMappable(**color_scale(coloring, means[known], cmap))
+    title = "log2 FC" if coloring.diverging else "Mean"
+    add_colorbar(ax, scale, title)
     discs: dict[int, Parts] = {
         node: [(1, scale.to_rgba(means[node]) if np.isfinite(means[node]) else MISSING_COLOR)] for node in view.children
     }
@@ -202,7 +208,7 @@ def _numeric_marks(ax: Axes, view: TreeView, coloring: Coloring, cmap: str | Non
     }
     digits = int(np.clip(2 - np.floor(np.log10(max(abs(low), abs(high)) or 1)), 0, 8))
     notes = {leaf: f"{means[leaf]:z,.{digits}f}" if leaf in known else "NA" for leaf in view.names}
-    return _Marks(discs, bars, "", notes, "Mean")
+    return _Marks(discs, bars, "", notes, title)
 
 
 def _intervals(parts: Parts) -> list[tuple[float, float, Any]]:
@@ -219,6 +225,10 @@ def _caption(view: TreeView, layout: Layout) -> list[str]:
     lines = [f"Area: number of cells ({view.sizes[view.root]:,} at the root)."]
     if view.support:
         lines[0] += f" At forks: support, dashed below {WEAK_SUPPORT}."
+    if view.marked:
+        n_shown = sum(node in view.children for node in view.marked)
+        part = f" ({n_shown} of {len(view.marked)} are in view)" if n_shown < len(view.marked) else ""
+        lines.append(f"Rings: the nodes reported to differ between conditions{part}.")
     if view.folded:
         lines.append("Rows of several clusters are folded. To open one, pass it as node=.")
     if any(above for above, _ in layout.genes.values()):

@@ -60,6 +60,8 @@ def draw_overlay(
     ax.add_collection(LineCollection(lines, colors=BRANCH_COLOR, zorder=2, gid="branches", **look), autolim=False)
     x, y = np.array(list(at.values())).T
     ax.scatter(x, y, s=9, color=BRANCH_COLOR, linewidths=0, zorder=3)
+    if marked := [at[node] for node in view.marked if node in at]:
+        ax.scatter(*np.array(marked).T, s=110, facecolors="none", edgecolors="black", zorder=3, gid="marked")
 
 
 def label_overlay(ax: Axes, view: TreeView, points: np.ndarray) -> None:
@@ -77,6 +79,8 @@ def label_overlay(ax: Axes, view: TreeView, points: np.ndarray) -> None:
     taken = place(root, [f"root {view.fork_label(view.root)}".strip()] * len(root), **dark)
     few = len(leaves) <= _FEW_CLUSTERS
     # A label would hide the whole of a small cluster.
-    beside = [few and view.sizes[node] < _SMALL_CLUSTER * view.sizes[view.root] for node in leaves]
+    beside = [
+        node in view.marked or (few and view.sizes[node] < _SMALL_CLUSTER * view.sizes[view.root]) for node in leaves
+    ]
     taken = place(leaves, [view.short_names[node] for node in leaves], size=8 if few else 7, taken=taken, beside=beside)
     place(forks, [view.fork_label(node) for node in forks], taken=taken, optional=True, **dark)

@@ -9,6 +9,7 @@ import numpy as np
 
 from sctree._arguments import NotFoundError, check_integer, check_number, hint, public
 from sctree._columns import as_list
+from sctree.models.comparison.stored import comparison_behind, read_comparison
 from sctree.models.tree.stored import StoredTree, marker_table, read_tree
 from sctree.pl._canvas import finish, legend_width, new_panels, read_basis, read_coloring
 from sctree.pl._text import axes_inches, one_line
@@ -60,7 +61,8 @@ def tree(
         An AnnData after :func:`~sctree.tl.hdtree`. Cells are counted anew, and nodes without any are left out.
     color
         A column of ``obs`` or a gene, or several for one panel each. Categories are shown as each node's make-up, in
-        scanpy's colours, and numbers as its mean. By default, the clusters.
+        scanpy's colours, and numbers as its mean. By default, the clusters. After :func:`~sctree.tl.compare`,
+        ``"compare_log2fc"`` and ``"compare"`` also put a ring around each reported node, even within a cluster.
     basis
         An embedding, such as ``"umap"``, to draw the tree over. `color` then colours the cells.
     markers
@@ -126,7 +128,9 @@ def tree(
     if not adata.n_obs and (basis is not None or names != [key]):
         raise ValueError("adata has no cells, so the tree can be drawn only without `color` and `basis`.")
     subtree = None if node is None else _subtree_root(stored, node)
-    view = TreeView(stored, support is None or support, node_numbers, subtree, max_leaves)
+    view = TreeView(
+        stored, support is None or support, node_numbers, subtree, max_leaves, _reported(adata, stored, names)
+    )
     colorings = []
     for name in names:
         if name == key:
@@ -168,6 +172,17 @@ def _subtree_root(stored: StoredTree, node: str | int) -> int:
     if not stored.sizes[root]:
         raise ValueError(f"None of these cells lies in the node {node!r}.")
     return root
+
+
+def _reported(adata: AnnData, stored: StoredTree, columns: list[str]) -> tuple[int, ...]:
+    """The nodes reported by the comparisons on this tree that wrote any of these columns."""
+    nodes = set()
+    for key in filter(None, (comparison_behind(adata, column) for column in columns)):
+        comparison = read_comparison(adata, key)
+        if comparison.tree.key == stored.key:
+            table = comparison.table("abundance")
+            nodes |= set(table["node"][table["reported"]].tolist())
+    return tuple(sorted(nodes))
 
 
 def _top_genes(view: TreeView, n_genes: int) -> dict[int, list[str]]:

@@ -22,7 +22,8 @@ class TreeView:
     """The part of a stored tree that is drawn: from the root, or from `subtree`, to the clusters that hold cells.
 
     A `subtree` within a cluster is drawn down to the tree's own leaves. With `max_leaves`, only the first splits are
-    made, and each subtree that is left is folded into one leaf.
+    made, and each subtree that is left is folded into one leaf. The splits that lead to `marked` nodes come first,
+    also within clusters.
     """
 
     stored: StoredTree
@@ -30,6 +31,7 @@ class TreeView:
     with_numbers: bool
     subtree: int | None = None
     max_leaves: int | None = None
+    marked: tuple[int, ...] = ()
 
     @property
     def root(self) -> int:
@@ -54,6 +56,10 @@ class TreeView:
         divisible = (self.n_clusters > 0) & ~tree.mask(self.stored.cut.nodes)
         if self.subtree is not None and not divisible[self.subtree]:
             divisible = tree.children[:, 0] >= 0
+        is_marked = tree.mask(self.marked)
+        leads_to_mark = tree.totals(is_marked.astype(np.int64)) > is_marked
+        divisible |= leads_to_mark
+        turn = np.where(leads_to_mark, 0, len(tree)) + tree.children[:, 0]  # else in the order of the splits
         children: dict[int, list[int]] = {self.root: []}
         n_leaves = 1
         waiting = [(0, self.root)] if divisible[self.root] else []
@@ -67,7 +73,7 @@ class TreeView:
             for child in below:
                 children[child] = []
                 if divisible[child]:
-                    heapq.heappush(waiting, (tree.children[child, 0], child))  # in the order of the splits
+                    heapq.heappush(waiting, (turn[child], child))
         return {node: children[node] for node in tree.in_order(list(children)).tolist()}
 
     @cached_property
@@ -83,7 +89,13 @@ class TreeView:
     @cached_property
     def names(self) -> dict[int, str]:
         """Each drawn leaf's label, from the first to the last."""
-        names = self.short_names
+        stored = self.stored
+        names = dict(self.short_names)
+        for node, position in zip(
+            self.leaves.tolist(), stored.tree.cluster_of(stored.cut.nodes)[self.leaves], strict=True
+        ):
+            if position >= 0 and node not in self._given and stored.cut.nodes[position] > self.root:
+                names[node] += f" in {one_line(stored.cut.names[position], 30)}"
         return names | {node: f"{names[node]} ({self.n_clusters[node]:,} clusters)" for node in self.folded}
 
     @cached_property
@@ -112,7 +124,7 @@ class TreeView:
         """An inner node's name, number and support, as far as they are shown."""
         if not self.children[node]:
             return ""
-        number = f"#{node}" if self.with_numbers else ""
+        number = f"#{node}" if self.with_numbers or (node in self.marked and node not in self._given) else ""
         title = f"{self._given.get(node, '')} {number}".strip()
         support = f"{self.support[node]:.2f}" if node in self.support else ""
         return ": ".join(filter(None, [title, support]))

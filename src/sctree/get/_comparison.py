@@ -1,0 +1,99 @@
+"""The tables of a comparison."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal, get_args
+
+import numpy as np
+import pandas as pd
+
+from sctree._arguments import check_choice, public
+from sctree._input.names import gene_columns
+from sctree.models.comparison.stored import ESTIMATES, GENE_STATISTICS, StoredComparison, node_names, read_comparison
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+Kind = Literal["abundance", "genes", "fates", "progress"]
+
+
+@public
+def comparison(
+    adata: AnnData, kind: Kind = "abundance", *, node: str | int | None = None, key: str = "compare"
+) -> pd.DataFrame:
+    """The results of :func:`~sctree.tl.compare` or :func:`~sctree.tl.compare_genes`, as a table.
+
+    Parameters
+    ----------
+    adata
+        An AnnData after :func:`~sctree.tl.compare`. The tests are those of the cells that it held then.
+    kind
+        ``"abundance"``, ``"genes"``, ``"fates"`` or ``"progress"``.
+    node
+        The name or number of the one node to give, for abundance and genes.
+    {comparison_key}
+
+    Returns
+    -------
+    Each row has a ``condition``, which is set against the reference, a ``pvalue`` and a ``padj``. An ``effect`` has
+    its 95% interval in ``ci_low`` and ``ci_high``.
+
+    ``"abundance"``
+        A row for each ``node``, with its ``name``, the ``cluster`` that it lies within, and its ``n_cells`` now. The
+        ``effect`` is a log2 fold change. The nodes that best describe the changes are ``reported``, and come first.
+    ``"genes"``
+        A row for each ``node`` and ``gene``, best first, with the ``log2_fold_change``, its ``standard_error`` and the
+        ``mean`` normalised count. A gene that rests on one outlying sample has no p-value.
+    ``"fates"``
+        A row for each ``lineage``. The ``effect`` is the difference in the share of cells that take it.
+    ``"progress"``
+        A row for each ``lineage``. The ``effect`` is the difference in the mean pseudotime on it.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200)
+    >>> adata.obs["mouse"] = np.arange(adata.n_obs) % 6
+    >>> adata.obs["treated"] = adata.obs["mouse"] < 3
+    >>> sctree.tl.hdtree(adata, n_steps=50)
+    >>> sctree.tl.compare(adata, "treated", sample_key="mouse")
+    >>> changes = sctree.get.comparison(adata, "abundance").query("reported")
+    >>> list(changes.columns[-6:])
+    ['effect', 'ci_low', 'ci_high', 'pvalue', 'padj', 'reported']
+    """
+    check_choice("kind", kind, get_args(Kind))
+    stored = read_comparison(adata, key)
+    if kind == "abundance":
+        return _abundance(stored, node)
+    if kind == "genes":
+        return _genes(adata, stored, node)
+    if node is not None:
+        raise ValueError(f"The table of {kind} has a row for each lineage, so it takes no `node`.")
+    return stored.table(kind)[["lineage", "condition", *ESTIMATES]]
+
+
+def _abundance(stored: StoredComparison, node: str | int | None) -> pd.DataFrame:
+    tree = stored.tree
+    table = stored.table("abundance")
+    if node is not None:
+        table = table[table["node"].isin(tree.nodes_of(node))]
+    nodes = table["node"].to_numpy()
+    cluster = np.array([*tree.cut.names, None])[tree.tree.cluster_of(tree.cut.nodes)[nodes]]
+    table = table.assign(
+        name=node_names(tree, nodes.tolist()),
+        cluster=pd.Categorical(cluster, tree.cut.categories),
+        n_cells=tree.sizes[nodes],
+        size=table["effect"].abs(),
+    )
+    table = table.sort_values(["reported", "padj", "size"], ascending=[False, True, False], ignore_index=True)
+    return table[["node", "name", "cluster", "n_cells", "condition", *ESTIMATES, "reported"]]
+
+
+def _genes(adata: AnnData, stored: StoredComparison, node: str | int | None) -> pd.DataFrame:
+    table = stored.table("genes")
+    if node is not None:
+        table = table[table["group"] == stored.gene_group(node)]
+    table = table.sort_values(["group", "condition", "pvalue"], ignore_index=True)
+    genes = pd.DataFrame(gene_columns(adata, stored.entry["genes"]["names"])).iloc[table["gene"]]
+    groups = stored.gene_groups().loc[table["group"]]
+    parts = [groups, table[["condition"]], genes, table[list(GENE_STATISTICS)]]
+    return pd.concat([part.reset_index(drop=True) for part in parts], axis=1)

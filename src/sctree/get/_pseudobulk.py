@@ -1,0 +1,99 @@
+"""Summed counts by sample and node."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from sctree import _store
+from sctree._arguments import check_integer, public
+from sctree._columns import obs_column
+from sctree.models.comparison.design import complete_groups, first_mixed
+from sctree.models.comparison.pseudobulk import cells_of, count_matrix, node_groups, sum_counts
+from sctree.models.comparison.stored import TOOL, node_names, read_comparison
+from sctree.models.tree.stored import read_tree
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+@public
+def pseudobulk(
+    adata: AnnData,
+    sample_key: str | None = None,
+    *,
+    nodes: str | int | Sequence[str | int] | None = None,
+    min_cells: int = 1,
+    key: str = "hdtree",
+    layer: str | None = None,
+    use_raw: bool | None = None,
+) -> AnnData:
+    """Sum the counts of each sample's cells in each cluster or node, for PyDESeq2 or decoupler.
+
+    Parameters
+    ----------
+    adata
+        An AnnData after :func:`~sctree.tl.hdtree`, in memory, backed or lazy.
+    sample_key
+        The column of ``obs`` with the samples. By default, the one given to :func:`~sctree.tl.compare`.
+    nodes
+        Names or numbers of nodes, which may hold one another. By default, the clusters.
+    min_cells
+        Sums of fewer cells are left out.
+    {cut_key}
+    {counts_layer}
+
+    Returns
+    -------
+    An AnnData with a row for each node and sample, and the sums as dense integers in ``X``. Its ``obs`` has the
+    ``node`` (the first, for a merged cluster), its ``name``, ``n_cells``, and every column of ``adata.obs`` that has
+    one value in each sample.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_batches=2)
+    >>> sctree.tl.hdtree(adata, n_steps=50)
+    >>> sums = sctree.get.pseudobulk(adata, "batch")
+    >>> bool(sums.X.sum() == adata.X.sum())
+    True
+    """
+    from anndata import AnnData
+
+    check_integer("min_cells", min_cells)
+    stored = read_tree(adata, key)
+    if sample_key is None:
+        used = {read_comparison(adata, other).sample_key for other in _store.keys_of(adata, TOOL)}
+        if len(used) != 1:
+            raise ValueError("Pass `sample_key`, the column of adata.obs with the samples.")
+        (sample_key,) = used
+    samples = complete_groups(adata, sample_key)
+    groups = node_groups(stored, nodes)
+    matrix = count_matrix(adata, layer, use_raw, None)
+    cells = cells_of(stored, groups)
+    sizes = np.array([np.bincount(samples.codes[rows], minlength=len(samples.categories)) for rows in cells])
+    kept = sizes >= min_cells
+    if not kept.any():
+        raise ValueError(f"No sample has {min_cells} cells (`min_cells`) in any of these nodes.")
+
+    group, sample = np.nonzero(kept)
+    node = np.array([members[0] for members in groups])[group]
+    names = pd.Index(node_names(stored, node.tolist()))
+    obs = _sample_columns(adata, samples.codes).iloc[sample]
+    obs = obs.assign(node=node, name=pd.Categorical(names, names.unique()), n_cells=sizes[kept])
+    obs.index = [f"{name}_{label}" for name, label in zip(names, samples.categories[sample], strict=True)]
+    return AnnData(sum_counts(matrix, cells, samples.codes, kept), obs=obs, var=matrix.var.copy())
+
+
+def _sample_columns(adata: AnnData, sample: np.ndarray) -> pd.DataFrame:
+    """A row for each sample, with the columns that do not vary within any."""
+    first_cell = np.unique(sample, return_index=True)[1]
+    columns = {}
+    for name in adata.obs.columns:
+        column = obs_column(adata, name)
+        if first_mixed(sample, pd.factorize(column)[0]) is None:
+            is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
+            columns[name] = (column.array.remove_unused_categories() if is_categorical else column.array)[first_cell]
+    return pd.DataFrame(columns)

@@ -1,0 +1,1 @@
+"""Differences between conditions, with samples as the replicates."""

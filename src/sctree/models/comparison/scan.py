@@ -1,0 +1,86 @@
+"""Scores many nodes at once, under the true labels and under null ones."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sctree.models.comparison.contrast import Contrast
+
+# Added to each share before its logit, as a part of the node's mean share. Without it, a few samples that lack a
+# state would weigh more than all the others.
+_PSEUDO_SHARE = 0.25
+# The weight of the typical variance against a node's own, in samples. A node that is steady by chance cannot win.
+_PRIOR_SAMPLES = 20
+# A node's prior odds go with this power of its share of the cells, or the many small nodes would use up the error rate.
+# They stop rising at the share of a common type, or a whole compartment would be reported in place of that type.
+_SIZE_POWER = 0.7
+_COMMON_SHARE = 0.05
+_VALUES_PER_BLOCK = 2**20
+_TIE = 1e-9
+
+
+@dataclass(frozen=True)
+class Scan:
+    """An array over all nodes in each field."""
+
+    score: np.ndarray  # higher for stronger evidence
+    is_higher: np.ndarray
+    pvalue: np.ndarray
+    padj: np.ndarray  # against the best score of all competing nodes, in each null draw
+
+
+@dataclass(frozen=True)
+class Scanner:
+    """A contrast with its samples' weights and null draws."""
+
+    contrast: Contrast
+    weights: np.ndarray
+    directions: np.ndarray  # draws × samples
+    share: np.ndarray  # of all cells, in each node
+
+    @property
+    def smallest_pvalue(self) -> float:
+        """The share of the draws that repeat the true labels or their mirror image."""
+        return float(np.mean(np.abs(self.directions @ self.directions[0]) > 1 - _TIE))
+
+    def scan(self, inside: np.ndarray, outside: np.ndarray, competes: np.ndarray) -> Scan:
+        """Test the cells `inside` each node against those `outside` it (both nodes × samples)."""
+        logits, counting_variance = _logits(inside, outside)
+        residuals = self.contrast.residuals(logits, self.weights)
+        squares = np.square(residuals).sum(1)
+        df = self.contrast.degrees_of_freedom
+        # The typical variance of a node: that of counting its cells, plus the median of what nodes have beyond that.
+        expected = counting_variance @ self.weights / len(self.weights)
+        beyond = (squares / (df + 1) - expected)[self.share > 0]
+        typical = expected + max(np.median(beyond), 0)
+        scaled = residuals / np.sqrt(squares + _PRIOR_SAMPLES * typical)[:, None]
+
+        # With r = scaled @ direction, the moderated t is t² = d r² / (1 - r²), on d = df + prior degrees of freedom.
+        # The log likelihood ratio plus the log prior odds is -d/2 log(1 - r²) + power log(share), which rises with
+        # the cheaper (r² - 1) share^(-2 power / d).
+        penalty = np.clip(self.share, _TIE, _COMMON_SHARE) ** (-2 * _SIZE_POWER / (df + _PRIOR_SAMPLES))
+        score = np.zeros(len(inside))
+        pvalue = np.zeros(len(inside))
+        best = np.full(len(self.directions), -np.inf)
+        step = max(1, _VALUES_PER_BLOCK // len(self.directions))
+        for start in range(0, len(inside), step):
+            block = slice(start, start + step)
+            scores = (np.square(scaled[block] @ self.directions.T) - 1) * penalty[block, None]  # nodes × draws
+            score[block] = scores[:, 0]
+            pvalue[block] = (scores >= scores[:, :1] - _TIE).mean(1)
+            best = np.maximum(best, scores[competes[block]].max(0, initial=-np.inf))
+        padj = 1 - np.searchsorted(np.sort(best), score - _TIE) / len(best)
+        return Scan(score, scaled @ self.directions[0] > 0, pvalue, np.where(competes, padj, 1))
+
+
+def _logits(inside: np.ndarray, outside: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The logit of each node's share in each sample, and its binomial variance."""
+    total = inside + outside
+    mean = (inside.sum(1, keepdims=True) + 0.5) / (total.sum(1, keepdims=True) + 1)
+    share = (inside + mean) / (total + 1)  # a sample without any of these cells gets the mean
+    pseudo = 0.5 / (total.mean(1, keepdims=True) + 1) + _PSEUDO_SHARE * np.minimum(mean, 1 - mean)
+    logits = np.log((share + pseudo) / (1 - share + pseudo))
+    slope = 1 / (mean + pseudo) + 1 / (1 - mean + pseudo)
+    return logits, slope**2 * mean * (1 - mean) / (total + 1)

@@ -1,0 +1,115 @@
+"""What differs in expression between conditions, within nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from sctree import _store
+from sctree._arguments import check_integer, listing, public
+from sctree._settings import logger, warn
+from sctree._train.progress import progress_bar
+from sctree.models.comparison.genes import compare_groups
+from sctree.models.comparison.pseudobulk import cells_of, count_matrix, node_groups
+from sctree.models.comparison.stored import GENE_STATISTICS, TOOL, node_names, read_comparison
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+@public
+def compare_genes(
+    adata: AnnData,
+    *,
+    nodes: str | int | Sequence[str | int] | None = None,
+    min_cells: int = 10,
+    key: str = "compare",
+    layer: str | None = None,
+    use_raw: bool | None = None,
+    gene_symbols: str | None = None,
+    n_jobs: int = 1,
+    copy: bool = False,
+) -> AnnData | None:
+    """Test each gene, within each cluster or node, between the conditions of :func:`compare`.
+
+    The counts of each sample's cells in a node are summed, and PyDESeq2 tests the sums with the same reference and
+    covariates. p-values are adjusted over the genes of one node and condition.
+
+    Parameters
+    ----------
+    adata
+        An AnnData after :func:`compare`, in memory, backed or lazy.
+    nodes
+        Names or numbers of nodes. By default, the clusters.
+    min_cells
+        A sample with fewer cells in a node is left out there. A node needs two samples a side.
+    {comparison_key}
+    {counts_layer}
+    {gene_symbols}
+    n_jobs
+        The number of processes that share a node's genes.
+    {copy}
+
+    Returns
+    -------
+    Writes ``uns["compare"]["genes"]``, in place of an earlier one. :func:`sctree.get.comparison` and
+    :func:`sctree.pl.volcano` read it.
+
+    References
+    ----------
+    Love, Huber and Anders (2014), *Moderated estimation of fold change and dispersion for RNA-seq data with DESeq2*,
+    Genome Biology 15, 550.
+
+    Muzellec et al. (2023), *PyDESeq2: a python package for bulk RNA-seq differential expression analysis*,
+    Bioinformatics 39, btad547.
+
+    Examples
+    --------
+    >>> adata = sctree.datasets.simulate_tree(200, n_genes=40)
+    >>> adata.obs["mouse"] = np.arange(adata.n_obs) % 6
+    >>> adata.obs["treated"] = adata.obs["mouse"] < 3
+    >>> sctree.tl.hdtree(adata, n_steps=50)
+    >>> sctree.tl.compare(adata, "treated", sample_key="mouse")
+    >>> sctree.tl.compare_genes(adata, nodes=0)
+    >>> len(sctree.get.comparison(adata, "genes", node=0))
+    40
+    """
+    check_integer("min_cells", min_cells)
+    check_integer("n_jobs", n_jobs)
+    stored = read_comparison(adata, key)
+    _store.claim(adata, key, TOOL, [], copy=copy)
+    groups = node_groups(stored.tree, nodes)
+    sample = stored.design.sample_of(adata, stored.sample_key)
+    matrix = count_matrix(adata, layer, use_raw, gene_symbols)
+
+    tables = []
+    tested = {}
+    results = compare_groups(matrix, stored.design, sample, cells_of(stored.tree, groups), min_cells, n_jobs)
+    with progress_bar(len(groups), "Genes") as bar:
+        for number, of_group in enumerate(results):
+            tables += [table.assign(group=number) for table in of_group]
+            if of_group:
+                tested[number] = groups[number]
+            bar.update()
+    need = f"at least {min_cells} cells (`min_cells`) in enough samples of both conditions, and ten expressed genes"
+    if not tested:
+        raise ValueError(f"No node has {need}. Pass larger `nodes`.")
+    if skipped := [int(group[0]) for number, group in enumerate(groups) if number not in tested]:
+        tell = logger.info if nodes is None else warn
+        tell(f"Left out {listing(node_names(stored.tree, skipped))}: a node needs {need}.")
+
+    table = pd.concat(tables)
+    used, gene = np.unique(table["gene"], return_inverse=True)
+    genes = {
+        "params": {"min_cells": min_cells, "source": matrix.source, "gene_symbols": gene_symbols},
+        "names": matrix.symbols[used],
+        "members": {
+            "group": np.repeat(list(tested), [len(group) for group in tested.values()]),
+            "node": np.concatenate(list(tested.values())),
+        },
+        "table": {"gene": gene, **{name: table[name] for name in ("group", "condition", *GENE_STATISTICS)}},
+    }
+    return _store.amend(adata, key, {"genes": genes}, copy=copy)
