@@ -118,7 +118,7 @@ def compare(
 
     sample = design.sample_of(adata, sample_key)
     counts = cross_counts(stored.leaf, sample, (len(stored.tree), len(design.samples))).astype(float)
-    links = Links(stored.tree, *(np.asarray(stored.entry["links"][name]) for name in ("source", "target", "count")))
+    links = Links.of(stored)
     generator = np.random.default_rng(seed)
     results = []
     for condition in range(1, n_contrasts + 1):

@@ -50,15 +50,14 @@ def compare_abundance(
     # Against all other cells, one change would show everywhere, since shares sum to one. Hence the baseline.
     others = totals[0] - totals
     baseline = find_baseline(tree, totals, contrast, weights)
-    steady = totals if baseline is None else tree.totals(counts * baseline[:, None])
-    holds_baseline = 2 * steady.sum(1) > steady[0].sum()
-    outside = np.where(holds_baseline[:, None], others, steady[0] - steady)
+    outside = others if baseline is None else baseline
     effect, margin = fold_changes(totals, outside, contrast, weights)
 
     # Whether anything differs is tested without the baseline, whose choice saw the labels. So this test is exact.
-    # A node and the rest mirror each other, and a change is put down to the smaller of the two.
-    candidates = (share > 0) & (share <= 0.5)
-    first = scanner.scan(totals, others, candidates)
+    first = scanner.scan(totals, others, (share > 0) & (share <= 0.5))  # a larger node only mirrors the rest
+    # A change is put down to the side that is the smaller in the reference.
+    in_reference = totals[:, ~contrast.treated].sum(1)
+    candidates = (share > 0) & (2 * in_reference <= in_reference[0])
     search = _Search(partial(scanner.scan, totals, outside), links, candidates, effect > 0, alpha, first)
     if first.padj.min() <= alpha:
         search.run(first)
@@ -101,11 +100,12 @@ class _Search:
 
     def run(self, first: Scan) -> None:
         """Take the best node of the `first` scan, then all that pass against the baseline, then their neighbours."""
-        best = int(np.where(self.is_open, first.score, -np.inf).argmax())
+        best = int(np.where(first.padj == first.padj.min(), first.score, -np.inf).argmax())
         scan = self.scan(self.is_open)
         self.pvalue = scan.pvalue
         self.padj = self._adjusted(scan, first.padj[best])
-        if first.is_higher[best] == self.is_higher[best]:
+        holds = first.is_higher[best] == self.is_higher[best] and scan.pvalue[best] <= self.alpha  # or it mirrors
+        if holds and self.is_open[best]:
             self.pvalue[best] = first.pvalue[best]
             self.padj[best] = first.padj[best]
             self._take(best)

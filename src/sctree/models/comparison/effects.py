@@ -8,27 +8,26 @@ from sctree.models.comparison.contrast import Contrast
 from sctree.models.tree.topology import Tree
 
 _PIECE = 0.05  # of all cells: the baseline is put together from nodes of this size, whose effects are not too noisy
-_LEAST_BASELINE = 0.2  # of each condition's cells; with less, the conditions have too little in common
+_LEAST_BASELINE = 0.05  # of the other condition's cells; with less, the conditions have too little in common
 _NORMAL_MARGIN = 1.96
 
 
 def find_baseline(tree: Tree, totals: np.ndarray, contrast: Contrast, weights: np.ndarray) -> np.ndarray | None:
-    """Marks the nodes of that half of the cells whose fold changes lie nearest to the median.
+    """Each sample's cells in the nodes whose fold changes lie nearest to the median, and that hold half the reference.
 
-    `totals` is nodes × samples. There is no baseline if that half comes mostly from one condition.
+    `totals` is nodes × samples. There is no baseline if the other condition has few cells in those nodes.
     """
-    sizes = totals.sum(1)
+    pieces = tree.cut_at(totals[tree.splits].sum(1) > _PIECE * totals[0].sum())
+    sizes = totals[:, ~contrast.treated].sum(1)
     half = sizes[0] / 2
-    pieces = tree.cut_at(sizes[tree.splits] > _PIECE * sizes[0])
     effects, _ = fold_changes(totals[pieces], totals[0], contrast, weights)
     order = np.argsort(effects)
     median = effects[order[np.searchsorted(sizes[pieces[order]].cumsum(), half)]]
     nearest = pieces[np.argsort(np.abs(effects - median), kind="stable")]
     chosen = nearest[: np.searchsorted(sizes[nearest].cumsum(), half) + 1]
-    for side in (contrast.treated, ~contrast.treated):
-        if totals[chosen][:, side].sum() < _LEAST_BASELINE * totals[0, side].sum():
-            return None
-    return tree.path_totals(tree.mask(chosen))
+    baseline = totals[chosen].sum(0)
+    is_enough = baseline[contrast.treated].sum() >= _LEAST_BASELINE * totals[0, contrast.treated].sum()
+    return baseline if is_enough else None
 
 
 def fold_changes(

@@ -9,6 +9,7 @@ from sctree._stats import group_sums
 from sctree.models.comparison.contrast import sample_weights
 from sctree.models.comparison.design import Design
 
+_UNDECIDED = 0.9  # this quantile of the fates' entropy stands for a cell at the root
 _LEAST_COMMITMENT = 1e-3  # so that a sample of undecided cells still has shares
 _FEWEST_CELLS = 5  # of a sample on a lineage; a mean of fewer is far from normal
 
@@ -22,10 +23,10 @@ def compare_lineages(
     time = time[known]
     fates = fates[known].astype(np.float64)
     n_samples = len(design.samples)
-    n_lineages = fates.shape[1]
 
     # A cell before the fork has the same fates in every condition, so cells count by how far they have decided.
-    commitment = 1 - special.entr(fates).sum(1) / np.log(max(n_lineages, 2))
+    entropy = special.entr(fates).sum(1)
+    commitment = 1 - entropy / max(np.quantile(entropy, _UNDECIDED) if len(entropy) else 0, _LEAST_COMMITMENT)
     decided = group_sums(sample, fates * np.maximum(commitment, _LEAST_COMMITMENT)[:, None], n_samples)
     shares = _normalized(decided)  # samples × lineages
     n_decided = np.broadcast_to(decided.sum(1, keepdims=True), shares.shape)

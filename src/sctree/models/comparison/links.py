@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
+from sctree.models.tree.stored import StoredTree, read_links
 from sctree.models.tree.topology import Tree
 
 
@@ -18,6 +20,12 @@ class Links:
     source: np.ndarray
     target: np.ndarray
     count: np.ndarray
+
+    @classmethod
+    def of(cls, stored: StoredTree) -> Links:
+        """The links among the cells that trained a stored tree."""
+        pairs = sparse.triu(read_links(stored), format="coo")
+        return cls(stored.tree, pairs.row, pairs.col, pairs.data)
 
     @cached_property
     def leaving(self) -> np.ndarray:

@@ -1,0 +1,125 @@
+"""python -m benchmarks.conditions {abundance,genes,speed}: error rates, power and time of the comparisons."""
+
+import argparse
+import warnings
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import scanpy as sc
+
+import sctree
+from benchmarks.common import data_folder, load, report, timed
+
+FDR = 0.1
+PATIENT_SETS = ("sadefeldman18", "zhang19")
+DEALT_SETS = ("lohoff22", "stoeckius17")
+
+
+def components(name):
+    """A set with `X_pca` and its labels, but without genes."""
+    if name in PATIENT_SETS:
+        (path,) = data_folder().glob(f"{name}*.h5ad")
+        adata = ad.read_h5ad(path)
+        return ad.AnnData(obs=adata.obs, obsm={"X_pca": np.asarray(adata.X)})
+    adata = load(name)
+    return ad.AnnData(obs=adata.obs, obsm={"X_pca": adata.obsm["X_pca"]})
+
+
+def populations(adata):
+    """The types, and their halves along their own first component, that hold 2% to 20% of the cells."""
+    for rows in adata.obs.groupby("cell_type", observed=True).indices.values():
+        first = sc.pp.pca(adata.obsm["X_pca"][rows], n_comps=2)[:, 0]
+        for members in (rows, rows[first > np.median(first)]):
+            if 0.02 <= len(members) / adata.n_obs <= 0.2:
+                yield np.isin(np.arange(adata.n_obs), members)
+
+
+def draw_samples(obs, most, rng):
+    """Each cell's sample, from 0; -1 if it is not drawn. A set without patients is dealt into twelve samples."""
+    if "sample" in obs:
+        sample = obs["sample"].cat.codes.to_numpy()
+    else:
+        log_shares = rng.normal(0, 0.3, (len(obs["cell_type"].cat.categories), 12))
+        sample = (log_shares[obs["cell_type"].cat.codes] + rng.gumbel(size=(len(obs), 12))).argmax(1)
+    return pd.Index(rng.permutation(np.flatnonzero(np.bincount(sample) >= 100))[:most]).get_indexer(sample)
+
+
+def trial(adata, population, most, rng):
+    """Put samples into two groups at random, thin `population` in one, and score what is reported."""
+    sample = draw_samples(adata.obs, most, rng)
+    is_lost = population & (sample % 2 == 0) & (rng.random(adata.n_obs) > (0.15 if "sample" in adata.obs else 0.4))
+    kept = (sample >= 0) & ~is_lost
+    cells = adata[kept].copy()
+    cells.obs["replicate"] = sample[kept]
+    cells.obs["thinned"] = sample[kept] % 2 == 0
+    sctree.tl.compare(cells, "thinned", sample_key="replicate", fdr=FDR, rng=rng)
+    n_called = (cells.obs["compare"] != "same").sum()
+    if not population.any():
+        return {
+            "false alarm": float(n_called > 0),
+            "p <= 0.05": (sctree.get.comparison(cells)["pvalue"] <= 0.05).mean(),
+        }
+    n_right = (cells.obs["compare"][population[kept]] == "lower").sum()
+    return {"F1": 2 * n_right / (n_called + population[kept].sum()), "false": (n_called - n_right) / max(n_called, 1)}
+
+
+def abundance(n_runs):
+    """Each set's tree is fitted once, before any cells are removed."""
+    rows = []
+    for name in (*PATIENT_SETS, *DEALT_SETS):
+        adata = components(name)
+        masks = list(populations(adata))
+        sctree.tl.hdtree(adata)
+        rng = np.random.default_rng(0)
+        for samples, most in (("all", 24), ("3 v 3", 6)):
+            for run in range(n_runs):
+                for population in (np.zeros(adata.n_obs, dtype=bool), masks[run % len(masks)]):
+                    rows.append({"samples": samples, "set": name, **trial(adata, population, most, rng)})
+    report(rows, ["samples", "set"])
+    report(rows, "samples", values=["false alarm", "p <= 0.05", "false", "F1"])
+
+
+def genes(n_runs):
+    """The unstimulated CD4 T cells of eight donors, who are put into two groups at random."""
+    adata = load("kang18")
+    adata = adata[(adata.obs["condition"] == "ctrl") & (adata.obs["cell_type"] == "CD4 T cells")].copy()
+    sctree.tl.hdtree(adata, n_steps=20)
+    rng = np.random.default_rng(0)
+    rows = []
+    for _ in range(n_runs):
+        adata.obs["group"] = rng.permutation(np.arange(8) % 2)[adata.obs["donor"].cat.codes]
+        sctree.tl.compare(adata, "group", sample_key="donor")
+        sctree.tl.compare_genes(adata, nodes=0, min_cells=5)
+        table = sctree.get.comparison(adata, "genes")
+        below = {f"p <= {level}": (table["pvalue"] <= level).mean() for level in (0.001, 0.01, 0.05)}
+        rows.append({"set": "kang18", "genes": len(table), **below, "padj <= 0.05": (table["padj"] <= 0.05).sum()})
+    report(rows, "set")
+
+
+def speed(n_cells):
+    """Simulated cells in 100 samples, with half the cells of one branch lost in every other sample."""
+    adata = sctree.datasets.simulate_tree(n_cells, n_tips=8)
+    sample = np.random.default_rng(0).integers(100, size=n_cells)
+    adata.obs["sample"] = sample
+    adata.obs["treated"] = sample % 2 == 1
+    adata = adata[~(adata.obs["treated"] & (adata.obs["branch"] == "B9") & (np.arange(n_cells) % 2 == 1))].copy()
+    fit, _ = timed(sctree.tl.hdtree, adata)
+    test, _ = timed(sctree.tl.compare, adata, "treated", sample_key="sample")
+    report([{"cells": adata.n_obs, "tl.hdtree (s)": fit, "tl.compare (s)": test}], "cells")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", choices=["abundance", "genes", "speed"])
+    parser.add_argument("--runs", type=int, help="50 for abundance and 5 for genes by default")
+    parser.add_argument("--cells", type=int, default=1_000_000)
+    args = parser.parse_args()
+    sctree.settings.verbosity = "warning"
+    warnings.simplefilter("ignore", UserWarning)
+    if args.job == "speed":
+        speed(args.cells)
+    elif args.job == "genes":
+        genes(args.runs or 5)
+    else:
+        abundance(args.runs or 50)
