@@ -9,7 +9,8 @@ import pandas as pd
 import scanpy as sc
 
 import sctree
-from benchmarks.common import data_folder, load, report, timed
+
+from .common import data_folder, load, report, timed
 
 FDR = 0.1
 PATIENT_SETS = ("sadefeldman18", "zhang19")

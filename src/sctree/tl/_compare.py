@@ -46,7 +46,7 @@ def compare(
     """Find the nodes of the tree, at any level, that hold more or fewer cells in a condition than in the reference.
 
     Samples are the replicates. Each node's score is compared with the best score in the whole tree after the samples'
-    labels are shuffled. Changes are measured against the half of the cells that changed least, so a change does not
+    labels are shuffled. Changes are measured against the cells that changed least, so a change does not
     show in other nodes merely because shares sum to one. See :doc:`/conditions`.
 
     Parameters

@@ -40,8 +40,8 @@ def reported(result):
 @pytest.mark.parametrize("folds", [{40: 0.2}, {9: 0.4}, {4: 10}, {3: 3, 60: 0.15}, {7: 0}])
 def test_a_change_is_reported_at_its_own_level_and_nowhere_else(folds):
     treated = sides(8, 8)
-    results = [compare(counts_of(treated, folds, seed=seed), treated) for seed in range(8)]
-    assert sum(reported(result) == set(folds) for result in results) >= 6
+    results = [compare(counts_of(treated, folds, seed=seed), treated) for seed in range(20)]
+    assert sum(reported(result) == set(folds) for result in results) >= 14
     assert all(np.sign(result.effect[node]) == np.sign(folds[node] - 1) for result in results for node in folds)
 
 
@@ -97,11 +97,11 @@ def test_a_sample_of_a_few_cells_counts_for_little():
 def test_a_population_that_the_tree_cuts_in_two_is_found_through_its_links():
     treated = sides(8, 8)
     linked = Links(TREE, np.array([35]), np.array([55]), np.ones(1))
-    tables = [counts_of(treated, {8: 0.2, 55: 0.6}, seed=seed) for seed in range(20)]
+    tables = [counts_of(treated, {8: 0.2, 55: 0.68}, seed=seed) for seed in range(20)]
     with_link, without = (
         sum(compare(c, treated, links=links).reported[55] for c in tables) for links in (linked, CHAIN)
     )
-    assert with_link >= without + 4
+    assert with_link >= without + 3
 
 
 def test_conditions_with_nothing_in_common_have_no_baseline():

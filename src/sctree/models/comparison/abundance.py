@@ -60,7 +60,10 @@ def compare_abundance(
     candidates = (share > 0) & (2 * in_reference <= in_reference[0])
     search = _Search(partial(scanner.scan, totals, outside), links, candidates, effect > 0, alpha, first)
     if first.padj.min() <= alpha:
-        search.run(first)
+        best = int(np.where(first.padj == first.padj.min(), first.score, -np.inf).argmax())
+        # It only mirrors changes elsewhere if less than half of its effect is left against the baseline.
+        plain, _ = fold_changes(totals[[best]], others[[best]], contrast, weights)
+        search.run(best, keep=candidates[best] and 2 * effect[best] * plain[0] > plain[0] ** 2)
         search.join_siblings(share < 1)
 
     blank = np.where((share > 0) & (share < 1), 0, np.nan)
@@ -93,19 +96,19 @@ class _Search:
         self.tree = links.tree
         self.is_higher = is_higher
         self.alpha = alpha
+        self.first = first
         self.pvalue = first.pvalue
         self.padj = first.padj
         self.found = np.zeros(len(self.tree), dtype=bool)
         self.is_open = candidates.copy()  # neither above nor below a found node
 
-    def run(self, first: Scan) -> None:
-        """Take the best node of the `first` scan, then all that pass against the baseline, then their neighbours."""
-        best = int(np.where(first.padj == first.padj.min(), first.score, -np.inf).argmax())
+    def run(self, best: int, *, keep: bool) -> None:
+        """Take the first scan's `best` node, then all that pass against the baseline, then their neighbours."""
+        first = self.first
         scan = self.scan(self.is_open)
         self.pvalue = scan.pvalue
         self.padj = self._adjusted(scan, first.padj[best])
-        holds = first.is_higher[best] == self.is_higher[best] and scan.pvalue[best] <= self.alpha  # or it mirrors
-        if holds and self.is_open[best]:
+        if keep:
             self.pvalue[best] = first.pvalue[best]
             self.padj[best] = first.padj[best]
             self._take(best)

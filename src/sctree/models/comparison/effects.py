@@ -8,26 +8,28 @@ from sctree.models.comparison.contrast import Contrast
 from sctree.models.tree.topology import Tree
 
 _PIECE = 0.05  # of all cells: the baseline is put together from nodes of this size, whose effects are not too noisy
+_TYPICAL = 3  # median absolute deviations, which is two standard deviations
 _LEAST_BASELINE = 0.05  # of the other condition's cells; with less, the conditions have too little in common
 _NORMAL_MARGIN = 1.96
 
 
 def find_baseline(tree: Tree, totals: np.ndarray, contrast: Contrast, weights: np.ndarray) -> np.ndarray | None:
-    """Each sample's cells in the nodes whose fold changes lie nearest to the median, and that hold half the reference.
+    """Each sample's cells in the nodes whose fold changes are typical of the reference's cells.
 
     `totals` is nodes × samples. There is no baseline if the other condition has few cells in those nodes.
     """
     pieces = tree.cut_at(totals[tree.splits].sum(1) > _PIECE * totals[0].sum())
-    sizes = totals[:, ~contrast.treated].sum(1)
-    half = sizes[0] / 2
+    sizes = totals[pieces][:, ~contrast.treated].sum(1)
     effects, _ = fold_changes(totals[pieces], totals[0], contrast, weights)
-    order = np.argsort(effects)
-    median = effects[order[np.searchsorted(sizes[pieces[order]].cumsum(), half)]]
-    nearest = pieces[np.argsort(np.abs(effects - median), kind="stable")]
-    chosen = nearest[: np.searchsorted(sizes[nearest].cumsum(), half) + 1]
-    baseline = totals[chosen].sum(0)
+    distance = np.abs(effects - _median(effects, sizes))
+    baseline = totals[pieces[distance <= _TYPICAL * _median(distance, sizes)]].sum(0)
     is_enough = baseline[contrast.treated].sum() >= _LEAST_BASELINE * totals[0, contrast.treated].sum()
     return baseline if is_enough else None
+
+
+def _median(values: np.ndarray, sizes: np.ndarray) -> float:
+    order = np.argsort(values)
+    return values[order[np.searchsorted(sizes[order].cumsum(), sizes.sum() / 2)]]
 
 
 def fold_changes(

@@ -46,7 +46,7 @@ class Scanner:
         return float(np.mean(np.abs(self.directions @ self.directions[0]) > 1 - _TIE))
 
     def scan(self, inside: np.ndarray, outside: np.ndarray, competes: np.ndarray) -> Scan:
-        """Test the cells `inside` each node (nodes × samples) against those `outside` it, or against one row for all."""
+        """Test the cells `inside` each node (nodes × samples) against those `outside` it, or one row for all."""
         logits, counting_variance = _logits(inside, outside)
         residuals = self.contrast.residuals(logits, self.weights)
         squares = np.square(residuals).sum(1)
