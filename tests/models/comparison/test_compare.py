@@ -83,6 +83,13 @@ def test_a_formula_and_shuffled_cells_give_the_same(study, compared):
     pd.testing.assert_frame_equal(sctree.get.comparison(other), sctree.get.comparison(compared))
 
 
+def test_a_formula_may_transform_a_number(study):
+    study.obs["age"] = 30 + 5 * study.obs["donor"].cat.codes
+    sctree.tl.compare(study, "state", **OPTIONS | {"covariates": "~ scale(age)"})
+    ages = study.uns["compare"]["design"]["covariates"][:, -1]
+    assert (ages.mean(), ages.std(ddof=1)) == pytest.approx((0, 1))
+
+
 def test_each_of_several_conditions_is_set_against_the_reference(study):
     number = study.obs["sample"].str[2:].astype(int)
     study.obs["arm"] = np.where(number % 2, "drug", np.where(number % 4, "sham", "control"))

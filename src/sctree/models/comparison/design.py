@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -107,7 +108,7 @@ def _covariate_matrix(
                 f"{samples.categories[mixed]!r}."
             )
         column = obs_column(adata, name)
-        if not pd.api.types.is_numeric_dtype(column):
+        if not pd.api.types.is_numeric_dtype(column) or pd.api.types.is_bool_dtype(column):
             return pd.Series(groups[first_cell])
         logger.info(f"The covariate {name!r} is a number. If it names groups, make it categorical.")
         return pd.Series(column.to_numpy(dtype=float)[first_cell])
@@ -115,7 +116,9 @@ def _covariate_matrix(
     try:
         if isinstance(covariates, str) and covariates.lstrip().startswith("~"):
             formula = Formula(covariates)
-            columns = {str(name): of_samples(str(name)) for name in sorted(formula.required_variables)}
+            # formulaic does not list the arguments of transforms such as `bs(age, df=3)` or `scale(age)`.
+            arguments = adata.obs.columns.intersection(re.findall(r"\(\s*(\w+)\s*[,)]", covariates))
+            columns = {name: of_samples(name) for name in sorted({*map(str, formula.required_variables), *arguments})}
         else:  # under plain names, since a column's own may not be valid in a formula
             names = [] if covariates is None else as_list(covariates)
             columns = {f"x{number}": of_samples(name) for number, name in enumerate(names)}
