@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -114,7 +114,7 @@ def _draw_samples(ax: Axes, stored: StoredComparison, percent: np.ndarray, color
                 pair = contrast.rows[contrast.strata == stratum]
                 ax.plot(x[pair], percent[pair], color="0.8", linewidth=0.6, zorder=1)
     labels = [one_line(name, 24) for name in design.conditions]
-    slant = {"rotation": 30, "ha": "right"} if max(map(len, labels)) > 10 else {}
+    slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if max(map(len, labels)) > 10 else {}
     ax.set_xticks(range(len(labels)), map(literal, labels), **slant)
     ax.set(xlim=(-0.5, len(labels) - 0.5), ylim=(0, None))
     ax.set_ylabel("Share of the sample's cells (%)", fontsize=9)

@@ -195,7 +195,8 @@ def draw_cells(
     order = known[np.argsort(strength, kind="stable")]
     ax.scatter(*np.delete(points, known, axis=0).T, color=MISSING_COLOR, **style)
     values = coloring.values[order]
-    add_colorbar(ax, ax.scatter(*points[order].T, c=values, **color_scale(coloring, values, cmap), **style))
+    style |= color_scale(coloring, values, cmap)
+    add_colorbar(ax, ax.scatter(points[order, 0], points[order, 1], c=values, **style))
 
 
 def style_embedding(ax: Axes, basis: str) -> None:

@@ -61,7 +61,8 @@ def draw_overlay(
     x, y = np.array(list(at.values())).T
     ax.scatter(x, y, s=9, color=BRANCH_COLOR, linewidths=0, zorder=3)
     if marked := [at[node] for node in view.marked if node in at]:
-        ax.scatter(*np.array(marked).T, s=110, facecolors="none", edgecolors="black", zorder=3, gid="marked")
+        x, y = np.array(marked).T
+        ax.scatter(x, y, s=110, facecolors="none", edgecolors="black", zorder=3, gid="marked")
 
 
 def label_overlay(ax: Axes, view: TreeView, points: np.ndarray) -> None:
