@@ -45,6 +45,13 @@ def test_a_change_is_reported_at_its_own_level_and_nowhere_else(folds):
     assert all(np.sign(result.effect[node]) == np.sign(folds[node] - 1) for result in results for node in folds)
 
 
+def test_the_best_part_of_a_population_does_not_hide_the_rest():
+    treated = sides(10, 10)
+    shifts = np.random.default_rng(0).normal(0, 0.5, (32, 20)) * (TREE.leaves != 39)[:, None]  # only 39 is steady
+    results = [compare(counts_of(treated, {9: 0.3}, seed=s, spread=0.1, shifts=shifts), treated) for s in range(5)]
+    assert all(result.reported[9] for result in results)
+
+
 def test_effects_are_fold_changes_against_the_steady_cells():
     treated = sides(8, 8)
     results = [compare(counts_of(treated, {4: 4}, seed=seed), treated) for seed in range(20)]

@@ -64,6 +64,7 @@ def compare_abundance(
         # It only mirrors changes elsewhere if less than half of its effect is left against the baseline.
         plain, _ = fold_changes(totals[[best]], others[[best]], contrast, weights)
         search.run(best, keep=candidates[best] and 2 * effect[best] * plain[0] > plain[0] ** 2)
+        search.climb(totals, lambda cells, node: fold_changes(cells, _row(outside, node), contrast, weights))
         search.join_siblings(share < 1)
 
     blank = np.where((share > 0) & (share < 1), 0, np.nan)
@@ -77,6 +78,10 @@ def compare_abundance(
         smallest_padj=min(n_contrasts * scanner.smallest_pvalue, 1),
         has_baseline=baseline is not None,
     )
+
+
+def _row(outside: np.ndarray, node: int) -> np.ndarray:
+    return outside if outside.ndim == 1 else outside[node]
 
 
 class _Search:
@@ -122,6 +127,22 @@ class _Search:
             region = self.tree.path_totals(self.found & is_alike)
             borders |= is_alike & (self.links.share_into(region) >= _BORDERING)
         self._rescan(self.is_open & borders)
+
+    def climb(self, totals: np.ndarray, estimate: Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]) -> None:
+        """Replace found nodes by an ancestor that passes too, if the rest of its cells clearly share the change.
+
+        Else a part of a population that scored best by chance would hide the whole.
+        """
+        above = self.tree.totals(self.found) & ~self.found & (self.padj <= self.alpha)
+        for node in np.flatnonzero(above)[::-1]:  # children first
+            parts = np.flatnonzero(self.found)
+            parts = parts[self.tree.is_under(parts, node)]
+            within = totals[parts].sum(0)
+            (effect, rest), (_, margin) = estimate(np.stack([within, totals[node] - within]), node)
+            is_alike = (self.is_higher[parts] == self.is_higher[node]).all()
+            if is_alike and rest * np.sign(effect) > max(margin, abs(effect) / 2):
+                self.found[parts] = False
+                self.found[node] = True
 
     def join_siblings(self, allowed: np.ndarray) -> None:
         """Replace two found siblings that changed in the same direction by their parent."""
