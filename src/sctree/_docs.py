@@ -38,6 +38,12 @@ _PARAMETERS = {
     The map's key.""",
     "annotation_key": """key
     The annotation's key.""",
+    "comparison_key": """key
+    The comparison's key.""",
+    "counts_layer": """layer
+    The layer with the raw counts. By default, the first of ``layers["counts"]``, ``X`` and ``.raw`` that has counts.
+use_raw
+    Whether the counts are in ``.raw``.""",
     "key_added": """key_added
     The key of the result, and the stem of its fields' names.""",
     "rng": """rng

@@ -88,6 +88,20 @@ def novel_type_column(key: str) -> Field:
     return "obs", f"{key}_novel_type"
 
 
+class ComparisonKeys(NamedTuple):
+    """The fields of ``tl.compare``."""
+
+    change: Field
+    log2fc: Field
+    condition: Field
+    colors: Field
+
+
+def comparison_keys(key: str) -> ComparisonKeys:
+    """The fields of the comparison `key`."""
+    return ComparisonKeys(("obs", key), ("obs", f"{key}_log2fc"), ("obs", f"{key}_condition"), ("uns", f"{key}_colors"))
+
+
 def scvi_latent(key: str) -> Field:
     """The field of ``pp.scvi``."""
     return "obsm", f"X_{key}"

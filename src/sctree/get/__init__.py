@@ -1,26 +1,32 @@
 """Getters: results as named tables, graphs and text."""
 
 from ._branch_genes import branch_genes
+from ._comparison import comparison
 from ._composition import composition
 from ._correspondence import correspondence
+from ._drivers import drivers
 from ._geodesic import geodesic
-from ._lineage import fates, lineage_graph, path
+from ._lineage import fates, lineage_graph, lineages, path
 from ._markers import markers
 from ._model import model
 from ._nodes import nodes
 from ._novel_types import novel_types
 from ._posterior import annotation_levels, ontology, posterior
+from ._pseudobulk import pseudobulk
 from ._tree import newick, tree
 from ._trends import trends
 
 __all__ = [
     "annotation_levels",
     "branch_genes",
+    "comparison",
     "composition",
     "correspondence",
+    "drivers",
     "fates",
     "geodesic",
     "lineage_graph",
+    "lineages",
     "markers",
     "model",
     "newick",
@@ -29,6 +35,7 @@ __all__ = [
     "ontology",
     "path",
     "posterior",
+    "pseudobulk",
     "tree",
     "trends",
 ]

@@ -3,10 +3,24 @@
 from sctree.pl._poincare.plot import poincare
 from sctree.pl._tree.plot import tree
 
+from ._abundance import abundance
 from ._generated import generated, generated_path
-from ._lineage import lineage
+from ._lineage import fates, lineage
 from ._marker_evidence import marker_evidence
 from ._ontology import ontology
 from ._trends import trends
+from ._volcano import volcano
 
-__all__ = ["generated", "generated_path", "lineage", "marker_evidence", "ontology", "poincare", "tree", "trends"]
+__all__ = [
+    "fates",
+    "abundance",
+    "generated",
+    "generated_path",
+    "lineage",
+    "marker_evidence",
+    "ontology",
+    "poincare",
+    "tree",
+    "trends",
+    "volcano",
+]

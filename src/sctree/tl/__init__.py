@@ -2,6 +2,8 @@
 
 from ._annotate import annotate
 from ._branch_genes import branch_genes
+from ._compare import compare
+from ._compare_genes import compare_genes
 from ._cut import cut, rename_clusters
 from ._decoder import decoder
 from ._dendrogram import dendrogram
@@ -22,6 +24,8 @@ from ._support import support
 __all__ = [
     "annotate",
     "branch_genes",
+    "compare",
+    "compare_genes",
     "cut",
     "decoder",
     "dendrogram",

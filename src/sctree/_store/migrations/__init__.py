@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from sctree._store import tools
-from sctree._store.migrations import tree
+from sctree._store.migrations import lineage, tree
 
 FORMAT_VERSION = 2
 Entry = Mapping[str, Any]
@@ -14,6 +14,7 @@ Entry = Mapping[str, Any]
 # The step from each version to the next, for each tool whose entry changed. It leaves the stored entry as it is.
 _STEPS: dict[int, dict[str, Callable[[Entry], Entry]]] = {
     1: {
+        tools.LINEAGE: lineage.to_version_2,
         tools.TREE: tree.to_version_2,
     },
 }
