@@ -12,7 +12,7 @@ import pandas as pd
 import sctree
 
 FOLDERS = sorted((Path(__file__).parent / "data").glob("format_*"))
-FILES = ["reference.h5ad", "paper.h5ad", "edited.zarr.zip", "query.h5ad"]
+FILES = [path for folder in FOLDERS for path in sorted(folder.iterdir()) if path.suffix in (".h5ad", ".zip")]
 SMALL = {"n_hidden": 16}
 PAPER = {"preset": "paper", "n_steps": 80}
 # The call that was interrupted, and the stage that it was in.
@@ -74,6 +74,7 @@ def ask_tree(adata, key):
         yield f"{cut}.composition", sctree.get.composition(adata, "branch", key=cut)
     yield "path", sctree.get.path(adata, "B1", "B2", groupby="branch", key=key)
     yield "cut", sctree.tl.cut(adata, n_clusters=3, key=key, copy=True).obs[[key, f"{key}_confidence"]]
+    yield "nodes", sctree.get.nodes(adata, key=key)
     if "markers" in adata.uns[key]:
         yield "markers", sctree.get.markers(adata, key=key)
     if "decoder" in adata.uns[key]:
@@ -85,6 +86,7 @@ def ask_tree(adata, key):
 
 def ask_lineages(adata, key):
     yield "fates", sctree.get.fates(adata, key=key)
+    yield "lineages", sctree.get.lineages(adata, key=key)
     yield "graph", pd.DataFrame(sorted(sctree.get.lineage_graph(adata, groupby="branch", key=key).edges))
     yield "trends", sctree.get.trends(adata, "gene0", n_points=5, key=key)
     if "genes" in adata.uns[key]:
@@ -104,6 +106,11 @@ def ask_annotation(adata, key):
     yield "cautious", sctree.tl.reannotate(adata, max_error=0.2, key=key, copy=True).obs[[key]]
 
 
+def ask_comparison(adata, key):
+    for kind in ("abundance", "genes", "fates", "progress"):
+        yield kind, sctree.get.comparison(adata, kind, key=key)
+
+
 def ask_scvi(adata, key):
     yield "dispersion", pd.DataFrame(sctree.get.model(adata, key=key).module.px_r.detach().numpy())
 
@@ -113,5 +120,6 @@ QUESTIONS = {
     "tl.lineage": ask_lineages,
     "tl.poincare": ask_map,
     "tl.annotate": ask_annotation,
+    "tl.compare": ask_comparison,
     "pp.scvi": ask_scvi,
 }

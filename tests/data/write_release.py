@@ -14,7 +14,8 @@ from unittest import mock
 import networkx as nx
 import numpy as np
 import scanpy as sc
-from releases import CHECKPOINTS, FILES, SMALL, answers, checkpoint_input, open_file
+from planted import nested_types
+from releases import CHECKPOINTS, SMALL, answers, checkpoint_input, open_file
 
 import sctree
 from sctree._train import checkpoint
@@ -88,6 +89,26 @@ def query(folder):
     adata = simulated()[:60].copy()
     adata.obs["batch"] = ["batch 0"] * 30 + ["new"] * 30
     sctree.tl.ingest(adata, open_file(folder / "reference.h5ad"))
+    sctree.tl.novel_types(adata)
+    return adata
+
+
+def deep(folder):
+    """Refits with batches, a split cluster, named nodes, labels as a tree, markers and a comparison."""
+    adata = nested_types(n_batches=2)[:405:3, 100:260].copy()
+    adata.obs["branch"] = "B" + adata.obs["class"].astype(str)
+    adata.var["highly_variable"] = True
+    sctree.tl.hdtree(adata, batch_key="batch", n_clusters=3, options=SMALL)
+    sctree.tl.split(adata, adata.obs["hdtree"].iloc[0], n_clusters=2)
+    sctree.tl.rename_clusters(adata, {0: "all cells"})
+    sctree.tl.hdtree(adata, groupby="branch", key_added="labelled", options=SMALL)
+    markers = {f"B{number}": adata.var_names[adata.var["type"] == str(9 + number)][:5].tolist() for number in range(2)}
+    sctree.tl.annotate(adata, markers=markers, options=SMALL)
+    sctree.tl.lineage(adata, "B0", groupby="branch", join=True)
+    adata.obs["sample"] = (np.arange(adata.n_obs) % 8).astype(str)
+    adata.obs["condition"] = np.where(np.arange(adata.n_obs) % 8 < 4, "control", "treated")
+    sctree.tl.compare(adata, "condition", sample_key="sample")
+    sctree.tl.compare_genes(adata, node=0)
     return adata
 
 
@@ -120,7 +141,8 @@ def write_checkpoint(folder, name):
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     (folder / "answers").mkdir(parents=True, exist_ok=True)
-    for name, make in zip(FILES, (reference, paper, edited, query), strict=True):
+    for make in (reference, paper, edited, query, deep):
+        name = make.__name__ + (".zarr.zip" if make is edited else ".h5ad")
         if not (folder / name).exists():
             write_file(make(folder), folder / name)
         recorded = folder / "answers" / f"{make.__name__}.npz"

@@ -63,13 +63,13 @@ def test_it_generates_cells_like_its_own(reference):
         assert real.corrwith(profile(cells)).idxmax() == name
 
 
-@pytest.mark.parametrize("name", FILES)
-def test_each_file_gives_its_recorded_answers(folder, name):
-    adata = open_file(folder / name)
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_each_file_gives_its_recorded_answers(path):
+    adata = open_file(path)
     before = adata.copy()
     given = answers(adata)
     assert_same(before, adata)
-    with np.load(folder / "answers" / f"{name.split('.')[0]}.npz") as recorded:
+    with np.load(path.parent / "answers" / f"{path.name.split('.')[0]}.npz") as recorded:
         for question, answer in recorded.items():
             if answer.dtype.kind == "U":
                 assert given[question].tolist() == answer.tolist(), question
@@ -77,9 +77,9 @@ def test_each_file_gives_its_recorded_answers(folder, name):
                 np.testing.assert_allclose(given[question], answer, atol=2e-3, rtol=1e-3, err_msg=question)
 
 
-@pytest.mark.parametrize("name", FILES)
-def test_each_file_can_be_saved_again(folder, name, tmp_path):
-    adata = open_file(folder / name)
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_each_file_can_be_saved_again(path, tmp_path):
+    adata = open_file(path)
     adata.write_h5ad(tmp_path / "again.h5ad")
     assert_same(adata, ad.read_h5ad(tmp_path / "again.h5ad"))
 

@@ -12,8 +12,8 @@ from ._trends import trends
 from ._volcano import volcano
 
 __all__ = [
-    "fates",
     "abundance",
+    "fates",
     "generated",
     "generated_path",
     "lineage",

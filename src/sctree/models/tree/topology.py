@@ -109,16 +109,6 @@ class Tree:
             paths[node, self.depth[node] - 1] = node
         return paths
 
-    @cached_property
-    def under(self) -> np.ndarray:
-        """``under[a, b]`` is whether `a` is `b` or lies below it."""
-        return self.is_under(np.arange(len(self))[:, None], np.arange(len(self)))
-
-    @cached_property
-    def sides(self) -> np.ndarray:
-        """Nodes × splits: 1 if the node lies in the split's first half, -1 if in its second, else 0."""
-        return self.under[:, 1::2].astype(np.int8) - self.under[:, 2::2]
-
     @staticmethod
     def sibling(nodes: np.ndarray) -> np.ndarray:
         """The other half of each node's split."""

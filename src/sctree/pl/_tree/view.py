@@ -118,7 +118,8 @@ class TreeView:
         scores = self.stored.support
         if scores is None or not self.with_support:
             return {}
-        return {node: float(scores[below[0] // 2]) for node, below in self.children.items() if len(below) == 2}
+        forks = {node: float(scores[below[0] // 2]) for node, below in self.children.items() if len(below) == 2}
+        return {node: score for node, score in forks.items() if np.isfinite(score)}  # `tl.split` makes forks without
 
     def fork_label(self, node: int) -> str:
         """An inner node's name, number and support, as far as they are shown."""
