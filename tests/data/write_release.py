@@ -108,7 +108,7 @@ def deep(folder):
     adata.obs["sample"] = (np.arange(adata.n_obs) % 8).astype(str)
     adata.obs["condition"] = np.where(np.arange(adata.n_obs) % 8 < 4, "control", "treated")
     sctree.tl.compare(adata, "condition", sample_key="sample")
-    sctree.tl.compare_genes(adata, node=0)
+    sctree.tl.compare_genes(adata, nodes=0)
     return adata
 
 
