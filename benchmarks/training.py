@@ -11,8 +11,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import sctree
 from sctree._train.device import seeded_generator
-from sctree._train.distributed import is_first_rank
 from sctree._train.neighbors import nearest_neighbors
+from sctree._train.ranks import is_first_rank
 from sctree.models.tree.config import PRESETS
 from sctree.models.tree.model import new_encoder
 from sctree.models.tree.training import Trainer

@@ -88,7 +88,7 @@ def ask_lineages(adata, key):
     yield "fates", sctree.get.fates(adata, key=key)
     yield "lineages", sctree.get.lineages(adata, key=key)
     yield "graph", pd.DataFrame(sorted(sctree.get.lineage_graph(adata, groupby="branch", key=key).edges))
-    yield "trends", sctree.get.trends(adata, "gene0", n_points=5, key=key)
+    yield "trends", sctree.get.trends(adata, adata.var_names[0], n_points=5, key=key)
     if "genes" in adata.uns[key]:
         yield "fork_genes", sctree.get.branch_genes(adata, n_genes=5, key=key)
         yield "lineage_genes", sctree.get.branch_genes(adata, "lineage", n_genes=5, key=key)

@@ -60,6 +60,7 @@ def test_sparse_input_is_never_made_dense_whole(counts, monkeypatch):
     for form in (sparse.csr_array, sparse.csr_matrix):
         monkeypatch.setattr(form, "toarray", lambda self, *a, **k: shapes.append(self.shape) or original(self, *a, **k))
     monkeypatch.setattr(blocks, "_VALUES_PER_BLOCK", 100 * counts.n_vars)
+    monkeypatch.setattr("sctree.models.tree.refit.CELLS_PER_REFIT", 100)
     sctree.tl.hdtree(counts, **QUICK)
     assert max(rows for rows, _ in shapes) == 100
 
@@ -245,7 +246,7 @@ def test_a_refit_clears_what_depended_on_the_old_fit(fitted):
         ({"key_added": "a/b"}, ValueError, "without slashes"),
         ({"n_clusters": 2.5}, TypeError, "whole number"),
         ({"depth": 40}, ValueError, "at most 32"),
-        ({"n_clusters": 501}, ValueError, "at most 500"),
+        ({"n_clusters": 10_001}, ValueError, "at most 10000"),
         ({"n_clusters": 9, "depth": 3}, ValueError, "at most 8 clusters"),
     ],
 )

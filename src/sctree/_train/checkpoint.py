@@ -15,8 +15,9 @@ import numpy as np
 import torch
 
 from sctree._settings import logger
-from sctree._train.distributed import from_first_rank, is_first_rank
+from sctree._train.distributed import from_first_rank
 from sctree._train.minibatches import Batches
+from sctree._train.ranks import is_first_rank
 
 FORMAT_VERSION = 2
 SECONDS_BETWEEN_SAVES = 10.0

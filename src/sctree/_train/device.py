@@ -6,7 +6,7 @@ import os
 
 import torch
 
-from sctree._train.distributed import launched_together
+from sctree._train.ranks import launched_together
 
 
 def resolve_device(device: str | torch.device) -> torch.device:

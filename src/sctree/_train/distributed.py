@@ -22,16 +22,6 @@ T = TypeVar("T")
 _fabric: ContextVar[Fabric | None] = ContextVar("fabric", default=None)
 
 
-def launched_together() -> bool:
-    """Whether torchrun started this process as one of several."""
-    return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
-
-
-def is_first_rank() -> bool:
-    """Whether this is the process that writes files and shows progress."""
-    return not launched_together() or os.environ["RANK"] == "0"
-
-
 @functools.cache
 def _launch(accelerator: str) -> Fabric:
     from lightning.fabric import Fabric

@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from sctree._settings import in_notebook, settings
-from sctree._train.distributed import is_first_rank
+from sctree._train.ranks import is_first_rank
 
 
 def progress_bar(total: int, label: str) -> Any:

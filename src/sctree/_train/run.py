@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from sctree._train.checkpoint import checkpointing
-from sctree._train.distributed import launched_together, together
+from sctree._train.distributed import together
+from sctree._train.ranks import launched_together
 
 
 @contextmanager

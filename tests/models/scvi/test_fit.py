@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 import sctree
 from sctree._train import checkpoint
 from sctree.models.scvi import adapter as scvi_adapter
-from sctree.pp._scvi import _training_rows
+from sctree.models.scvi.fit import training_rows
 
 SMALL = {"n_hidden": 32, "n_layers": 1, "batch_size": 64, "learning_rate": 1e-2}
 QUICK = {"batch_key": "batch", "n_steps": 3, "options": SMALL}
@@ -168,7 +168,7 @@ def test_a_cell_without_counts_in_the_models_genes_gets_a_place(cells):
 
 def test_a_sample_of_the_cells_holds_every_batch():
     batch = (np.arange(100_000) < 3).astype(int)
-    rows = _training_rows(batch, 1000, 0)
+    rows = training_rows(batch, 1000, 0)
     assert batch[rows].sum() == 3
     assert len(rows) <= 1003
 

@@ -164,8 +164,7 @@ def reroute_strays(graph: StateGraph, stray_links: float) -> tuple[StateGraph, l
     gaps = around @ graph.distances @ around.T
     # A narrow trajectory has few links at any one place too, but it has no gap there.
     is_continuous = (graph.links > 0) & (apart.relative(gaps) < _GAP)
-    part = connected_components((apart.links > 0) | is_continuous)[1]
-    smoothed = StateGraph(graph.links * (part[:, None] == part), gaps)
+    smoothed = StateGraph(graph.links * ((apart.links > 0) | is_continuous), gaps)
     joined, bridges = join_parts(smoothed, graph.component[:, None] == graph.component)
     return StateGraph(joined.links, graph.distances), bridges
 
