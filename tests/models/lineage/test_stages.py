@@ -211,3 +211,13 @@ def test_times_that_cannot_be_compared_need_an_order(labels):
 def test_an_order_against_the_numbers_is_followed_with_a_warning():
     with pytest.warns(UserWarning, match="'D10' before 'D2'"):
         assert read_clock(pd.Series(pd.Categorical(["D2", "D10"], ordered=True))).tolist() == [1, 0]
+
+
+def test_a_stray_link_across_a_gap_makes_no_shortcut():
+    position = np.arange(12.0)
+    distances = np.abs(position - position[:, None])
+    links = np.where(distances <= 1, 40.0, 0)
+    links[1, 10] = links[10, 1] = 1
+    graph, bridges = reroute_strays(StateGraph(links, distances), stray_links=45)
+    assert not bridges
+    np.testing.assert_array_equal(graph.links > 0, distances <= 1)

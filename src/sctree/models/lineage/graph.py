@@ -164,7 +164,8 @@ def reroute_strays(graph: StateGraph, stray_links: float) -> tuple[StateGraph, l
     gaps = around @ graph.distances @ around.T
     # A narrow trajectory has few links at any one place too, but it has no gap there.
     is_continuous = (graph.links > 0) & (apart.relative(gaps) < _GAP)
-    smoothed = StateGraph(graph.links * ((apart.links > 0) | is_continuous), gaps)
+    # Across a gap, a link or two would be a shortcut even within one part.
+    smoothed = StateGraph(graph.links * ((apart.links >= MIN_LINKS) | is_continuous), gaps)
     joined, bridges = join_parts(smoothed, graph.component[:, None] == graph.component)
     return StateGraph(joined.links, graph.distances), bridges
 
