@@ -94,8 +94,8 @@ def fit_lineages(
         bridges = [pair for pair in bridges if traffic[pair] < states.links_per_cell]
     elif request.clock is not None and request.follows_clock:
         clock = state_clock(graph, state, request.clock)
-        cores = [core_of(np.bincount(state[cells], minlength=len(graph)), sizes) for cells in request.roots]
-        graph = follow_clock(graph, clock, int(np.nanmax(request.clock)) + 1, stray_links, np.any(cores, axis=0))
+        root_cores = [core_of(np.bincount(state[cells], minlength=len(graph)), sizes) for cells in request.roots]
+        graph = follow_clock(graph, clock, int(np.nanmax(request.clock)) + 1, stray_links, np.any(root_cores, axis=0))
         bridges = [pair for pair in bridges if graph.links[pair] and abs(clock[pair[0]] - clock[pair[1]]) < 0.5]
     if request.join or request.as_published:
         graph = join_parts(graph)[0]
@@ -146,7 +146,7 @@ def fit_lineages(
 
     placement = Placement.fit(graph, states.positions, centres, region, time, fates)
     cell_time, cell_fates = placement.place(latent, features, state)
-    origin = _origins(roots, region[state], cell_time, graph.component, share=delays.any())
+    origin = _origins(roots, region[state], cell_time, graph.component, share=bool(delays.any()))
     cell_time = np.abs(cell_time - origin[region[state]])
     scale = np.nanmax(cell_time) or 1.0
     return LineageFit(

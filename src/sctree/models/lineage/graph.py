@@ -97,7 +97,7 @@ def state_means(points: np.ndarray, state: np.ndarray, links: np.ndarray) -> tup
     pull = (links + TINY) * (sizes == 0)[:, None]
     means = np.linalg.solve(np.diag(sizes + pull.sum(1)) - pull, sums)
     scatter = np.einsum("ij,ij->", points, points, dtype=np.float64) - (sums * means).sum()
-    noise = max(scatter, 0) / max(len(points) - np.count_nonzero(sizes), 1) / np.maximum(sizes, 1)
+    noise = max(float(scatter), 0.0) / max(len(points) - int(np.count_nonzero(sizes)), 1) / np.maximum(sizes, 1)
     squared = cdist(means, means, "sqeuclidean")
     return means, np.sqrt(np.maximum(squared - noise - noise[:, None], squared / 4))
 
