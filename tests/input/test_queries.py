@@ -16,7 +16,7 @@ from sctree._input.expression import detect_scale, gene_matrix
 from sctree._input.imputation import posterior_weights
 from sctree._input.space import InputSpace, Query, read_input
 from sctree._store import storable
-from sctree._store.migrations.input import to_version_3
+from sctree._store.migrations.version_3 import input_step
 from sctree._train.runtime import SERIAL
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -236,7 +236,7 @@ def test_a_panel_is_not_shrunk_towards_the_centre(cells, use_factors):
             for name in names:
                 del parts[name]
         del entry["landmarks"]
-        space = InputSpace.from_dict(to_version_3(entry))
+        space = InputSpace.from_dict(input_step(entry))
     with pytest.warns(UserWarning, match="67 of the model's 200 genes"):
         assert error(space, logs[:, ::3].copy(), points) < 0.5  # the reference's means leave 2/3
 

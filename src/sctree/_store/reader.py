@@ -45,7 +45,7 @@ def current(adata: AnnData, key: str) -> dict[str, Any]:
         part = entry
         for name in str(path).split("/"):
             part = part.setdefault(name, {})
-    return loaded(migrate(entry, key), place)
+    return migrate(entry, place)
 
 
 def read_field(adata: AnnData, slot: str, name: str, tool: str) -> Any:

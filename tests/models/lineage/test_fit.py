@@ -10,7 +10,7 @@ from scipy.stats import entropy, spearmanr
 
 import sctree
 from sctree._results.lineage import lineage_curves, lineage_nodes
-from sctree._store.migrations.lineage import to_version_3
+from sctree._store.migrations.version_3 import lineage_step
 from sctree.models.lineage.placement import Placement
 
 FIELDS = ["lineage_pseudotime", "lineage_entropy"]
@@ -236,7 +236,7 @@ def test_no_cell_is_named_in_the_result_or_in_a_migrated_one(fitted):
 
     states = {"root": [0], "pseudotime": [0.0], "centre": np.array([[1, 2]]), "gradient": np.array([[3, 4]])}
     parts = {"lineages": {"path": [[1]]}, "routes": {"lineage": []}}
-    migrated = to_version_3({"params": {"root": ["cell1"], "groupby": None}, "states": states, **parts})
+    migrated = lineage_step({"params": {"root": ["cell1"], "groupby": None}, "states": states, **parts})
     assert (migrated["params"]["root"], migrated["has_named_root"]) == (None, True)
     assert "centre" not in migrated["states"]
 

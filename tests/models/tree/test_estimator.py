@@ -10,7 +10,7 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 import sctree
-from sctree._store.migrations.tree import to_version_3
+from sctree._store.migrations.version_3 import tree_step
 from sctree._store.ragged import concatenate_records, split_records
 from sctree._train.runtime import SERIAL
 from sctree.models.tree.config import HDTreeConfig
@@ -84,7 +84,7 @@ def test_an_older_entry_loses_the_centroid_of_a_single_cell():
         "splits": {"refit": np.array([0])},
         "refits": {},
     }
-    migrated = to_version_3(entry)["nodes"]
+    migrated = tree_step(entry)["nodes"]
     assert migrated["centroid"].tolist() == migrated["code"].tolist() == [[1.0], [0.5], [1.0]]
 
 
