@@ -35,3 +35,16 @@ def test_kmeans_leaves_no_centre_empty():
     centres, group = kmeans(torch.eye(3).repeat(4, 1), 7, seed=0)
     torch.testing.assert_close(centres[group], torch.eye(3).repeat(4, 1))
     assert len(centres) == 3
+
+
+@pytest.mark.parametrize("step", [None, 7])
+def test_the_search_among_candidates_finds_the_neighbors_of_common_and_rare_types(step):
+    sizes = [600] * 6 + [12] * 10
+    points, kind = make_blobs(sizes, n_features=20, center_box=(-3, 3), random_state=0)
+    points = torch.tensor(points, dtype=torch.float32)
+    queries = None if step is None else points[::step]
+    exact = nearest_neighbors(points, 10, queries)[1]
+    found = nearest_neighbors(points, 10, queries, n_candidates=800)[1]
+    recall = (exact[:, :, None] == found[:, None]).any(2).float().mean(1).numpy()
+    assert recall.mean() > 0.99
+    assert recall[kind[::step] >= 6].mean() > 0.95

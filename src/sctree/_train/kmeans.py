@@ -5,8 +5,7 @@ import math
 import numpy as np
 import torch
 
-from sctree._train.device import sum_by_group
-from sctree._train.neighbors import nearest_row
+from sctree._train.device import rows_per_block, sum_by_group
 
 _ROUNDS = 15
 
@@ -28,6 +27,13 @@ def kmeans(points: torch.Tensor, k: int, seed: int, rounds: int = _ROUNDS) -> tu
         centres = torch.where(sizes > 0, sums / sizes, centres)
     used, group = group.unique(return_inverse=True)
     return centres[used] + mean, group
+
+
+def nearest_row(centres: torch.Tensor, points: torch.Tensor) -> torch.Tensor:
+    """Each point's nearest among a few `centres`. Both must lie around the origin."""
+    half_norms = centres.square().sum(1) / 2
+    blocks = points.split(rows_per_block(len(centres), points.device))
+    return torch.cat([torch.addmm(half_norms, block, centres.T, alpha=-1).min(1).indices for block in blocks])
 
 
 def _greedy_start(points: torch.Tensor, k: int, seed: int) -> torch.Tensor:
