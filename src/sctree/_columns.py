@@ -55,6 +55,8 @@ def select_cells(adata: AnnData, names: str | Sequence[str], groupby: str | None
     wanted = [str(name) for name in as_list(names)]
     if not wanted:
         raise ValueError("The list of cells or labels is empty.")
+    if not adata.n_obs:
+        raise ValueError("adata has no cells, so none can be chosen by name or by a label of `groupby`.")
     if groupby is None:
         labels = adata.obs_names
         where = "adata.obs_names (to name a label, pass its column as `groupby`)"

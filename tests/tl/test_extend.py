@@ -82,6 +82,14 @@ def test_a_query_with_unexplained_cells_can_be_read_cut_and_edited(query, reopen
         assert query.obs[column].isna().equals(has_none)
 
 
+def test_unexplained_cells_do_not_enter_the_markers_or_a_path(query):
+    whole, explained = (tl.markers(adata, copy=True) for adata in (query, query[query.obs["hdtree"].notna()]))
+    for against in ("sibling", "rest"):
+        assert_same(get.markers(whole, against=against), get.markers(explained, against=against))
+    with pytest.raises(ValueError, match="unlike the reference"):
+        get.path(query[query.obs["hdtree"].isna() == (query.obs["truth"] == "B")], "B", "DC", groupby="truth")
+
+
 def test_new_types_are_recognised_and_known_ones_keep_their_answers(reference, grown, reopen):
     later = tl.ingest(cells(3), reopen(grown), copy=True)
     for column in ("hdtree", "annotation"):

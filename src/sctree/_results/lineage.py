@@ -12,7 +12,7 @@ from scipy.special import entr
 
 from sctree import _store
 from sctree._arguments import check_present, listing
-from sctree._columns import as_list
+from sctree._columns import as_list, select_cells
 from sctree._input.space import InputSpace, Query
 from sctree._results.tree import leaves_at, read_latent, read_tree, route_field
 from sctree._settings import warn
@@ -176,36 +176,34 @@ def _means_over_time(points: np.ndarray, time: np.ndarray, cells: np.ndarray) ->
 
 
 def path_between(
-    adata: AnnData, start_nodes: Any, end_nodes: Any, *, tree_key: str = "hdtree", graph: Graph = "neighbors"
+    adata: AnnData, stored: StoredTree, start: Any, end: Any, groupby: str | None, graph: Graph
 ) -> np.ndarray:
-    """The shortest path of nodes from the middle of `start_nodes` to the middle of `end_nodes`. Needs no cells.
+    """The shortest path of nodes from the middle of `start` to that of `end`: clusters, nodes, or labels of `groupby`.
 
     It runs through leaves. In the paper's graph it may use any node, and a single node is itself the start or end.
     """
-    entry = read_tree(adata, tree_key, follow_obs=False).entry
-    tree = tree_of(entry)
+    tree = stored.tree
+    table = stored.entry["nodes"]
 
-    def middle(given: np.ndarray) -> int:
+    def middle(place: Any) -> int:
+        given = stored.all_nodes(place) if groupby is None else _leaves_of(stored, select_cells(adata, place, groupby))
         if graph == "paper" and len(given) == 1:
-            return int(given[0])
+            return given[0]
         leaves = tree.leaves[tree.path_totals(tree.mask(given))[tree.leaves]]
-        positions = np.asarray(entry["nodes"]["centroid"])[leaves]
-        mean = np.average(positions, axis=0, weights=np.asarray(entry["nodes"]["size"])[leaves])
-        return int(leaves[np.square(positions - mean).sum(1).argmin()])
+        mean = np.average(table["centroid"][leaves], axis=0, weights=table["size"][leaves])
+        return int(leaves[np.square(table["centroid"][leaves] - mean).sum(1).argmin()])
 
-    start = middle(np.atleast_1d(start_nodes))
-    end = middle(np.atleast_1d(end_nodes))
     if graph == "paper":
-        return np.array(paper_paths(tree, np.asarray(entry["nodes"]["code"]), [start], [end])[0][0])
-    path, crosses_gap = linked_path(entry, start, end)
+        return np.array(paper_paths(tree, table["code"], [middle(start)], [middle(end)])[0][0])
+    path, crosses_gap = linked_path(stored.entry, middle(start), middle(end))
     if crosses_gap:
         warn("No cells connect the start with the end, so the path jumps across the narrowest gap between them.")
     return np.array(path)
 
 
-def leaves_of(stored: StoredTree, cells: np.ndarray) -> np.ndarray:
+def _leaves_of(stored: StoredTree, cells: np.ndarray) -> list[int]:
     """The leaves in which these cells are most frequent."""
-    counts, sizes = (np.bincount(leaf, minlength=len(stored.tree)) for leaf in (stored.leaf[cells], stored.leaf))
-    if not (counts := counts * stored.tree.holds).any():
-        raise ValueError("All cells with these labels were dropped from the tree.")
-    return np.flatnonzero(core_of(counts, sizes))
+    counts = np.bincount(stored.leaf[cells[~stored.is_dropped[cells]]], minlength=len(stored.tree))
+    if not counts.any():
+        raise ValueError("No cell with these labels has a cluster: all were dropped, or are unlike the reference.")
+    return np.flatnonzero(core_of(counts, stored.sizes)).tolist()

@@ -10,8 +10,8 @@ import pandas as pd
 from anndata import AnnData
 
 from sctree._arguments import check_choice, public
-from sctree._columns import as_list, obs_column, obs_groups, select_cells
-from sctree._results.lineage import cell_states, leaves_of, likeliest, path_between, read_lineages
+from sctree._columns import obs_column, obs_groups
+from sctree._results.lineage import cell_states, likeliest, path_between, read_lineages
 from sctree._results.tree import read_latent, read_tree
 from sctree.models.lineage.groups import group_edges
 from sctree.models.lineage.options import Graph, LineageOptions
@@ -213,15 +213,7 @@ def path(
     """
     check_choice("graph", graph, get_args(Graph))
     stored = read_tree(adata, key)
-
-    def nodes_of(place: Place) -> np.ndarray:
-        if not (names := as_list(place)):
-            raise ValueError("`start` and `end` must not be empty.")
-        if groupby is not None:
-            return leaves_of(stored, select_cells(adata, names, groupby))
-        return np.concatenate([stored.nodes_of(name) for name in names])
-
-    nodes = path_between(adata, nodes_of(start), nodes_of(end), tree_key=key, graph=graph)
+    nodes = path_between(adata, stored, start, end, groupby, graph)
     clusters = np.array([*stored.cut.names, None], dtype=object)[stored.tree.cluster_of(stored.cut.nodes)[nodes]]
     table = pd.DataFrame({"node": nodes, "n_cells": stored.sizes[nodes], "cluster": clusters})
     if groupby is not None:

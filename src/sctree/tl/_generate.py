@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from sctree import _store
 from sctree._arguments import Seed, check_choice, check_integer, public, seed_from
-from sctree._columns import as_list, select_cells
+from sctree._columns import select_cells
 from sctree._results import lineage as lineages
 from sctree._results.decoder import batch_numbers, read_decoder
 from sctree._results.generated import as_anndata, routed_to
@@ -140,8 +140,7 @@ def generate(
             if lineage is not None:
                 path = _lineage_path(adata, stored, lineage_key, lineage)
             else:
-                first, last = (_nodes(adata, stored, group, groupby) for group in (start, end))
-                path = lineages.path_between(adata, first, last, tree_key=stored.key, graph=graph)
+                path = lineages.path_between(adata, stored, start, end, groupby, graph)
             sizes = stored.tree.totals(sizes)[path]
             _check_learnt(sizes[0].any() and sizes[-1].any(), lineage or [start, end])
             batches = systematic_sample(sizes.sum(0), n_cells, random)
@@ -175,27 +174,12 @@ def _check_one_condition(cluster: object, lineage: object, start: object, end: o
         raise ValueError("`groupby` is the column whose labels `cluster`, or `start` and `end`, name. Pass those too.")
 
 
-def _nodes(adata: AnnData, stored: StoredTree, group: Any, groupby: str | None) -> np.ndarray:
-    """The nodes of some clusters, or the leaves that hold some labels."""
-    if groupby is not None:
-        return lineages.leaves_of(stored, _labelled(adata, group, groupby))
-    if not as_list(group):
-        raise ValueError("The list of clusters is empty.")
-    return np.concatenate([stored.nodes_of(name) for name in as_list(group)])
-
-
 def _shares(adata: AnnData, stored: StoredTree, group: Any, groupby: str | None) -> np.ndarray:
     """For each leaf, the share of its cells that belong to the group."""
     tree = stored.tree
     if groupby is None:
-        return tree.path_totals(tree.mask(_nodes(adata, stored, group, None))).astype(float)
-    return tree.sizes(stored.leaf[_labelled(adata, group, groupby)]) / tree.sizes(stored.leaf).clip(min=1)
-
-
-def _labelled(adata: AnnData, labels: Any, groupby: str) -> np.ndarray:
-    if not adata.n_obs:
-        raise ValueError("`groupby` needs the cells, and adata has none. Name clusters or nodes instead.")
-    return select_cells(adata, labels, groupby)
+        return tree.path_totals(tree.mask(stored.all_nodes(group))).astype(float)
+    return tree.sizes(stored.leaf[select_cells(adata, group, groupby)]) / tree.sizes(stored.leaf).clip(min=1)
 
 
 def _lineage_path(adata: AnnData, stored: StoredTree, key: str, name: str) -> np.ndarray:

@@ -31,7 +31,7 @@ class Editor:
         self.main = self.cuts[key]
         self.cut = self.cuts[column]
         self.added: dict[int, Mapping[str, Any]] = {}  # new routers, by their start
-        self.new_leaves: dict[int, dict[str, Any]] = {}  # the rows of leaves that no router leads to
+        self.new_rows: dict[int, Mapping[str, Any]] = {}  # parts of the table of nodes, by their first node
         self.new_links = {name: column[:0] for name, column in entry["links"].items()}
 
     def drop(self, nodes: Sequence[int] | np.ndarray) -> None:
@@ -55,11 +55,8 @@ class Editor:
 
     def add(self, beside: int, name: str, size: int, centroid: np.ndarray) -> int:
         """Make a cluster of cells from outside the tree the sibling of `beside`, and return its node."""
-        node = len(self.parent)
-        self.parent.append(-1)
-        self.origin.append(self.origin[beside])
-        self.target = np.append(self.target, node)
-        self.new_leaves[node] = {"code": centroid, "size": size, "centroid": centroid}
+        node = self._new_node(beside)
+        self.new_rows[node] = {"code": [centroid], "size": [size], "centroid": [centroid]}
         self.names[node] = name
         self._insert(node, beside, [False] * len(self._all_cuts()))
         if 0 in self.main:  # the only cluster was the root, and is now the new cluster's sibling
@@ -71,11 +68,14 @@ class Editor:
                 cut[node] = name
         return node
 
+    def _new_node(self, like: int) -> int:
+        self.parent.append(self.parent[like])
+        self.origin.append(self.origin[like])
+        self.target = np.append(self.target, len(self.target))
+        return len(self.parent) - 1
+
     def _insert(self, node: int, beside: int, was_inside: Sequence[bool]) -> int:
-        new = len(self.parent)
-        self.parent.append(self.parent[beside])
-        self.origin.append(self.origin[beside])
-        self.target = np.append(self.target, new)
+        new = self._new_node(beside)
         order = min(self.splits[own]["order"] if own in self.splits else np.inf for own in (node, beside))
         if beside == 0:  # the root keeps its number, so all that it held gets the new one
             self._set_split(new, self.splits[0])
@@ -131,6 +131,7 @@ class Editor:
         self.parent += [-1] * len(number)
         self.origin += origin.tolist()
         self.added[start] = {name: part for name, part in router.items() if name != "names"}
+        self.new_rows[start] = router["nodes"]
         for own, split in _split_records(router, number, len(self.before) / len(number)).items():
             self._set_split(own, split)
         return number
@@ -190,12 +191,9 @@ class Editor:
 
     def _nodes(self, tree: Tree) -> dict[str, np.ndarray]:
         table = {name: self.entry["nodes"][name][self.origin] for name in ("code", "size", "centroid")}
-        for start, router in self.added.items():
+        for start, rows in self.new_rows.items():
             for name, column in table.items():
-                column[start : start + len(router["nodes"][name])] = router["nodes"][name]
-        for node, row in self.new_leaves.items():
-            for name, column in table.items():
-                column[node] = row[name]
+                column[start : start + len(rows[name])] = rows[name]
         own = table["size"] * (tree.leaf_number >= 0)
         sizes = tree.totals(own)
         sums = tree.totals(table["centroid"] * own[:, None])

@@ -16,7 +16,7 @@ from sctree.models.tree.leaves import with_leaves
 from sctree.models.tree.merging import count_links, modular_cut
 from sctree.models.tree.privacy import without_single_cells
 from sctree.models.tree.routing import fit_sharpness, route
-from sctree.models.tree.stored import CodeTree
+from sctree.models.tree.stored import CodeTree, link_table
 from sctree.models.tree.topology import Tree
 from sctree.models.tree.training import CELLS_PER_CODE
 
@@ -103,7 +103,7 @@ def finish(
         bimodality=np.fmax(bimodality, in_refits),
         sizes=tree.sizes(leaf),
         centroids=tree.means(leaf, without_single_cells(cells.latent, leaf)).astype(np.float32),
-        links=count_links(leaf[rows], cells.sample.neighbors, len(tree)),
+        links=link_table(count_links(leaf[rows], cells.sample.neighbors, len(tree))),
         names={number: node.name for number, node in enumerate(nodes) if node.name is not None},
         n_clusters=n_clusters,
     )

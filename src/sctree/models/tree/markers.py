@@ -98,11 +98,14 @@ class _NodeSums:
 
     def __init__(self, tree: Tree, leaf: np.ndarray, values: MarkerInput, genes: np.ndarray) -> None:
         self.genes = genes
-        self.sizes = tree.sizes(leaf)
+        has_leaf = (
+            tree.leaf_number[leaf] >= 0
+        )  # dropped cells and a query's unexplained ones have none
+        self.sizes = tree.sizes(leaf[has_leaf])
         ranks = np.sort(tree.rank[tree.leaves])
         self.start = np.searchsorted(ranks, tree.rank)
         self.stop = np.searchsorted(ranks, tree.rank + tree.n_below)
-        group = np.where(tree.holds[leaf], self.stop[leaf], -1)
+        group = np.where(has_leaf, self.stop[leaf], -1)
         self.running = np.zeros((3, len(ranks) + 1, len(genes)))
         for rows, block in values.blocks():
             add_moments(self.running, group[rows], block if len(genes) == len(values.genes) else block[:, genes])

@@ -44,12 +44,12 @@ def linked_path(entry: Mapping[str, Any], start: int, end: int) -> tuple[list[in
     tree = tree_of(entry)
     nodes = tree.leaves if len(tree.leaves) <= _MOST_LEAVES else np.sort(tree.cut(_MOST_LEAVES))
     place = tree.cluster_of(nodes)
-    source, target, count = (np.asarray(entry["links"][name]) for name in ("source", "target", "count"))
+    source, target, count = (entry["links"][name] for name in ("source", "target", "count"))
     links = np.zeros((len(nodes), len(nodes)))
     # Links within a leaf are listed once and already count both their ends.
     np.add.at(links, (place[source], place[target]), count / np.where(source == target, 2, 1))
     links += links.T
-    centroids = np.asarray(entry["nodes"]["centroid"])[nodes]
+    centroids = entry["nodes"]["centroid"][nodes]
     distances = cdist(centroids, centroids) + EPSILON
     part = connected_components(links > 0)[1]
     bridges = minimum_spanning_tree(np.where(part[:, None] == part, 1, 2 + distances)).toarray() > 1

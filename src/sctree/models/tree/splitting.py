@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from scipy import sparse
 
 from sctree._train.kmeans import kmeans
 from sctree._train.runtime import Runtime
@@ -18,7 +17,7 @@ from sctree.models.tree.merging import count_links
 from sctree.models.tree.node_pca import NodePCA
 from sctree.models.tree.refit import node_sample
 from sctree.models.tree.stopping import find_clusters
-from sctree.models.tree.stored import CodeTree
+from sctree.models.tree.stored import CodeTree, link_table
 from sctree.models.tree.topology import Tree
 from sctree.models.tree.training import training_neighbors
 
@@ -29,10 +28,10 @@ def count_new_links(
     """The links of the new leaves below `node`, as they are stored. Neighbours are those in the latent space."""
     sample = training_sample(latent, config.max_cells, seed, runtime)
     neighbors = training_neighbors(torch.as_tensor(latent[sample], device=runtime.device), config, runtime)
-    counted = sparse.triu(count_links(leaf[sample], neighbors.cpu().numpy(), len(tree)))
-    ends = np.array([counted.row, counted.col], dtype=np.int64)
+    links = link_table(count_links(leaf[sample], neighbors.cpu().numpy(), len(tree)))
+    ends = np.array([links["source"], links["target"]])
     is_new = tree.is_under(ends, node).any(0) & tree.holds[ends].all(0)
-    return {"source": ends[0, is_new], "target": ends[1, is_new], "count": counted.data[is_new].astype(np.int64)}
+    return {name: column[is_new] for name, column in links.items()}
 
 
 def grow_subtree(

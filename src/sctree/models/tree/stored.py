@@ -66,7 +66,7 @@ class CodeTree:
     bimodality: np.ndarray  # of each split
     sizes: np.ndarray
     centroids: np.ndarray
-    links: sparse.csr_array  # neighbour links between leaves, among the training cells
+    links: Mapping[str, np.ndarray]  # the `link_table` of the leaves, among the training cells
     names: dict[int, str]
     n_clusters: int  # that the data suggest
 
@@ -78,8 +78,6 @@ class CodeTree:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain arrays, whose number does not depend on that of the nodes or refits."""
-        links = sparse.triu(self.links, format="csr").tocoo()
-        edges = {"source": links.row, "target": links.col, "count": links.data}
         refits = [
             {"node": node, **dump_components(refit.components, refit.batches), **_REFIT.dump(refit)}
             for node, refit in self.refits.items()
@@ -89,7 +87,7 @@ class CodeTree:
             "nodes": {"parent": self.tree.parent, "code": self.codes, "size": self.sizes, "centroid": self.centroids},
             "splits": {"sharpness": self.sharpness, "bimodality": self.bimodality, "refit": deciding},
             "refits": concatenate_records(refits, ["node", *_COMPONENTS.keys, *_REFIT.keys]),
-            "links": {name: part.astype(np.int64) for name, part in edges.items()},
+            "links": self.links,
             "n_clusters": self.n_clusters,
         } | with_names(self.names)
 
@@ -105,7 +103,7 @@ class CodeTree:
             bimodality=entry["splits"]["bimodality"],
             sizes=nodes["size"],
             centroids=nodes["centroid"],
-            links=_links(entry),
+            links=entry["links"],
             names=given_names(entry),
             n_clusters=int(entry["n_clusters"]),
         )
@@ -174,9 +172,7 @@ class StoredTree:
     @property
     def sizes(self) -> np.ndarray:
         """The cells now in each node or, if all cells were removed, those at the fit."""
-        return (
-            self.tree.sizes(self.leaf[~self.is_dropped]) if len(self.leaf) else np.asarray(self.entry["nodes"]["size"])
-        )
+        return self.tree.sizes(self.leaf[~self.is_dropped]) if len(self.leaf) else self.entry["nodes"]["size"]
 
     @property
     def names(self) -> dict[int, str]:
@@ -191,7 +187,7 @@ class StoredTree:
     def check_cells(self) -> None:
         """Refuse cells that were all dropped."""
         if not self.sizes[0]:
-            raise ValueError("All cells of adata are in dropped clusters or unlike the reference.")
+            raise ValueError("All cells of adata are in dropped clusters, or are unlike the reference's cells.")
 
     def shown(self) -> np.ndarray:
         """The nodes from the root down to the clusters that hold cells, from left to right, parents first."""
@@ -254,11 +250,10 @@ def with_names(names: Mapping[int, str]) -> dict[str, Any]:
     return {"names": {"node": nodes, "name": np.array(list(names.values()), dtype=object)}}
 
 
-def _links(entry: Mapping[str, Any]) -> sparse.csr_array:
-    edges = entry["links"]
-    counts = np.asarray(edges["count"], dtype=np.float64)
-    upper = sparse.csr_array((counts, (edges["source"], edges["target"])), shape=(len(entry["nodes"]["parent"]),) * 2)
-    return upper.maximum(upper.T)
+def link_table(counts: sparse.csr_array) -> dict[str, np.ndarray]:
+    """A symmetric matrix of the neighbour links between nodes, as it is stored: with each pair once."""
+    pairs = sparse.triu(counts, format="csr").tocoo()
+    return dict(zip(("source", "target", "count"), np.array([pairs.row, pairs.col, pairs.data], np.int64), strict=True))
 
 
 def read_refits(entry: Mapping[str, Any]) -> dict[int, Refit]:
