@@ -3,12 +3,13 @@
 import logging
 import sys
 import warnings
+from dataclasses import dataclass
 from pathlib import Path
 
 from sctree._arguments import check_choice
 
 logger = logging.getLogger("sctree")
-_LEVELS = {"warning": logging.WARNING, "info": logging.INFO, "debug": logging.DEBUG}
+_LEVELS = ("warning", "info", "debug")
 
 
 class _FallbackHandler(logging.Handler):
@@ -19,50 +20,31 @@ class _FallbackHandler(logging.Handler):
             print(record.getMessage(), file=sys.stdout if in_notebook() else sys.stderr)
 
 
+@dataclass(slots=True)
 class Settings:
     """Verbosity, progress bars and precision. Use the instance ``sctree.settings``.
 
     Attributes
     ----------
+    verbosity
+        ``"warning"``, ``"info"`` (the default: which input was used and what was written) or ``"debug"``, which adds
+        each stage of training, with its steps, last losses and time.
     progress
         Whether a call shows its progress bar in terminals and notebooks.
+    bfloat16
+        Whether networks train in bfloat16, with float32 weights and losses. Off, since no GPU has measured it yet.
+        GPUs below compute capability 8 stay in float32.
     """
 
-    __slots__ = ("_bfloat16", "progress")
+    verbosity: str = "info"
+    progress: bool = True
+    bfloat16: bool = False
 
-    def __init__(self) -> None:
-        self.progress = True
-        self.verbosity = "info"
-        self.bfloat16 = False
-
-    @property
-    def bfloat16(self) -> bool:
-        """Whether networks train in bfloat16, with float32 weights and losses. Off, since no GPU has measured it yet.
-
-        GPUs below compute capability 8 stay in float32.
-        """
-        return self._bfloat16
-
-    @bfloat16.setter
-    def bfloat16(self, value: bool) -> None:
-        check_choice("bfloat16", value, (True, False))
-        self._bfloat16 = bool(value)
-
-    @property
-    def verbosity(self) -> str:
-        """``"warning"``, ``"info"`` (the default: which input was used and what was written) or ``"debug"``.
-
-        ``"debug"`` adds each stage of training, with its steps, last losses and time.
-        """
-        return logging.getLevelName(logger.level).lower()
-
-    @verbosity.setter
-    def verbosity(self, level: str) -> None:
-        check_choice("verbosity", level, _LEVELS)
-        logger.setLevel(_LEVELS[level])
-
-    def __repr__(self) -> str:
-        return f"Settings(verbosity={self.verbosity!r}, progress={self.progress}, bfloat16={self.bfloat16})"
+    def __setattr__(self, name: str, value: object) -> None:
+        check_choice(name, value, _LEVELS if name == "verbosity" else (True, False))
+        object.__setattr__(self, name, value)
+        if name == "verbosity":
+            logger.setLevel(self.verbosity.upper())
 
 
 def in_notebook() -> bool:
