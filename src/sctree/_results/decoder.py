@@ -10,6 +10,7 @@ import pandas as pd
 from anndata import AnnData
 
 from sctree._arguments import NotFoundError, check_present
+from sctree._input.batches import BatchKey, read_batches
 from sctree._input.blocks import dense, row_blocks
 from sctree._input.expression import Expression, detect_scale, gene_matrix
 from sctree._input.genes import N_VARIABLE_GENES, GeneSpace, choose_genes
@@ -43,31 +44,30 @@ def batch_numbers(entry: Mapping[str, Any], names: Sequence[str]) -> np.ndarray:
     return known.get_indexer(names)
 
 
+def decoder_batches(adata: AnnData, stored: StoredTree, batch_key: BatchKey | None) -> pd.Categorical:
+    """Each cell's batch. One that has only dropped cells is never learnt, so it is missing."""
+    stored.check_cells()
+    batches = pd.Categorical([""] * adata.n_obs) if batch_key is None else read_batches(adata, batch_key)
+    return batches.set_categories(batches[~stored.is_dropped].remove_unused_categories().categories)
+
+
 def read_unscaled(cells: Query, runtime: Runtime) -> Expression:
     """The matrix that `cells` names. By default ``X``, or ``.raw`` if ``X`` is scaled."""
-    adata = cells.adata
-    matrix = gene_matrix(adata, layer=cells.layer, use_raw=bool(cells.use_raw), gene_symbols=cells.gene_symbols)
+    matrix = gene_matrix(cells.adata, layer=cells.layer, use_raw=bool(cells.use_raw))
     expression = detect_scale(matrix, cells.input_scale, runtime=runtime)
-    if expression.scale == "scaled" and cells.use_raw is None and cells.layer is None and adata.raw is not None:
-        logger.info("adata.X is scaled, so genes are read from adata.raw; pass `use_raw=False` for adata.X.")
-        return detect_scale(gene_matrix(adata, use_raw=True, gene_symbols=cells.gene_symbols), runtime=runtime)
+    if expression.scale == "scaled" and cells.use_raw is None and cells.layer is None and cells.adata.raw is not None:
+        return detect_scale(gene_matrix(cells.adata, use_raw=None), runtime=runtime)
     return expression
 
 
 def read_like_decoder(cells: Query, entry: Mapping[str, Any], runtime: Runtime) -> tuple[Expression, np.ndarray]:
     """Real cells, by default from where a stored decoder took its own, and the columns of its genes."""
     genes = GeneSpace.from_dict(entry["genes"])
-    params = entry["params"]
-    if cells.layer is None and cells.use_raw is None:
-        use_raw = True if params["use_raw"] and cells.adata.raw is not None else None
-        use_raw = use_raw or (False if genes.scale == "scaled" else None)
-        cells = replace(cells, layer=Query.fitted(cells.adata, params).layer, use_raw=use_raw)
-    expression = read_unscaled(cells, runtime)
-    if not np.array_equal(np.asarray(expression.matrix.genes, dtype=str), genes.names):
-        return expression, expression.matrix.positions(genes.names[genes.used])
-    if cells.input_scale is None and params.get("input_scale") is not None and cells.layer == params.get("layer"):
-        expression = replace(expression, scale=params["input_scale"])
-    return expression, genes.used
+    if cells.layer is None and cells.use_raw is None and entry["params"]["use_raw"] and cells.adata.raw is not None:
+        cells = replace(cells, use_raw=True)
+    expression = cells.expression(genes, runtime)
+    is_same = np.array_equal(np.asarray(expression.matrix.genes, dtype=str), genes.names)
+    return expression, genes.used if is_same else expression.matrix.positions(genes.names[genes.used])
 
 
 def read_counts(adata: AnnData, expression: Expression, columns: np.ndarray, rows: np.ndarray) -> np.ndarray | None:

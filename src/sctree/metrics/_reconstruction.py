@@ -5,11 +5,10 @@ import pandas as pd
 from anndata import AnnData
 
 from sctree._arguments import Seed, public, seed_from
-from sctree._input.batches import read_batches
 from sctree._input.expression import Scale
 from sctree._input.genes import GeneSpace
 from sctree._input.space import Query
-from sctree._results.decoder import batch_numbers, read_counts, read_decoder, read_like_decoder
+from sctree._results.decoder import batch_numbers, decoder_batches, read_counts, read_decoder, read_like_decoder
 from sctree._results.tree import read_tree
 from sctree._train.runtime import start_runtime
 from sctree.models.decoder.cells import Positions
@@ -77,10 +76,8 @@ def reconstruction(
     stored = read_tree(adata, key, follow_obs=False)
     entry = read_decoder(stored)
     seed = seed_from(rng)
-    batch = np.zeros(adata.n_obs, dtype=np.int64)
-    if entry["params"].get("batch_key") is not None:
-        batches = read_batches(adata, entry["params"]["batch_key"])
-        batch = batch_numbers(entry, list(batches.categories))[batches.codes]
+    batches = decoder_batches(adata, stored, entry["params"].get("batch_key"))
+    batch = batch_numbers(entry, list(batches.categories))[batches.codes]
     pairs, pair = np.unique(np.stack([stored.leaf, batch]), axis=1, return_inverse=True)
     scores = np.empty((adata.n_obs, 2))
     with start_runtime(device) as runtime:

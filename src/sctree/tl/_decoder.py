@@ -5,16 +5,14 @@ from os import PathLike
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 
 from sctree import _store
 from sctree._arguments import Seed, configure, public, seed_from
-from sctree._input.batches import read_batches
 from sctree._input.expression import Scale
 from sctree._input.genes import GeneSpace
 from sctree._input.space import MIN_CELLS, Query
-from sctree._results.decoder import read_cells, read_unscaled, training_genes, training_rows
+from sctree._results.decoder import decoder_batches, read_cells, read_unscaled, training_genes, training_rows
 from sctree._results.tree import fitted_input, load_model, read_tree, tree_result
 from sctree._stats import cross_counts
 from sctree._store.tools import TREE
@@ -109,10 +107,11 @@ def decoder(
             "Joint training makes new clusters, so it cannot start from a tree over `groupby`. Pass `joint=False`."
         )
     if layer is None and not use_raw:
-        layer = fitted_with.get("layer")
-        input_scale = input_scale or fitted_with.get("input_scale")
+        fitted = Query.fitted(adata, fitted_with)
+        layer = fitted.layer
+        input_scale = input_scale or fitted.input_scale
     batch_key = fitted_with.get("batch_key") if batch_key is None else batch_key
-    batches = pd.Categorical([""] * adata.n_obs) if batch_key is None else read_batches(adata, batch_key)
+    batches = decoder_batches(adata, stored, batch_key)
     saved = Checkpoint(checkpoint)
     model = Decoder(config)
     with start_runtime(device) as runtime:
@@ -131,6 +130,7 @@ def decoder(
         else:
             model.fit(cells, stored.tree, stored.entry["nodes"]["code"], **common)
     leaf = routed.leaf if config.joint else stored.leaf
+    is_learnt = batches.codes >= 0
     params = {
         "layer": layer,
         "use_raw": expression.matrix.source == "raw.X",
@@ -144,7 +144,7 @@ def decoder(
         "params": params,
         "genes": genes.to_dict(),
         "batches": batches.categories,
-        "sizes": cross_counts(leaf, batches.codes, (len(model.paths), len(batches.categories))),
+        "sizes": cross_counts(leaf[is_learnt], batches.codes[is_learnt], (len(model.paths), len(batches.categories))),
         **model.to_dict(),
         "losses": model.losses,
     }

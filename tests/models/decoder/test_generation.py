@@ -219,6 +219,26 @@ def test_batches_are_learnt_apart(small):
         sctree.tl.generate(small, 5, batch="batch1")
 
 
+def test_a_batch_whose_cells_were_all_dropped_is_not_learnt(small):
+    sctree.tl.cut(small, n_clusters=3)
+    last = small.obs["hdtree"].cat.categories[-1]
+    is_dropped = (small.obs["hdtree"] == last).to_numpy()
+    small.obs["run"] = np.where(is_dropped, "second", "first")
+    sctree.tl.drop(small, last)
+    sctree.tl.decoder(small, batch_key="run", **QUICK)
+    np.testing.assert_array_equal(sctree.metrics.reconstruction(small)["error"].isna(), is_dropped)
+    with refuses(small, KeyError, "'second' is not in the batches"):
+        sctree.tl.generate(small, 5, batch="second")
+
+
+def test_a_query_needs_no_layer_of_the_references_name_for_a_decoder(small):
+    small.layers["umis"] = small.X
+    sctree.tl.hdtree(small, layer="umis", key_added="other", n_steps=5)
+    query = sctree.tl.ingest(ad.AnnData(small.X, var=small.var), small, key="other", copy=True)
+    sctree.tl.decoder(query, key="other", **QUICK)
+    assert sctree.tl.generate(query, 5, key="other").shape == (5, small.n_vars)
+
+
 def test_a_cluster_that_the_decoder_never_saw_is_refused(small):
     part = sctree.tl.decoder(small[small.obs["hdtree"] == "1"], copy=True, **QUICK)
     assert set(sctree.tl.generate(part, 10).obs["cluster"]) == {"1"}

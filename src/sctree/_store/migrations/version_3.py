@@ -84,12 +84,13 @@ def _without_single_cells(nodes: Mapping[str, Any], refit: np.ndarray) -> dict[s
 
 
 def decoder_step(entry: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Version 1 had no shifts of genes, which is the same as an empty matrix of them."""
+    """Version 1 had no shifts of genes, which is the same as an empty matrix of them, and no layer with its genes."""
     if "decoder" not in entry:
         return entry
     indptr = np.zeros(len(entry["decoder"]["sizes"]) + 1, dtype=np.int32)
     shifts = {"data": np.zeros(0, dtype=np.float32), "indices": indptr[:0], "indptr": indptr}
-    return {**entry, "decoder": {"shifts": shifts, **entry["decoder"]}}
+    genes = {"layer": entry["decoder"]["params"]["layer"], **entry["decoder"]["genes"]}
+    return {**entry, "decoder": {"shifts": shifts, **entry["decoder"], "genes": genes}}
 
 
 def lineage_step(entry: Mapping[str, Any]) -> Mapping[str, Any]:
