@@ -85,14 +85,15 @@ def report_flags(
     groups = rows_by_group(clusters.codes[at_hand]).values()
     rows = np.sort(np.concatenate([at_hand[own[spread_rows(len(own), _CELLS_FOR_MESSAGE)]] for own in groups]))
     table = pd.DataFrame({"flag": ""}, clusters.categories)
-    with suppress(ValueError):  # a fit on an embedding needs no genes, so they may be absent or faulty
-        if expression is None or expression.scale == "scaled":
+    if expression is None or expression.scale == "scaled":
+        expression = None
+        with suppress(ValueError):  # a fit on an embedding needs no genes, so they may be absent or faulty
             matrix = _matrix(adata, params)
             expression = detect_scale(matrix, rows=rows) if is_in_memory(matrix.values) else None
-        if expression is not None:
-            read = pd.Series(clusters)[rows].reindex(range(len(clusters))).array
-            table.update(_quality(expression, read, QualityOptions()))
+    if expression is not None:
+        read = pd.Series(clusters)[rows].reindex(range(len(clusters))).array
+        table.update(_quality(expression, read, QualityOptions()))
     if batches := [obs_groups(adata, key) for key in as_list(params["batch_key"]) if key is not None]:
         table = with_samples(table, clusters, max(batches, key=lambda own: len(own.categories)), QualityOptions())
     if found := [f"{name}: {flag}" for name, flag in table["flag"].items() if flag]:
-        logger.info(f"Some clusters may be artefacts; see `sctree.get.cluster_qc`. {listing(found)}.")
+        logger.info(f"These clusters may be artefacts: {listing(found)}. For details, call `sctree.get.cluster_qc`.")

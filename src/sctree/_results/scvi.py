@@ -40,8 +40,8 @@ def find_counts(cells: Query, runtime: Runtime, fitted_layer: str | None = None)
     for found in seen:
         if found.scale == "counts" and not has_equal_totals(row_sums(next(row_blocks(found.matrix.values))[1])):
             warn(
-                f"adata.{found.matrix.source} is not all whole numbers, and is taken to hold estimated counts. If it "
-                "was normalised, pass the `layer` with the raw counts."
+                f"adata.{found.matrix.source} has values that are not whole numbers, which are taken to be estimated "
+                "counts. If it was normalised, pass the `layer` with the raw counts."
             )
             return found
     scale = "normalised" if seen[0].scale == "counts" else seen[0].scale
@@ -71,7 +71,7 @@ def transfer(reference: AnnData, key: str, query: Query, runtime: Runtime) -> _s
         query = replace(query, input_scale=params.get("input_scale"))
     matrix = find_counts(query, runtime, params.get("layer")).matrix
     genes = GeneSpace.from_dict(entry["input"]["genes"])
-    counts = Counts(matrix.values, genes.align(matrix)[genes.used], genes.share[genes.used])
+    counts = Counts(matrix.values, genes.align(matrix, check=query.check_input)[genes.used], genes.share[genes.used])
     batch = _batch_numbers(query, params.get("batch_key"), pd.Index(entry["batches"]))
     latent = Scvi.from_dict(entry).transform(counts, batch, rng=int(params["rng"]), runtime=runtime)
     return _store.carried(entry, {scvi_latent(key): latent})

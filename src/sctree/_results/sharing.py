@@ -14,6 +14,7 @@ from sctree._columns import as_list, obs_groups
 from sctree._results.registry import METHODS
 from sctree._settings import warn
 from sctree._store import tools
+from sctree._store.reader import AFTER_CONCAT
 
 
 def model_keys(reference: AnnData, key: str | Sequence[str] | None) -> list[str]:
@@ -32,8 +33,8 @@ def model_keys(reference: AnnData, key: str | Sequence[str] | None) -> list[str]
             warn(f"{name!r} is left out. {obstacle}")
     if not ordered:
         raise ValueError(
-            "The reference holds no model. Call a tool such as `sctree.tl.hdtree` on it first; in `tl.ingest` the "
-            "query comes first. If it comes from `anndata.concat`, which drops uns, pass that `uns_merge='first'`."
+            "The reference holds no model. Call a tool such as `sctree.tl.hdtree` on it first, or check the order of "
+            f"the arguments: in `tl.ingest`, the query comes first. {AFTER_CONCAT}"
         )
     for name in ordered:
         _store.read(reference, name, tool_of[name])

@@ -31,7 +31,7 @@ def read(adata: AnnData, key: str, tool: str) -> dict[str, Any]:
     check_weights(entry, f"adata.uns[{key!r}]")
     if (source := entry.get("depends_on")) in changed_sources(adata, key):
         raise ValueError(
-            f"adata.uns[{key!r}] was computed from an earlier {source!r} than the one in adata.uns. "
+            f"adata.uns[{key!r}] was computed from an earlier {source!r}, which has since been replaced. "
             f"Call `sctree.{tool}` again."
         )
     return entry

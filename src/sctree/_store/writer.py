@@ -163,7 +163,7 @@ def amend(
             entry["provenance"]["cells"] = provenance.record(target, entry, [*fields_of(entry), *edited], edited)
         lost = [repr(other) for other in removed if not is_kept and other not in recomputed]
         unmapped = listing(other for other in outdated if other not in removed)
-        note = f"This moves the input of {unmapped}, which cannot map queries until fitted again or moved back."
+        note = f"This moves the input of {unmapped}. To map queries with those, fit them again or undo the move."
         _report(moved, lost, note if unmapped else "")
     return target if copy else None
 

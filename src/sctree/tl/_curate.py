@@ -46,7 +46,7 @@ def merge(
     is_below = stored.tree.path_totals(stored.tree.mask(nodes))
     parts = [node for node, own in stored.cut.named.items() if is_below[node] or own == name]
     if len(parts) < 2:
-        raise ValueError(f"A merge needs at least two clusters, but {clusters!r} is one.")
+        raise ValueError(f"A merge needs at least two clusters, but {clusters!r} names only one.")
     edit.merge(parts, name)
     return edit.write()
 

@@ -22,6 +22,13 @@ from sctree.models.tree.editing import Editor
 from sctree.models.tree.stored import TOOL, Cut, StoredTree, edit_table, tree_of
 from sctree.tl._repeat import amend_and_repeat
 
+_MESSAGES = {
+    "merge": "Merged {clusters} into the cluster {result}.",
+    "move": "Moved {clusters} {result}.",
+    "drop": "Dropped {clusters}, so {n_cells} cells have no cluster now.",
+    "split": "Split {clusters} into {result}.",
+}
+
 
 def check_name(name: object, what: str) -> None:
     """Refuse a name that is not text."""
@@ -83,7 +90,6 @@ class Edit:
         clusters = ", ".join(map(self.label, nodes))
         row = {"action": action, "key": self.column, "clusters": clusters, "result": result, "node": node}
         self.records.append(row | {"n_cells": self.stored.sizes[nodes].sum()})
-        logger.info(f"{action.capitalize()} of {clusters}{result and ': '}{result}.")
 
     def write(self) -> AnnData | None:
         """Write the edited tree, and return what a tool returns."""
@@ -107,6 +113,8 @@ class Edit:
             parts["decoder"] = _carried_decoder(old, new, np.array(self.editor.origin))
         target = _store.duplicate(self.adata) if self.copy else self.adata
         amend_and_repeat(target, old, new, parts, fields)
+        for row in self.records:
+            logger.info(_MESSAGES[row["action"]].format(**row))
         return target if self.copy else None
 
     def _tested(self, new: StoredTree, runtime: Runtime) -> np.ndarray:
@@ -116,7 +124,7 @@ class Edit:
             try:
                 self.points = InputSpace.from_dict(new.entry["input"]).of_fitted(self.adata, new.entry, runtime)
             except (ValueError, NotFoundError) as error:
-                logger.warning(f"The splits that have changed are not tested, as the tree's input is missing. {error}")
+                logger.warning(f"The changed splits were not tested again, since the tree's input is missing. {error}")
         seed = int(new.entry["params"]["rng"])
         return scores if self.points is None else score_splits(new.tree, new.leaf, self.points, seed, scores)
 

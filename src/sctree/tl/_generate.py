@@ -171,7 +171,9 @@ def _check_one_condition(cluster: object, lineage: object, start: object, end: o
     if sum(condition is not None for condition in (cluster, lineage, start)) > 1:
         raise ValueError("Pass only one of `cluster`, `lineage`, or `start` with `end`.")
     if groupby is not None and cluster is None and start is None:
-        raise ValueError("`groupby` is the column whose labels `cluster`, or `start` and `end`, name. Pass those too.")
+        raise ValueError(
+            "`groupby` only tells where to find the labels in `cluster`, `start` and `end`. Pass those too."
+        )
 
 
 def _shares(adata: AnnData, stored: StoredTree, group: Any, groupby: str | None) -> np.ndarray:

@@ -8,7 +8,7 @@ from anndata import AnnData
 from sctree import _store
 from sctree._arguments import check_integer, public
 from sctree._input.expression import GeneMatrix, Scale, gene_matrix
-from sctree._input.genes import read_mask
+from sctree._input.genes import choose_genes, read_mask
 from sctree._results.markers import find_markers, marker_input, read_expression
 from sctree._results.tree import read_tree
 from sctree._settings import logger
@@ -72,8 +72,8 @@ def markers(
     stored = read_tree(adata, key, follow_obs=False)
     _store.claim(adata, stored.key, TOOL, [], copy=copy)
     matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
-    columns = None if mask_var is None else _selected(adata, matrix, mask_var)
     expression = read_expression(matrix, input_scale, stored)
+    columns = None if mask_var is None else choose_genes(expression, _over_matrix(adata, matrix, mask_var))
     if expression.scale == "scaled":
         logger.info(f"adata.{matrix.source} is scaled, so the markers have no fold changes or shares.")
 
@@ -82,20 +82,15 @@ def markers(
     params |= {"input_scale": input_scale, "scale": expression.scale}
     part: dict[str, Any] = {"params": params, "table": find_markers(stored, values, n_genes)}
     if mask_var is not None:
-        params["mask_var"] = mask_var if isinstance(mask_var, str) else "array"
+        params["mask_var"] = mask_var if isinstance(mask_var, str) else "an array"
         part["genes"] = values.genes.to_numpy()
     return _store.amend(adata, stored.key, {"markers": part}, copy=copy)
 
 
-def _selected(adata: AnnData, matrix: GeneMatrix, mask_var: str | np.ndarray) -> np.ndarray:
-    """The columns of `matrix` that the mask selects."""
+def _over_matrix(adata: AnnData, matrix: GeneMatrix, mask_var: str | np.ndarray) -> str | np.ndarray:
+    """The mask for the genes of `matrix`. One that describes ``adata.var`` is widened to those of ``.raw``."""
     var = (matrix.whole or matrix).var
     is_own = mask_var in var.columns if isinstance(mask_var, str) else np.shape(mask_var) == (len(var),)
     if is_own or matrix.source != "raw.X":
-        mask = read_mask(matrix, mask_var)
-    else:
-        mask = var.index.isin(adata.var_names[read_mask(gene_matrix(adata), mask_var)])
-    columns = np.flatnonzero(mask if matrix.kept is None else mask[matrix.kept])
-    if not len(columns):
-        raise ValueError("`mask_var` selects no gene.")
-    return columns
+        return mask_var
+    return var.index.isin(adata.var_names[read_mask(gene_matrix(adata), mask_var)])

@@ -75,7 +75,9 @@ def _lineage(adata: AnnData, key: str, new: StoredTree) -> Callable[[], None]:
 
     def repeat() -> None:
         if provenance.of(stored.entry).get("mapped"):
-            raise ValueError("It needs the cells that it was fitted on. Edit their tree, and map or share that again.")
+            raise ValueError(
+                "It was mapped from a reference. Edit the reference's tree, and then map or share it again."
+            )
         lineage(adata, key_added=key, **params)
         if used := stored.entry.get("genes", {}).get("params"):
             matrix = matrix_arguments(adata, used)

@@ -98,9 +98,7 @@ class _NodeSums:
 
     def __init__(self, tree: Tree, leaf: np.ndarray, values: MarkerInput, genes: np.ndarray) -> None:
         self.genes = genes
-        has_leaf = (
-            tree.leaf_number[leaf] >= 0
-        )  # dropped cells and a query's unexplained ones have none
+        has_leaf = tree.leaf_number[leaf] >= 0  # dropped cells and a query's unexplained ones have none
         self.sizes = tree.sizes(leaf[has_leaf])
         ranks = np.sort(tree.rank[tree.leaves])
         self.start = np.searchsorted(ranks, tree.rank)

@@ -29,9 +29,7 @@ class QualityOptions(Options):
     doublet_residual: float = number(0.25, high=1, strict=True)  # squared distance to the mixture over that to a part
     doublet_gain: float = number(0.4, high=1, strict=True)  # in genes detected: 0 between two types, 1 for their sum
     doublet_genes: int = integer(3)  # separating genes that doublets must have from each part
-    own_genes: int = integer(
-        5
-    )  # separating genes that a cluster gains over the nearest; with as many, it is not damaged
+    own_genes: int = integer(5)  # separating genes over the nearest cluster that rule out damage
     mito_share: float = number(0.1, high=1, strict=True)  # of a cell's counts
     mito_ratio: float = number(2.5, strict=True)  # to the median of all cells
     genes_ratio: float = number(0.5, high=1, strict=True)  # of the genes detected, to those of the nearest cluster
