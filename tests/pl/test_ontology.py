@@ -2,6 +2,7 @@ import itertools
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from cell_types import PARENTS, QUICK, simulate_types
 from comparing import assert_same, refuses
@@ -30,9 +31,19 @@ def annotated():
 
 def rows(ax):
     """Each name's texts, from left to right."""
-    texts = sorted(ax.texts, key=lambda text: text.get_position()[::-1])
+    texts = [text for text in ax.texts if text.get_color() != "0.35"]  # not the headers or the caption
+    texts = sorted(texts, key=lambda text: text.get_position()[::-1])
     lines = [[t.get_text() for t in line] for _, line in itertools.groupby(texts, lambda t: t.get_position()[1])]
     return {line[0].replace(r"\$", "$"): line[1:] for line in lines}
+
+
+def bar_parts(ax):
+    """The colour, width and row of each filled part."""
+    rows = (row for row in ax.collections if row.get_gid() == "bars")
+    parts = (part for row in rows for part in zip(row.get_facecolors(), row.get_paths(), strict=True))
+    boxes = [(to_hex(color), path.get_extents()) for color, path in parts]
+    table = pd.DataFrame([{"color": color, "width": box.width, "y": box.intervaly.mean()} for color, box in boxes])
+    return table.assign(share=table["width"] / table["width"].sum())
 
 
 def test_cells_are_counted_anew_and_nothing_is_written(annotated):
@@ -45,6 +56,14 @@ def test_cells_are_counted_anew_and_nothing_is_written(annotated):
     assert_same(before, subset)
 
 
+def test_an_outline_adds_the_subtypes(annotated):
+    ax = sctree.pl.ontology(annotated, show=False)
+    y = {text.get_text(): text.get_position()[1] for text in ax.texts}
+    (outline,) = (bar for (bar,) in ax.containers if bar.get_center()[1] == pytest.approx(y["T"]))
+    share = annotated.obs["annotation"].isin(["T", "CD4", "CD8"]).mean()
+    assert outline.get_width() == pytest.approx(share * bar_parts(ax)["width"].sum())
+
+
 def test_each_term_stands_once_and_names_its_other_parents(annotated):
     found = rows(sctree.pl.ontology(annotated, collapse=False, show=False))
     assert sorted(found) == sorted(sctree.get.ontology(annotated))
@@ -55,25 +74,26 @@ def test_each_term_stands_once_and_names_its_other_parents(annotated):
 def test_max_terms_says_what_it_leaves_out(annotated):
     ax = sctree.pl.ontology(annotated, collapse=False, max_terms=4, show=False)
     assert len(rows(ax)) == 4
-    assert "7 small terms left out" in ax.get_title("left")
+    assert "7 small terms left out" in ax.get_title()
 
 
 def test_color_divides_the_bars_in_scanpys_colours(annotated):
     adata = annotated.copy()
     adata.uns["truth_colors"] = ["#110000", "#220000", "#330000", "#440000", "#550000"]
     ax = sctree.pl.ontology(adata, color="truth", show=False)
-    for color in adata.uns["truth_colors"]:
-        assert sum(bar.get_width() for bar in ax.containers[1] if to_hex(bar.get_facecolor()) == color) == 60
-    assert [text.get_text() for text in ax.get_legend().get_texts()] == sorted(set(PARENTS) - {"T", "myeloid"})
+    counts = adata.n_obs * bar_parts(ax).groupby("color")["share"].sum()
+    assert counts.to_dict() == pytest.approx(dict.fromkeys(adata.uns["truth_colors"], 60))
+    labels = [text.get_text() for text in ax.get_legend().get_texts()]
+    assert labels == ["truth", *sorted(set(PARENTS) - {"T", "myeloid"})]
 
 
 def test_cells_without_a_value_are_a_grey_part_of_their_own_bar(annotated):
     adata = annotated.copy()
     adata.obs["part"] = adata.obs["truth"].mask(adata.obs["annotation"] == "CD4")
     ax = sctree.pl.ontology(adata, color="part", show=False)
-    (grey,) = (bar for bar in ax.containers[1] if to_hex(bar.get_facecolor()) == "#d3d3d3")
-    assert grey.get_width() == (adata.obs["annotation"] == "CD4").sum()
-    assert round(grey.get_center()[1]) == next(t.get_position()[1] for t in ax.texts if t.get_text() == "CD4")
+    (grey,) = bar_parts(ax).query("color == '#d3d3d3'").itertuples()
+    assert grey.share == pytest.approx((adata.obs["annotation"] == "CD4").mean())
+    assert grey.y == pytest.approx(next(text.get_position()[1] for text in ax.texts if text.get_text() == "CD4"))
 
 
 def test_one_cell_shows_its_posterior_and_its_answer(annotated):
@@ -83,6 +103,7 @@ def test_one_cell_shows_its_posterior_and_its_answer(annotated):
     assert [text.get_text() for text in ax.texts if text.get_fontweight() == "bold"] == ["T"]
 
 
+@pytest.mark.filterwarnings("ignore:The plot needs")
 @pytest.mark.parametrize("size", [None, (3, 2)])
 def test_text_neither_overlaps_nor_leaves_the_axes(annotated, size):
     ax = size and plt.subplots(figsize=size, dpi=200)[1]

@@ -82,6 +82,11 @@ def test_the_tree_is_drawn_as_geodesics_to_the_medoids_of_its_clusters(mapped):
         assert any(np.allclose(line[-1], text.xy) for line in lines(ax, "branches"))
 
 
+def test_the_tree_plot_draws_geodesics_on_a_map_too(mapped):
+    branches = lines(sctree.pl.tree(mapped, basis="poincare", show=False), "branches")
+    np.testing.assert_allclose(branches, lines(draw(mapped, tree=True), "branches"))
+
+
 def test_lineages_run_from_one_root_to_their_names(mapped):
     ax = draw(mapped, lineages=True)
     assert [text.get_text() for text in labels(ax)] == list(sctree.get.fates(mapped).columns)

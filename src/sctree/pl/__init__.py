@@ -1,7 +1,6 @@
 """Plots of stored results."""
 
 from sctree.pl._explore.plot import explore
-from sctree.pl._poincare.plot import poincare
 from sctree.pl._tree.plot import tree
 from sctree.pl._tree.taxonomy import taxonomy
 
@@ -10,6 +9,7 @@ from ._generated import generated, generated_path
 from ._lineage import fates, lineage
 from ._marker_evidence import marker_evidence
 from ._ontology import ontology
+from ._poincare import poincare
 from ._trends import trends
 
 __all__ = [

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -15,8 +15,16 @@ from sctree._arguments import check_integer
 from sctree.pl._coloring import MAX_COLORS, MISSING_COLOR, Coloring
 
 PlotResult = Figure | Axes | list[Axes] | None
-LEGEND_ROWS = 22
+_LEGEND_ROWS = 22
 _RASTERIZE_FROM = 2000  # cells
+
+
+class LegendEntry(NamedTuple):
+    """A line of a legend: a dot and its label or, without a colour, a heading."""
+
+    label: str
+    color: Any = "none"
+    size: float = 6  # points
 
 
 class EditableFigure(Figure):
@@ -64,49 +72,52 @@ def gene_panels(ax: Axes | None, genes: Sequence[str], xlabel: str, legend: Colo
     """A labelled panel for each gene's expression, with one legend beside the first row."""
     check_integer("ncols", ncols)
     ncols = min(ncols, len(genes))
-    height = max(2.4, 0.16 * min(len(legend.categories), LEGEND_ROWS))
-    panels = new_panels(ax, len(genes), (2.8 + legend_width(legend) / ncols, height), ncols)
+    entries = [LegendEntry(legend.name), *legend_entries(legend)]
+    height = max(2.4, 0.16 * min(len(entries), _LEGEND_ROWS))
+    panels = new_panels(ax, len(genes), (2.8 + legend_width(entries) / ncols, height), ncols)
     for number, (panel, gene) in enumerate(zip(panels, genes, strict=True)):
         panel.set_title(literal(gene), fontsize=10, fontstyle="italic")
         style_axes(panel, xlabel if number + ncols >= len(genes) else "", "" if number % ncols else "Expression")
-    add_legend(panels[ncols - 1], legend, legend.name)
+    add_legend(panels[ncols - 1], entries)
     return panels
 
 
-def legend_codes(coloring: Coloring) -> np.ndarray:
+def legend_entries(coloring: Coloring) -> list[LegendEntry]:
     """The categories in use, then missing values; none if they are too many to look up."""
-    present = np.unique(coloring.values % len(coloring.labels))
-    return present if np.sum(present < len(coloring.categories)) <= MAX_COLORS else present[:0]
+    if coloring.is_numeric or not coloring.has_legend:
+        return []
+    codes = np.unique(coloring.values % len(coloring.labels))
+    is_short = np.sum(codes < len(coloring.categories)) <= MAX_COLORS
+    return list(map(LegendEntry, coloring.labels[codes], coloring.palette[codes])) if is_short else []
 
 
-def legend_width(coloring: Coloring) -> float:
-    """About how many inches the coloring's legend or colour bar takes beside a panel."""
-    if coloring.is_numeric:
-        return 0 if coloring.is_missing.all() else 0.8
-    labels = coloring.labels[legend_codes(coloring)]
-    return math.ceil(len(labels) / LEGEND_ROWS) * (0.45 + 0.062 * max(map(len, labels), default=0))
+def legend_width(entries: Sequence[LegendEntry]) -> float:
+    """About how many inches a legend takes beside a panel."""
+    longest = max((len(entry.label) for entry in entries), default=0)
+    return math.ceil(len(entries) / _LEGEND_ROWS) * (0.45 + 0.062 * longest)
 
 
-def add_legend(ax: Axes, coloring: Coloring, title: str | None = None) -> None:
-    """A legend of the categories in use, to the right of the axes."""
-    codes = legend_codes(coloring)
-    if not len(codes):
-        return
-    ax.legend(
-        [Line2D([], [], linestyle="", marker="o", markeredgewidth=0, color=color) for color in coloring.palette[codes]],
-        [literal(label) for label in coloring.labels[codes]],
-        title=title and literal(title),
+def add_legend(ax: Axes, entries: Sequence[LegendEntry], *, height: float = 0, scale: float = 1) -> float:
+    """Put a legend to the right of the axes, and return its height in inches. Its columns may be `height` long."""
+    if not entries:
+        return 0
+    size = max(8 * scale, 6.5)
+    legend = ax.legend(
+        [Line2D([], [], linestyle="", marker="o", ms=entry.size, mew=0, color=entry.color) for entry in entries],
+        [literal(entry.label) for entry in entries],
         loc="center left",
         bbox_to_anchor=(1, 0.5),
-        ncols=math.ceil(len(codes) / LEGEND_ROWS),
+        ncols=math.ceil(len(entries) / max(_LEGEND_ROWS, 72 * height / (1.4 * size))),
         frameon=False,
-        fontsize=8,
-        title_fontsize=9,
-        alignment="left",
+        fontsize=size,
+        markerscale=scale,
         handletextpad=0.1,
         columnspacing=0.6,
         labelspacing=0.3,
     )
+    for text, entry in zip(legend.texts, entries, strict=True):
+        text.set_fontweight("bold" if entry.color == "none" else "normal")
+    return legend.get_window_extent().height / ax.figure.dpi
 
 
 def add_colorbar(ax: Axes, mappable: Any, label: str = "") -> None:
@@ -117,19 +128,16 @@ def add_colorbar(ax: Axes, mappable: Any, label: str = "") -> None:
     bar.set_label(literal(label), fontsize=9)
 
 
-def draw_cells(
-    ax: Axes, points: np.ndarray, coloring: Coloring, size: float | None, *, alpha: float = 1, legend: bool = True
-) -> None:
-    """Cells as dots, with the coloring's title and its colour bar or, with `legend`, its categories."""
+def draw_cells(ax: Axes, points: np.ndarray, coloring: Coloring, size: float | None) -> None:
+    """Cells as dots, with the coloring's title and its colour bar or legend."""
     size = float(np.clip(24_000 / max(len(points), 1), 0.3, 20)) if size is None else size
-    style: dict[str, Any] = {"s": size, "linewidths": 0, "alpha": alpha, "rasterized": len(points) >= _RASTERIZE_FROM}
+    style: dict[str, Any] = {"s": size, "linewidths": 0, "rasterized": len(points) >= _RASTERIZE_FROM}
     ax.set_title(literal(coloring.title))
     if not coloring.is_numeric:
         order = np.random.default_rng(0).permutation(len(points))  # so that no group hides another
         style["c"] = to_rgba_array(list(coloring.palette))[coloring.values[order]]
         ax.scatter(*points[order].T, **style)
-        if legend:
-            add_legend(ax, coloring)
+        add_legend(ax, legend_entries(coloring))
         return
     ax.scatter(*points[coloring.is_missing].T, color=MISSING_COLOR, **style)
     values = coloring.values[~coloring.is_missing]

@@ -35,6 +35,7 @@ class Coloring:
     colors: Sequence[str] = ()
     diverging: bool = False  # whether the values are log2 fold changes
     of_nodes: bool = False  # whether there is a value for each node of a tree, not for each cell
+    has_legend: bool = True
     title: str = ""
     cmap: str | None = None
     limits: Limits = (None, None, None)

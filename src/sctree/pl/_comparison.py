@@ -14,12 +14,11 @@ from sctree.get._comparison import comparison
 from sctree.models.comparison.design import Design
 from sctree.pl._canvas import PlotResult, draw_cells, finish, literal, new_axes, new_panels, style_axes
 from sctree.pl._coloring import Coloring, distinct_colors, read_groups
-from sctree.pl._text import boxes_along, one_line, place_labels
+from sctree.pl._text import Label, Labels, one_line
 
 _MAX_PANELS = 12
 _SHARE = "Share of the sample's cells (%)"
 _JITTER = 0.17  # of a condition's dots to either side, where conditions are 1 apart
-_GENE_STYLE: dict[str, Any] = {"style": "italic", "bbox": None}
 _GENES_PER_GROUP = 20  # so that a label moves by about its own length to avoid covering one dot
 
 
@@ -193,9 +192,9 @@ def volcano(
     style_axes(ax, "log2 fold change", "−log10 p-value")
     ax.set_title(literal(title), fontsize=10)
     named = np.flatnonzero(change)[:n_genes]
-    genes = [one_line(gene, 20) for gene in table["gene"].iloc[named]]
-    others = (points[change != 0], np.arange(np.count_nonzero(change)) // _GENES_PER_GROUP)
-    place_labels(ax, points[named], genes, size=7, taken=boxes_along(ax, [points[named]]), cells=others, **_GENE_STYLE)
+    names = Labels(ax, points[change != 0], np.arange(np.count_nonzero(change)) // _GENES_PER_GROUP, [points[named]])
+    for gene, point in zip(table["gene"].iloc[named], points[named], strict=True):
+        names.add(Label(one_line(gene, 20), point), 7, style="italic", bbox=None)
     return finish(ax, show=show, return_fig=return_fig)
 
 

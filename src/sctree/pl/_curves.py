@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,8 @@ from scipy.ndimage import gaussian_filter1d
 
 from sctree._results.lineage import lineage_curves
 from sctree.get._lineage import lineages
-from sctree.pl._poincare.disk import DiskView
+from sctree.pl._disk import DiskView
+from sctree.pl._text import Label
 
 _STEPS_ACROSS = 120  # along the diagonal of the embedding
 _BANDWIDTH = 2  # of each round of smoothing, in steps
@@ -36,13 +38,13 @@ class Curves:
         return [curve[:, :2] for curve in self.lineages.values()]
 
     @property
-    def labels(self) -> dict[str, np.ndarray]:
-        """The end of each lineage."""
-        return {name: curve[-1, :2] for name, curve in self.lineages.items()}
+    def labels(self) -> list[Label]:
+        """The name at the end of each lineage."""
+        return [Label(name, curve[-1], beside=True) for name, curve in self.lineages.items()]
 
     def draw(self, ax: Axes) -> None:
         """Draw arrows from white roots, and dashed routes. The heads' angles need the axes' final limits and size."""
-        add_outlined_lines(ax, self.lines, _WIDTH, "lineages")
+        add_outlined_lines(ax, self.lines, _WIDTH, gid="lineages")
         for _, route in self.routes:
             ax.plot(*route[:, :2].T, color=LINE_COLOR, linewidth=_WIDTH, linestyle=(0, (3, 1.5)), zorder=2.5)
         for line in self.lines:
@@ -56,10 +58,10 @@ class Curves:
         ax.scatter(x, y, s=45, facecolor="white", edgecolor=LINE_COLOR, linewidth=1.3, zorder=4)
 
 
-def add_outlined_lines(ax: Axes, lines: Sequence[np.ndarray], widths: float | np.ndarray, gid: str) -> None:
+def add_outlined_lines(ax: Axes, lines: Sequence[np.ndarray], widths: float | np.ndarray, **style: Any) -> None:
     """Dark lines with a white outline that separates them from the cells."""
     ax.add_collection(LineCollection(lines, color="white", lw=widths + 1.3, capstyle="round", zorder=2), autolim=False)
-    ax.add_collection(LineCollection(lines, color=LINE_COLOR, lw=widths, capstyle="round", gid=gid), autolim=False)
+    ax.add_collection(LineCollection(lines, color=LINE_COLOR, lw=widths, **style), autolim=False)
 
 
 def smooth_lineages(adata: AnnData, key: str, points: np.ndarray, *, hyperbolic: bool) -> Curves:

@@ -19,7 +19,7 @@ from sctree._input.space import Query
 from sctree._results.decoder import read_decoder, read_like_decoder
 from sctree._results.tree import read_tree
 from sctree._train.runtime import SERIAL
-from sctree.pl._canvas import PlotResult, draw_cells, finish, gene_panels, legend_width, new_panels
+from sctree.pl._canvas import PlotResult, draw_cells, finish, gene_panels, legend_entries, legend_width, new_panels
 from sctree.pl._coloring import Coloring, Limits, read_coloring, read_groups
 from sctree.pl._embedding import Embedding, read_embedding
 
@@ -94,7 +94,7 @@ def generated(
     genes = GeneSpace.from_dict(entry["genes"])
     real, columns = read_like_decoder(Query(adata, layer, use_raw), entry, SERIAL)
     rows = spread_rows(adata.n_obs, _MAX_REAL_CELLS)
-    embedding = None if basis is None else read_embedding(adata, basis, stored.key).points[rows]
+    embedding = Embedding("pca", np.empty(0)) if basis is None else read_embedding(adata, basis, stored.key)
     if not np.array_equal(np.asarray(cells.var_names, dtype=str), genes.names[genes.used]):
         raise ValueError(f"The generated cells' genes are not those of the decoder in adata.uns[{key!r}].")
 
@@ -102,11 +102,11 @@ def generated(
     pca = PCA(min(_N_COMPONENTS, *values.shape), svd_solver="randomized", random_state=0).fit(values)
     real_points = np.concatenate([pca.transform(dense(block[:, columns])) for _, block in real.blocks(rows)])
     made_points = np.concatenate([pca.transform(block) for block in _normalized(cells, genes.log_base)])
-    if embedding is not None:
+    if basis is not None:
         search = NearestNeighbors(n_neighbors=min(_N_NEIGHBORS, len(rows))).fit(real_points)
         neighbors = search.kneighbors(made_points, return_distance=False)
-        made_points = np.median(embedding[neighbors], axis=1)  # a mean would put some cells between clusters
-        real_points = embedding
+        real_points = embedding.points[rows]
+        made_points = np.median(real_points[neighbors], axis=1)  # a mean would put some cells between clusters
     real_points, made_points = (np.pad(points, ((0, 0), (0, 1)))[:, :2] for points in (real_points, made_points))
 
     left = read_coloring(adata, key)
@@ -119,7 +119,7 @@ def generated(
         right = Coloring(color, np.concatenate([block[:, gene[0]] for block in _normalized(cells, genes.log_base)]))
         limits = (min(left.values.min(), right.values.min()), None, max(left.values.max(), right.values.max()))
     left, right = (replace(coloring, cmap=cmap, limits=limits) for coloring in (left, right))
-    width = 3.4 + (legend_width(left) + legend_width(right)) / 2
+    width = 3.6 + max(0.8, *(legend_width(legend_entries(coloring)) for coloring in (left, right)))
     panels = new_panels(ax, 1 if ax is not None else 2, (width, 3.6))
     size = float(np.clip(20_000 / max(len(rows), cells.n_obs), 0.5, 20)) if size is None else size
     draw_cells(panels[-1], real_points, Coloring("", np.full(len(rows), np.nan)), size)
@@ -127,7 +127,7 @@ def generated(
     for panel, (title, points, coloring) in zip(panels, views, strict=True):
         title = f"{title} cells: {coloring.name}" if coloring.is_numeric else f"{title} cells"
         draw_cells(panel, points, replace(coloring, title=title), size)
-        Embedding(basis or "pca", points).frame(panel)
+        embedding.frame(panel)
     panels[0].set(xlim=panels[-1].get_xlim(), ylim=panels[-1].get_ylim())
     return finish(panels, show=show, return_fig=return_fig)
 

@@ -9,12 +9,12 @@ from sctree._arguments import public
 from sctree._columns import as_list
 from sctree._results.lineage import read_lineages
 from sctree._store.fields import LineageKeys
-from sctree.pl._canvas import PlotResult, draw_cells, finish, legend_width, new_panels
+from sctree.pl._canvas import PlotResult, finish
 from sctree.pl._coloring import Coloring, Palette, read_coloring, styled
 from sctree.pl._curves import Curves, smooth_lineages
 from sctree.pl._embedding import read_embedding
-from sctree.pl._poincare.overlay import label_overlays
-from sctree.pl._text import axes_inches, one_line
+from sctree.pl._overlay import draw_embedding
+from sctree.pl._text import one_line
 
 
 @public
@@ -81,18 +81,7 @@ def lineage(
     curves = smooth_lineages(adata, key, embedding.points, hyperbolic=embedding.view is not None)
     routes = [(name, route) for name, route in curves.routes if name in wanted]
     curves = Curves({name: curve for name, curve in curves.lineages.items() if name in wanted}, routes)
-
-    panels = new_panels(ax, len(colorings), (4.4 + max(map(legend_width, colorings)), 4.2), ncols)
-    for panel, coloring in zip(panels, colorings, strict=True):
-        draw_cells(panel, embedding.points, coloring, size)
-        panel.margins(0.14 if labels else 0.05)
-        embedding.frame(panel)
-    for panel in panels:
-        axes_inches(panel)  # settles the layout
-        panel.set(xlim=panel.get_xlim(), ylim=panel.get_ylim())
-        curves.draw(panel)
-        if labels:
-            label_overlays(panel, embedding.points, [curves], 8)
+    panels = draw_embedding(ax, embedding, colorings, [curves], side=4, size=size, ncols=ncols, label_overlays=labels)
     return finish(panels, show=show, return_fig=return_fig)
 
 
@@ -141,8 +130,6 @@ def fates(
     embedding = read_embedding(adata, basis, stored.entry["depends_on"])
     colorings = [Coloring(one_line(stored.names[number]), stored.fates[:, number]) for number in numbers]
     colorings = styled(colorings, cmap=cmap, limits=(0, None, 1))
-    panels = new_panels(ax, len(numbers), (3.8, 3.2), 2 if len(numbers) == 4 and ncols == 3 else ncols)
-    for panel, coloring in zip(panels, colorings, strict=True):
-        draw_cells(panel, embedding.points, coloring, size)
-        embedding.frame(panel)
+    ncols = 2 if len(numbers) == 4 and ncols == 3 else ncols
+    panels = draw_embedding(ax, embedding, colorings, side=2.8, size=size, ncols=ncols)
     return finish(panels, show=show, return_fig=return_fig)

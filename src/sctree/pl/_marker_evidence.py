@@ -1,8 +1,7 @@
 """The evidence for an annotation from markers: a dot for each marker in each type."""
 
-from typing import Any
-
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
@@ -10,21 +9,19 @@ from matplotlib.patches import Rectangle
 from sctree import _store
 from sctree._arguments import NotFoundError, check_integer, public
 from sctree._columns import obs_groups
-from sctree._input.blocks import dense
-from sctree._input.expression import Expression, detect_scale, gene_matrix
+from sctree._input.expression import gene_matrix
 from sctree._results.annotation import read_ontology
-from sctree._stats import add_by_group
+from sctree._results.markers import read_expression
 from sctree.models.annotation.stored import TOOL
-from sctree.pl._canvas import PlotResult, add_colorbar, add_legend, finish, literal, new_axes
-from sctree.pl._coloring import Coloring
-from sctree.pl._text import axes_inches, one_line, text_width
+from sctree.pl._canvas import PlotResult, finish
+from sctree.pl._dots import Dots, dot_values
+from sctree.pl._table import FONT, GAP, Table, Texts, draw_tables
+from sctree.pl._text import one_line, text_width
 
-_FONT = 8
-_CELL = 0.2  # inches for one dot
+_CELL = 0.17  # inches for one dot
 _MAX_COLUMNS = 300
-_MIN_CELLS = 5  # of a group that sets a gene's scale; a single outlier would make all others pale
 _MAX_ROWS = 200
-_BOX_COLORS = {1: "0.25", -1: "#2166ac"}
+_BOXES = {1: {"fc": "none", "ec": "0.25", "lw": 0.7}, -1: {"fc": "none", "ec": "#2166ac", "lw": 0.7, "ls": "--"}}
 
 
 @public
@@ -43,9 +40,9 @@ def marker_evidence(
 ) -> PlotResult:
     """Draw each listed marker's expression in the cells of each label.
 
-    A dot's size is the share of cells that express the gene, and its colour the mean, from the gene's lowest value to
-    its highest mean. Boxes mark the markers that are listed for a row: grey for a positive marker of the type or of one
-    above it, and dashed blue for a negative one. A listed type that got no cells has columns but no row.
+    A dot's size is the share of cells that express the gene, and its colour the mean, relative to the gene's highest
+    mean. Boxes mark the markers that are listed for a row: grey for a positive marker of the type or of one above it,
+    and dashed blue for a negative one. A listed type that got no cells has columns but no row.
 
     Parameters
     ----------
@@ -74,18 +71,10 @@ def marker_evidence(
     if "markers" not in entry:
         raise NotFoundError(f"adata.uns[{key!r}] holds no markers. Call `sctree.tl.annotate` with `markers` first.")
     ontology = read_ontology(adata, key)
-    term, gene, sign = (np.asarray(entry["markers"][name]) for name in ("term", "gene", "sign"))
-    matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols).including(gene)
-    columns = matrix.find(gene)
-    drawn = np.array(
-        [
-            marker
-            for own in np.unique(term)
-            for side in (1, -1)
-            for marker in np.flatnonzero((term == own) & (sign == side) & (columns >= 0))[:n_genes]
-        ],
-        dtype=np.int64,
-    )
+    markers = pd.DataFrame({name: entry["markers"][name] for name in ("term", "gene", "sign")})
+    matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols).including(markers["gene"])
+    markers = markers[matrix.find(markers["gene"]) >= 0].sort_values(["term", "sign"], ascending=[True, False])
+    drawn = markers.groupby(["term", "sign"]).head(n_genes).reset_index(drop=True)
     groups = obs_groups(adata, groupby or key).remove_unused_categories()
     if not len(drawn):
         raise ValueError(f"adata.{matrix.source} has none of the markers. Pass `gene_symbols`, `layer` or `use_raw`.")
@@ -95,70 +84,31 @@ def marker_evidence(
             f"{len(groups.categories)}. Lower `n_genes`, or pass a subset or another `groupby`."
         )
 
-    sizes = np.bincount(groups.codes[groups.codes >= 0])
-    level, expressing = _summaries(detect_scale(matrix), columns[drawn], np.asarray(groups.codes), sizes)
-    rows = [f"{one_line(name)} ({size:,})" for name, size in zip(groups.categories, sizes, strict=True)]
-    genes = [one_line(name, 24) + "\u2212" * int(side < 0) for name, side in zip(gene[drawn], sign[drawn], strict=True)]
-    owners, starts = np.unique(term[drawn], return_index=True)
-    headings = [one_line(ontology.names[owner], 30) for owner in owners]
-
-    margins = [max(text_width(text, _FONT) for text in texts) for texts in (rows, genes, headings)]
-    size = (_CELL * len(genes) + margins[0] + 2.2, max(_CELL * len(rows), 1.5) + margins[1] + margins[2] + 0.5)
-    ax = new_axes(ax, size)
-    _label_axes(ax, rows, genes, headings, starts)
-    ancestors = ontology.ancestor_matrix()
-    for row, name in enumerate(map(str, groups.categories)):
-        if name in ancestors.columns:
-            expected = np.flatnonzero(ancestors[name].to_numpy()[term[drawn]])
-            _draw_boxes(ax, row, expected, sign[drawn][expected])
-    _draw_dots(ax, level, expressing)
-    return finish(ax, show=show, return_fig=return_fig)
+    drawn["term"] = np.array(ontology.names)[drawn["term"]]
+    is_below = ontology.ancestor_matrix().T.reindex(groups.categories.astype(str), fill_value=False)
+    values = dot_values(read_expression(matrix), matrix.find(drawn["gene"]), np.asarray(groups.codes))
+    dots = _Evidence(drawn, values, is_below[drawn["term"]].to_numpy())
+    names = Texts(one_line(groupby or key), list(map(one_line, groups.categories)))
+    sizes = Texts("Cells", [f"{size:,}" for size in groups.value_counts()], ha="right")
+    table = Table([names, sizes, dots], len(groups.categories), _CELL, legend=dots.legend(_CELL))
+    return finish(draw_tables(ax, [table]), show=show, return_fig=return_fig)
 
 
-def _summaries(
-    expression: Expression, columns: np.ndarray, codes: np.ndarray, sizes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Groups × genes: the mean on a scale from 0 to 1, and the share of cells above zero."""
-    sums = np.zeros((len(sizes), len(columns)))
-    expressing = np.zeros_like(sums)
-    lowest = np.zeros(len(columns))
-    for rows, block in expression.blocks():
-        values = dense(block[:, columns])
-        add_by_group(sums, codes[rows], values)
-        add_by_group(expressing, codes[rows], values > 0)
-        lowest = np.minimum(lowest, values.min(0))
-    means = sums / sizes[:, None] - lowest
-    highest = means[sizes >= min(_MIN_CELLS, sizes.max())].max(0)
-    return (means / np.maximum(highest, 1e-9)).clip(max=1), expressing / sizes[:, None]
+class _Evidence(Dots):
+    """Dots under the name of each marker's type, with a box where `is_listed` (rows × markers) is true."""
 
+    def __init__(self, markers: pd.DataFrame, values: np.ndarray, is_listed: np.ndarray) -> None:
+        super().__init__(markers["gene"] + np.where(markers["sign"] < 0, "\u2212", ""), values, _CELL)
+        self.markers = markers
+        self.is_listed = is_listed
+        self.above = max(self.above, *(text_width(one_line(term, 30), FONT) + GAP for term in markers["term"]))
 
-def _label_axes(ax: Axes, rows: list[str], genes: list[str], headings: list[str], starts: np.ndarray) -> None:
-    ax.set(xlim=(-0.5, len(genes) - 0.5), ylim=(len(rows) - 0.5, -0.5))
-    ax.set_yticks(range(len(rows)), map(literal, rows), fontsize=_FONT)
-    ax.set_xticks(range(len(genes)), map(literal, genes), fontsize=_FONT, fontstyle="italic", rotation=90)
-    ax.grid(False)
-    top = ax.secondary_xaxis("top")
-    centres = (starts + np.append(starts[1:], len(genes)) - 1) / 2
-    top.set_xticks(centres, map(literal, headings), fontsize=_FONT, rotation=90)
-    top.tick_params(length=0)
-    for start in starts[1:]:
-        ax.axvline(start - 0.5, color="0.85", linewidth=0.6, zorder=0)
-
-
-def _draw_boxes(ax: Axes, row: int, columns: np.ndarray, signs: np.ndarray) -> None:
-    for column, sign in zip(columns, signs, strict=True):
-        style = "-" if sign > 0 else "--"
-        ax.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, lw=0.7, ec=_BOX_COLORS[sign], ls=style))
-
-
-def _draw_dots(ax: Axes, level: np.ndarray, expressing: np.ndarray) -> None:
-    row, column = np.indices(level.shape).reshape(2, -1)
-    dots = ax.scatter(column, row, c=level.ravel(), cmap="Reds", vmin=0, vmax=1, edgecolors="0.5", linewidths=0.3)
-    add_colorbar(ax, dots, "Scaled mean")
-    shares = [0.25, 0.5, 1]
-    add_legend(ax, Coloring("", np.arange(3), [f"{share:.0%}" for share in shares], ["0.5"] * 3), "Cells")
-    legend: Any = ax.get_legend()
-    diameter = 0.8 * 72 * min(*(axes_inches(ax) / level.shape[::-1]), 1.2 * _CELL)  # in points
-    dots.set_sizes(diameter**2 * expressing.ravel())
-    for handle, share in zip(legend.get_lines(), shares, strict=True):
-        handle.set_markersize(diameter * share**0.5)
+    def draw(self, table: Table, left: float) -> None:
+        super().draw(table, left)
+        for term, own in self.markers.groupby("term"):
+            start = left + _CELL * own.index[0]
+            table.ax.vlines(start, 0, _CELL * table.n_rows, colors="0.8", linewidths=0.6, zorder=0)
+            table.text(start + _CELL * len(own) / 2, -GAP, one_line(term, 30), rotation=90, ha="center", va="bottom")
+        for row, column in np.argwhere(self.is_listed):
+            corner = (left + _CELL * column, _CELL * row)
+            table.ax.add_patch(Rectangle(corner, _CELL, _CELL, **_BOXES[self.markers["sign"][column]]))

@@ -1,7 +1,7 @@
 """Measures text, and places labels so that they do not overlap."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,10 +11,11 @@ from matplotlib.textpath import text_to_path
 from sctree.pl._canvas import literal
 
 _BOX = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": "0.4", "linewidth": 0.4, "alpha": 0.92}
+_LEADER = {"arrowstyle": "-", "linewidth": 0.5, "color": "0.2", "shrinkA": 0, "shrinkB": 0}
 _DIRECTIONS = np.exp(2j * np.pi * (0.25 + np.arange(24) / 24))
 _ALONG_LEADER = np.linspace(0.1, 0.9, 12)
 _LINE_BOX = 1.5  # points
-HINTING = 1.08  # on a screen, small letters are drawn this much wider than they measure
+_HINTING = 1.08  # on a screen, small letters are drawn this much wider than they measure
 # Penalties for a label's position, in points of distance from its anchor:
 _OVERLAP_COST = 1000  # for each square point that is taken
 _HIDING_COST = 300  # for hiding a whole group of cells
@@ -23,7 +24,7 @@ _CROSSING_COST = 40  # for each label that its line crosses
 
 def text_width(text: str, size: float) -> float:
     """The width in inches of one line of `size` points."""
-    return text_to_path.get_text_width_height_descent(text, FontProperties(size=size), ismath=False)[0] / 72
+    return _HINTING * text_to_path.get_text_width_height_descent(text, FontProperties(size=size), False)[0] / 72
 
 
 def one_line(text: object, max_length: int = 40) -> str:
@@ -49,91 +50,74 @@ def resize_panels(ax: Axes, wanted: np.ndarray) -> None:
         figure.set_size_inches(figure.get_size_inches() + (wanted - axes_inches(ax)) * (grid.ncols, grid.nrows))
 
 
-def _in_points(ax: Axes, places: np.ndarray) -> np.ndarray:
-    """Places in the data as typographic points from the axes' lower left corner, once the layout is final."""
-    room = axes_inches(ax) * 72
-    ax.get_xlim(), ax.get_ylim()  # brings automatic limits up to date
-    return (ax.transData - ax.transAxes).transform(np.reshape(places, (-1, 2))) * room
+class Label(NamedTuple):
+    """A text for a point in the data."""
+
+    text: str
+    point: np.ndarray
+    beside: bool = False  # whether it leaves all cells in view
+    optional: bool = False  # whether it stays at its point, even on lines, or else is left out
 
 
-def boxes_along(ax: Axes, lines: Sequence[np.ndarray]) -> np.ndarray:
-    """Small boxes on the points of these lines. As `taken`, they keep labels off the lines."""
-    places = np.unique(_in_points(ax, np.vstack([np.zeros((0, 2)), *(line[:, :2] for line in lines)])).round(), axis=0)
-    return np.c_[places, np.full_like(places, _LINE_BOX)]
+class Labels:
+    """Places labels one by one, so earlier ones choose first. Make it last, when limits and legends are set.
 
-
-def place_labels(
-    ax: Axes,
-    points: np.ndarray,
-    labels: Sequence[str],
-    *,
-    size: float = 8,
-    taken: np.ndarray | None = None,
-    optional: bool = False,
-    beside: Sequence[bool] | None = None,
-    cells: tuple[np.ndarray, np.ndarray] | None = None,
-    colors: Sequence[str | None] | None = None,
-    **style: Any,
-) -> np.ndarray:
-    """Put each label on its point or, if that place is taken, at the nearest free one, with a line to the point.
-
-    Call it last, when limits and legends are set. Earlier labels choose first. `optional` labels stay next to their
-    points or are left out; those marked in `beside` leave all cells in view. Given the places and the groups of
-    `cells`, a label moves rather than hide much of a group. `colors` are the labels' edge colours. Returns the boxes
-    now taken, to be passed as `taken` to a further call.
+    A label moves rather than cover another, one of the `lines`, or much of one of the `groups` of `cells`. Lengths are
+    typographic points from the axes' lower left corner, and a box is its centre and half its size.
     """
-    room = axes_inches(ax) * 72
-    anchors = _in_points(ax, points)
-    boxes = np.zeros((0, 4)) if taken is None else taken  # centres and half sizes, in points
-    if beside is not None:
-        uncovered = anchors[np.array(beside, dtype=bool)]
-        boxes = np.vstack([boxes, np.c_[uncovered, np.full_like(uncovered, size)]])
-    density = None if cells is None else _summed_area(_in_points(ax, cells[0]), cells[1], room)
-    # The candidate shifts: none, then rings at growing distances.
-    rings = (size * np.arange(1, 2 if optional else 14)[:, None] * _DIRECTIONS).ravel()
-    shifts = np.vstack([[0, 0], np.c_[rings.real, rings.imag]])
-    placed = np.zeros((0, 4))
-    for number, (point, anchor, label) in enumerate(zip(points, anchors, labels, strict=True)):
-        half = np.array([36 * text_width(label, size) + 0.3 * size, 0.72 * size])
+
+    def __init__(self, ax: Axes, cells: np.ndarray, groups: np.ndarray, lines: Sequence[np.ndarray]) -> None:
+        self.ax = ax
+        self.room = axes_inches(ax) * 72
+        ax.get_xlim(), ax.get_ylim()  # brings automatic limits up to date
+        on_lines = np.unique(self._in_points(np.vstack([np.zeros((0, 2)), *lines])).round(), axis=0)
+        self.obstacles = np.c_[on_lines, np.full_like(on_lines, _LINE_BOX)]
+        self.placed = np.zeros((0, 4))
+        # A summed-area table of the cells, in which each group has a total weight of 1.
+        _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        bins = [np.arange(int(side) + 2) for side in self.room]
+        shares = np.histogramdd(self._in_points(cells), bins=bins, weights=1 / sizes[group])[0]
+        self.summed = np.pad(shares.cumsum(0).cumsum(1), [(1, 0), (1, 0)])
+
+    def add(self, label: Label, size: float, edge: str | None = None, **style: Any) -> None:
+        """Put a label on its point or at the nearest free place, with a line to the point. `edge` is a colour."""
+        text, point, beside, optional = label
+        text = one_line(text)
+        anchor = self._in_points(point[None])[0]
+        if beside:
+            self.obstacles = np.vstack([self.obstacles, [*anchor, size, size]])
+        # The candidate shifts: none, then rings at growing distances.
+        rings = (size * np.arange(1, 2 if optional else 14)[:, None] * _DIRECTIONS).ravel()
+        shifts = np.vstack([[0, 0], np.c_[rings.real, rings.imag]])
         places = anchor + shifts
+        half = np.array([36 * text_width(text, size) + 0.2 * size, 0.72 * size])
+        boxes = self.placed if optional else np.vstack([self.placed, self.obstacles])
         near = boxes[(np.abs(boxes[:, :2] - anchor) < np.abs(shifts).max(0) + half + boxes[:, 2:]).all(1)]
         depth = half + near[:, 2:] - np.abs(places[:, None] - near[:, :2])  # places × boxes × 2; > 0 if they meet
-        outside = (np.abs(places - room / 2) + half - room / 2).clip(0).sum(1)
+        outside = (np.abs(places - self.room / 2) + half - self.room / 2).clip(0).sum(1)
         overlap = depth.clip(0).prod(2).sum(1) + size * outside
-        cost = _OVERLAP_COST * overlap + np.hypot(*shifts.T)
+        hidden = self._hidden(places, half + _LINE_BOX)
         leaders = anchor + _ALONG_LEADER[:, None, None] * shifts  # steps × places × 2
-        if density is not None:
-            hidden = _covered(density, places, half + _LINE_BOX)
-            cost += _HIDING_COST * (hidden + (beside is not None and beside[number]) * (hidden > 1e-9))
-            crossed = (np.abs(leaders[:, :, None] - placed[:, :2]) < placed[:, 2:]).all(3)
-            cost += _CROSSING_COST * crossed.any(0).sum(1)
-        best = int(cost.argmin())
+        crossed = (np.abs(leaders[:, :, None] - self.placed[:, :2]) < self.placed[:, 2:]).all(3).any(0).sum(1)
+        cost = _OVERLAP_COST * overlap + _HIDING_COST * (hidden + beside * (hidden > 1e-9)) + _CROSSING_COST * crossed
+        best = int((cost + np.hypot(*shifts.T)).argmin())
         if optional and overlap[best] > 0:
-            continue
-        boxes = np.vstack([boxes, [*places[best], *half]])
-        placed = np.vstack([placed, boxes[-1]])
+            return
+        self.placed = np.vstack([self.placed, [*places[best], *half]])
         if (np.abs(shifts[best]) > half).any() and not optional:
-            line = {"arrowstyle": "-", "linewidth": 0.5, "color": "0.2", "shrinkA": 0, "shrinkB": 0}
-            edge = shifts[best] * (1 - 1 / (np.abs(shifts[best]) / half).max())  # where the line meets the label
-            ax.annotate("", point, edge, textcoords="offset points", arrowprops=line, zorder=4)
-            if density is not None:
-                boxes = np.vstack([boxes, np.c_[leaders[:, best], np.full((len(leaders), 2), _LINE_BOX)]])
-        box = _BOX | {"edgecolor": colors[number], "linewidth": 0.9} if colors and colors[number] else _BOX
-        look: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": size, "bbox": box, "zorder": 5} | style
-        ax.annotate(literal(label), point, shifts[best], textcoords="offset points", **look).set_in_layout(False)
-    return boxes
+            end = shifts[best] * (1 - 1 / (np.abs(shifts[best]) / half).max())  # where the line meets the label
+            self.ax.annotate("", point[:2], end, textcoords="offset points", arrowprops=_LEADER, zorder=4)
+            self.obstacles = np.vstack([self.obstacles, np.c_[leaders[:, best], np.full((len(leaders), 2), _LINE_BOX)]])
+        box = _BOX | {"edgecolor": edge, "linewidth": 0.9} if edge else _BOX
+        look = {"ha": "center", "va": "center", "fontsize": size, "bbox": box, "zorder": 5, "in_layout": False} | style
+        self.ax.annotate(literal(text), point[:2], shifts[best], textcoords="offset points", **look)
 
+    def _in_points(self, places: np.ndarray) -> np.ndarray:
+        return (self.ax.transData - self.ax.transAxes).transform(places[:, :2]) * self.room
 
-def _covered(sums: np.ndarray, centres: np.ndarray, half: np.ndarray) -> np.ndarray:
-    """The sum within each box, from a summed-area table."""
-    last = np.subtract(sums.shape, 1)
-    left, bottom = (centres - half).round().astype(int).clip(0, last).T
-    right, top = (centres + half).round().astype(int).clip(0, last).T
-    return sums[right, top] - sums[left, top] - sums[right, bottom] + sums[left, bottom]
-
-
-def _summed_area(places: np.ndarray, groups: np.ndarray, room: np.ndarray) -> np.ndarray:
-    """A summed-area table of the cells, with bins of one point, in which each group has a total weight of 1."""
-    _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    shares = np.histogramdd(places, bins=[np.arange(int(side) + 2) for side in room], weights=1 / sizes[group])[0]
-    return np.pad(shares.cumsum(0).cumsum(1), [(1, 0), (1, 0)])
+    def _hidden(self, centres: np.ndarray, half: np.ndarray) -> np.ndarray:
+        """The weight of the cells within each box."""
+        last = np.subtract(self.summed.shape, 1)
+        left, bottom = (centres - half).round().astype(int).clip(0, last).T
+        right, top = (centres + half).round().astype(int).clip(0, last).T
+        return self.summed[right, top] - self.summed[left, top] - self.summed[right, bottom] + self.summed[left, bottom]

@@ -2,7 +2,13 @@
 
 import numpy as np
 
-from sctree._ontology.outline import essential_terms
+
+def essential_terms(ancestors: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The root, the `wanted` terms, and the lowest terms that join any. `ancestors` has them in its rows."""
+    n_wanted = ancestors[:, wanted].sum(1)
+    below = ancestors & ~np.eye(len(ancestors), dtype=bool)
+    joins = n_wanted > (below * n_wanted).max(1)  # it holds more wanted terms than any one term below it
+    return wanted | joins | (np.arange(len(ancestors)) == 0)
 
 
 def has_long_chains(ancestors: np.ndarray, is_parent: np.ndarray, used: np.ndarray) -> bool:

@@ -10,13 +10,12 @@ from sctree._results.comparison import read_comparison
 from sctree._results.poincare import read_center
 from sctree._results.tree import read_tree
 from sctree._store import tools
-from sctree._store.fields import MapKeys
 from sctree.models.poincare import geometry
 from sctree.pl._curves import Curves, smooth_lineages
+from sctree.pl._disk import DiskView
 from sctree.pl._embedding import read_embedding
 from sctree.pl._explore.nodes import describe_tree
 from sctree.pl._explore.packing import listed, pack
-from sctree.pl._poincare.disk import DiskView, read_disk
 
 _SMALL_MAP = 0.8  # a map that stays within this radius is magnified to it
 _DECIMALS = 9  # near the rim a drag magnifies a million times
@@ -27,19 +26,24 @@ def describe(
 ) -> dict[str, Any]:
     """The tree, the embedding and what was computed on that tree. It names no cell, sample or batch."""
     stored = read_tree(adata, key)
-    if not adata.n_obs:
-        raise ValueError("adata has no cells to draw.")
     lineage_key = _result_on(adata, stored.key, tools.LINEAGE, lineage_key, "lineage")
     compare_key = _result_on(adata, stored.key, tools.COMPARISON, compare_key, "compare")
+    maps = _store.keys_of(adata, tools.POINCARE)
+    basis = basis or ("poincare" if "poincare" in maps else next(iter(maps), None))
+    embedding = read_embedding(adata, basis, stored.key)
+    map_key = embedding.view and embedding.basis
+    points, center, zoom = _disk(embedding.points, read_center(adata, map_key)) if map_key else _flat(embedding.points)
+    curves = smooth_lineages(adata, lineage_key, points, hyperbolic=bool(map_key)) if lineage_key else Curves({}, [])
     nodes, leaf = describe_tree(adata, stored, compare_key)
-    map_key = _map_key(adata, basis)
-    space, points = _flat(adata, basis, stored.key) if map_key is None else _disk(adata, map_key)
-    curves = smooth_lineages(adata, lineage_key, points, hyperbolic=space["isDisk"]) if lineage_key else Curves({}, [])
     cells = {"leaf": leaf.tolist(), "points": listed(points.round(_DECIMALS).ravel())}
     keys = filter(None, [stored.key, map_key, lineage_key, compare_key, *_store.keys_of(adata, tools.ANNOTATION)])
     columns = [name for key in keys for slot, name in _store.fields_of(adata.uns[key]) if slot == "obs"]
     comparison = None if compare_key is None else read_comparison(adata, compare_key)
-    return space | {
+    return {
+        "basis": embedding.basis,
+        "isDisk": bool(map_key),
+        "center": center.tolist(),
+        "zoom": zoom,
         "fit": _store.fit_id(stored.entry),
         "nodes": nodes,
         "cells": pack(cells),
@@ -66,33 +70,19 @@ def _tree_of(adata: AnnData, key: str) -> str:
     return _tree_of(adata, source) if source in _store.keys_of(adata, tools.LINEAGE) else source
 
 
-def _map_key(adata: AnnData, basis: str | None) -> str | None:
-    """The key of the Poincaré map to show, or ``None`` for another embedding."""
-    keys = _store.keys_of(adata, tools.POINCARE)
-    if basis is None:
-        return "poincare" if "poincare" in keys else next(iter(keys), None)
-    if basis == "poincare" and "X_poincare" not in adata.obsm:
-        return basis  # reading it names the call to make first
-    return next((key for key in keys if basis in (key, MapKeys(key).points[1])), None)
-
-
-def _disk(adata: AnnData, key: str) -> tuple[dict[str, Any], np.ndarray]:
-    """The map as it was fitted, from which the browser recentres it as ``tl.recenter`` would."""
-    center = read_center(adata, key)
-    points = geometry.recenter(read_disk(adata, key), -center)
+def _disk(points: np.ndarray, center: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """The map as it was fitted, which the browser recentres as ``tl.recenter`` would, and its first centre and zoom."""
+    points = geometry.recenter(points, -center)
     home = center if center.any() else DiskView.of(points).center
     reach = np.linalg.norm(geometry.recenter(points, home), axis=1).max()
-    zoom = _SMALL_MAP / reach if 0 < reach < _SMALL_MAP else 1
-    return {"basis": key, "isDisk": True, "center": home.tolist(), "zoom": zoom}, points
+    return points, home, _SMALL_MAP / reach if 0 < reach < _SMALL_MAP else 1
 
 
-def _flat(adata: AnnData, basis: str | None, tree_key: str) -> tuple[dict[str, Any], np.ndarray]:
-    """Another embedding, scaled into the square from -1 to 1."""
-    embedding = read_embedding(adata, basis, tree_key)
-    known = embedding.points[np.isfinite(embedding.points).all(1)]
+def _flat(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """Another embedding, scaled into the square from -1 to 1, and its first centre and zoom."""
+    known = points[np.isfinite(points).all(1)]
     middle = (known.min(0) + known.max(0)) / 2
-    points = (embedding.points - middle) / (np.abs(known - middle).max() or 1)
-    return {"basis": embedding.basis, "isDisk": False, "center": [0, 0], "zoom": 1}, points
+    return (points - middle) / (np.abs(known - middle).max() or 1), np.zeros(2), 1
 
 
 def _curves(curves: Curves) -> list[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """The figure of the tree."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,21 +9,21 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from sctree._arguments import NotFoundError, check_integer, check_number, public
+from sctree._arguments import NotFoundError, check_integer, public
 from sctree._columns import as_list
 from sctree._results.comparison import comparison_behind, read_comparison
 from sctree._results.markers import label_genes
 from sctree._results.tree import read_tree
 from sctree.models.tree.markers import MAX_LABEL_GENES
 from sctree.models.tree.stored import StoredTree
-from sctree.pl._canvas import PlotResult, finish, legend_width, new_panels
+from sctree.pl._canvas import PlotResult, finish
 from sctree.pl._coloring import Palette, styled
 from sctree.pl._embedding import read_embedding
-from sctree.pl._text import one_line, resize_panels
-from sctree.pl._tree.dendrogram import Dendrogram
-from sctree.pl._tree.layout import Layout
-from sctree.pl._tree.overlay import draw_overlay, label_overlay
-from sctree.pl._tree.view import TreeView, node_coloring, tree_coloring
+from sctree.pl._overlay import TreeOverlay, draw_embedding
+from sctree.pl._table import draw_tables
+from sctree.pl._text import one_line
+from sctree.pl._tree.columns import tree_table
+from sctree.pl._tree.view import TreeView, node_coloring, on_cells, tree_coloring
 
 
 @public
@@ -111,8 +112,6 @@ def tree(
     """
     check_integer("markers", markers, 0, MAX_LABEL_GENES)
     check_integer("max_leaves", max_leaves)
-    if size is not None:
-        check_number("size", size, strict=True)
     stored = read_tree(adata, key)
     if support and stored.support is None:
         raise NotFoundError("`support=True` needs the support of each split. Call `sctree.tl.support` first.")
@@ -135,28 +134,18 @@ def tree(
     if basis is None:
         genes = label_genes(adata, stored, np.array(list(view.children)), markers) if markers else {}
         genes.pop(view.root, None)  # no branch leads to it
-        layout = Layout(view, {node: [one_line(gene, 20) for gene in own] for node, own in genes.items()})
-        axes = new_panels(
-            ax, len(colorings), (6 + max(map(legend_width, colorings)), 5 + layout.row * len(view.names)), ncols
-        )
-        panels = [Dendrogram.of(a, view, layout, coloring) for a, coloring in zip(axes, colorings, strict=True)]
-        if ax is None:
-            resize_panels(axes[0], np.max([panel.size for panel in panels], axis=0))
-        for panel in panels:
-            panel.draw()
+        genes = {node: [one_line(gene, 20) for gene in own] for node, own in genes.items()}
+        axes = draw_tables(ax, [tree_table(view, coloring, genes) for coloring in colorings], ncols)
         return finish(axes, show=show, return_fig=return_fig)
 
     embedding = read_embedding(adata, basis, stored.key)
-    side = float(np.clip(3.6 + 0.06 * len(view.names), 4.2, 12))  # inches, with room for all labels
-    if not np.isfinite(embedding.points[view.row >= 0]).all(1).any():
+    overlay = TreeOverlay(view, embedding)
+    if not overlay.at:
         raise ValueError(f"No cell has a finite position in the embedding {basis!r}.")
-    axes = new_panels(ax, len(colorings), (side + 1 + max(map(legend_width, colorings)), side + 1), ncols)
-    for a, coloring in zip(axes, colorings, strict=True):
-        draw_overlay(a, view, embedding, coloring, size)
-    if ax is None:
-        resize_panels(axes[0], np.array([side, side]))
-    for a in axes:
-        label_overlay(a, view, embedding.points)
+    embedding = replace(embedding, points=embedding.points[view.row >= 0])
+    colorings = [on_cells(view, coloring) for coloring in colorings]
+    side = float(np.clip(3.6 + 0.06 * len(view.names), 4.2, 12))  # inches, with room for all labels
+    axes = draw_embedding(ax, embedding, colorings, [overlay], side=side, size=size, ncols=ncols)
     return finish(axes, show=show, return_fig=return_fig)
 
 

@@ -1,36 +1,35 @@
 """The figure of a taxonomy: the tree, a dot plot of markers, and further columns beside its rows."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 
 from sctree._arguments import check_integer, public
 from sctree._columns import as_list
+from sctree._input.expression import gene_matrix
+from sctree._results.markers import label_genes, read_expression
 from sctree._results.quality import read_quality
 from sctree._results.tree import read_tree
 from sctree.models.tree.markers import MAX_LABEL_GENES
 from sctree.models.tree.quality import MEASURES, QualityOptions
-from sctree.pl._canvas import LEGEND_ROWS, PlotResult, finish, legend_codes, literal, new_axes
+from sctree.pl._canvas import LegendEntry, PlotResult, finish, legend_entries
 from sctree.pl._coloring import Coloring, Palette, styled
-from sctree.pl._text import one_line, resize_panels
-from sctree.pl._tree.dendrogram import Column, Dendrogram, categorical_marks, numeric_marks
-from sctree.pl._tree.dots import Dots, Section
-from sctree.pl._tree.layout import SMALL_FONT, Layout
+from sctree.pl._dots import DIAMETER, Dots, dot_values
+from sctree.pl._table import Bars, Column, Table, Texts, draw_tables
+from sctree.pl._text import one_line
+from sctree.pl._tree.columns import composition, leaf_columns, mean_columns, size_bars
+from sctree.pl._tree.dendrogram import Dendrogram
 from sctree.pl._tree.view import TreeView, tree_coloring
 
 # Lengths are inches at full size. A large figure shrinks as a whole, until it fits the page beside its legend.
 _PORTRAIT = np.array([6.3, 10])
 _LANDSCAPE = np.array([9.3, 6.5])
 _MIN_SCALE = 0.65
-_BAR_WIDTH = 0.6
-_LEGEND_LINE = 1.55 * SMALL_FONT / 72
+_BAR_LENGTH = 0.6
+_NARROW_STEP = (0.012, 0.05)  # the range of distances between genes that are not named below their dots
 
 
 @public
@@ -92,30 +91,20 @@ def taxonomy(
     matrix: dict[str, Any] = {"layer": layer, "use_raw": use_raw, "gene_symbols": gene_symbols}
     colorings = _colorings(adata, view, [key, *as_list(() if color is None else color)], matrix)
     clusters, *colorings = styled(colorings, palette=palette, cmap=cmap)
-    layout = Layout(view, {}, is_compact=True)
-    dots = Dots(adata, view, genes, matrix) if np.ndim(genes) or genes else None
-    dots = dots if dots and dots.genes else None
-
-    ax = new_axes(None, (20, 20))
-    discs, (sizes,) = categorical_marks(view, clusters)
-    sizes = replace(sizes, least_width=_BAR_WIDTH / 2)
-    columns = [column for coloring in colorings for column in _columns(view, coloring)]
-    panel = Dendrogram(ax, view, layout, discs, [sizes, *columns])
-    page = _LANDSCAPE if panel.content[1] <= _LANDSCAPE[1] else _PORTRAIT
-    if dots:
-        room = page[0] / _MIN_SCALE - panel.content[0]
-        panel = Dendrogram(ax, view, layout, discs, [sizes, *dots.columns(room), *columns])
-    scale = float(np.clip((page / panel.content).min(), _MIN_SCALE, 1))
-    width, height = scale * panel.content
-    sections = dots.legend(cmap, scale * layout.row) if dots else []
-    sections += [_legend_section(coloring) for coloring in colorings if not coloring.is_numeric]
-    height = max(height, _add_legend(ax, sections, height))
-    resize_panels(ax, np.array([width, height]))
-    panel.draw()
-    if dots:
-        dots.draw(panel, cmap)
-        resize_panels(ax, np.array([width, height]))  # makes room for the genes' names
-    return finish(ax, show=show, return_fig=return_fig)
+    tree = Dendrogram(view, composition(view, clusters), {}, is_compact=True)
+    first = [tree, *leaf_columns(view), size_bars(view, clusters, _BAR_LENGTH / 2)]
+    last = [column for coloring in colorings for column in _columns(view, coloring)]
+    table = Table([*first, *last], len(view.names), tree.row)
+    page = _LANDSCAPE if table.size[1] <= _LANDSCAPE[1] else _PORTRAIT
+    if np.ndim(genes) or genes:
+        columns = _dot_columns(adata, view, genes, matrix, cmap, room=page[0] / _MIN_SCALE - table.size[0])
+        table.columns = [*first, *columns, *last]
+    table.legend = [entry for dots in table.columns if isinstance(dots, Dots) for entry in dots.legend(tree.row)]
+    for coloring in colorings:
+        if entries := legend_entries(coloring):
+            table.legend += [LegendEntry(one_line(coloring.name)), *entries]
+    table.scale = float(np.clip((page / table.size).min(), _MIN_SCALE, 1))
+    return finish(draw_tables(None, [table]), show=show, return_fig=return_fig)
 
 
 def _colorings(adata: AnnData, view: TreeView, names: list[str], matrix: dict[str, Any]) -> list[Coloring]:
@@ -131,27 +120,43 @@ def _columns(view: TreeView, coloring: Coloring) -> list[Column]:
     """A bar for each row: its composition, or its mean with the number beside it."""
     title = one_line(coloring.name, 24)
     if not coloring.is_numeric:
-        return [replace(categorical_marks(view, coloring)[1][0], title=title, least_width=_BAR_WIDTH)]
-    bars, numbers = numeric_marks(view, coloring)[2]
-    grey = {leaf: [(start, share, "0.55")] for leaf, [(start, share, _)] in bars.bars.items()}
-    return [Column(title, numbers.texts, style={"ha": "right"}), Column("", {}, grey, _BAR_WIDTH / 2)]
+        discs = composition(view, coloring)
+        return [Bars(title, [discs[leaf] for leaf in view.names], _BAR_LENGTH)]
+    _, _, bars, numbers = mean_columns(view, coloring)
+    grey = [[(start, share, "0.55") for start, share, _ in parts] for parts in bars.bars]
+    return [Texts(title, numbers.texts, ha="right"), Bars("", grey, _BAR_LENGTH / 2)]
 
 
-def _legend_section(coloring: Coloring) -> Section:
-    codes = legend_codes(coloring)
-    return coloring.name, [(coloring.labels[code], "s", SMALL_FONT, coloring.palette[code]) for code in codes]
+def _dot_columns(
+    adata: AnnData, view: TreeView, genes: Any, matrix: dict[str, Any], cmap: str, room: float
+) -> list[Column]:
+    """Dots of the given genes, or of that many markers for each row, whose highest values form a diagonal.
 
+    If `room` inches are too few to name the markers below their dots, each row names its own.
+    """
+    expression = read_expression(gene_matrix(adata, **matrix), None, view.stored)
+    is_number = isinstance(genes, int | np.integer)
+    markers = label_genes(adata, view.stored, view.leaves, MAX_LABEL_GENES, matrix) if is_number else {}
+    names = [gene for own in markers.values() for gene in own] if is_number else as_list(genes)
+    found = expression.matrix.find(names) if is_number else expression.matrix.positions(names)
+    columns = pd.unique(found[found >= 0])
+    if not len(columns):
+        return []
+    values = dot_values(expression, columns, view.row)
+    symbols = expression.matrix.symbols[columns]
+    if not is_number:
+        order = np.argsort(values[0].argmax(0), kind="stable")
+        return [Dots(symbols[order], values[..., order], DIAMETER, cmap)]
 
-def _add_legend(ax: Axes, sections: list[Section], height: float) -> float:
-    """Put one legend beside axes of this height, and return its own."""
-    entries = [entry for title, own in sections if own for entry in [(title, "", 0, "none"), *own]]
-    if not entries:
-        return 0
-    handles = [Line2D([], [], ls="", marker=marker, ms=size, mew=0, color=color) for _, marker, size, color in entries]
-    labels = [literal(one_line(entry[0], 30)) for entry in entries]
-    ncols = math.ceil(len(entries) / max(LEGEND_ROWS, height / _LEGEND_LINE))
-    style: dict[str, Any] = {"frameon": False, "fontsize": SMALL_FONT, "handletextpad": 0.1, "columnspacing": 0.5}
-    legend = ax.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), ncols=ncols, borderaxespad=0, **style)
-    for text, handle in zip(legend.texts, handles, strict=True):
-        text.set_fontweight("normal" if handle.get_marker() else "bold")
-    return legend.get_window_extent().height / ax.figure.dpi
+    # A marker that is highest in its own row comes first, and no gene is shown twice.
+    free = {name: place for name, place in zip(names, pd.Index(columns).get_indexer(found), strict=True) if place >= 0}
+    chosen = []
+    for level, leaf in zip(values[0], view.names, strict=True):
+        own = sorted((name for name in markers.get(leaf, []) if name in free), key=lambda name: -level[free[name]])
+        chosen.append([free.pop(name) for name in own[:genes]])
+    order = np.concatenate(chosen).astype(int)
+    if len(order) * DIAMETER <= room:
+        return [Dots(symbols[order], values[..., order], DIAMETER, cmap)]
+    texts = Texts("Markers", [", ".join(one_line(name, 12) for name in symbols[own]) for own in chosen], style="italic")
+    step = np.clip((room - texts.width) / len(order), *_NARROW_STEP)
+    return [texts, Dots(symbols[order], values[..., order], step, cmap)]

@@ -18,7 +18,6 @@ from sctree.pl._coloring import Coloring, distinct_colors, is_numeric, read_colo
 from sctree.pl._text import one_line
 
 WEAK_SUPPORT = 0.6  # splits of a single population have less support than this
-BRANCH_COLOR = "0.25"
 
 
 class TreeView:
@@ -105,7 +104,7 @@ class TreeView:
         """The style of the branches that leave a node."""
         return (0, (2.2, 1.6)) if self.support.get(node, 1) < WEAK_SUPPORT else "solid"
 
-    def composition(self, coloring: Coloring) -> dict[int, np.ndarray]:
+    def shares(self, coloring: Coloring) -> dict[int, np.ndarray]:
         """Each category's share of each drawn node's cells; the last share is that of missing values."""
         n_codes = len(coloring.labels)
         if coloring.of_nodes:
@@ -143,7 +142,7 @@ def tree_coloring(adata: AnnData, view: TreeView, name: str, **gene_options: Any
     colors = [color_of.get(clusters.get(leaf, ""), "") for leaf in view.names]
     if not all(colors) or len(set(colors)) == 1 < len(colors):  # scanpy makes very many categories grey
         colors = tree_colors(stored.tree.parent, view.leaves)
-    return Coloring(name, view.row, list(view.names.values()), colors)
+    return Coloring(name, view.row, list(view.names.values()), colors, has_legend=False)  # leaves have labels
 
 
 def node_coloring(view: TreeView, values: Mapping[Any, Any] | pd.Series) -> Coloring:

@@ -177,16 +177,20 @@ def test_refusals(cells, markers, error, message):
 
 def test_the_plot_shows_each_markers_share_and_boxes_what_is_expected(named):
     ax = sctree.pl.marker_evidence(named, n_genes=1, show=False)
-    genes = [text.get_text() for text in ax.get_xticklabels()]
-    rows = [text.get_text().split(" (")[0] for text in ax.get_yticklabels()]
-    assert sorted(genes) == sorted([*(own[0] for own in MARKERS.values()), "gene0\u2212"])
-    boxed = {(rows[round(y + 0.5)], genes[round(x + 0.5)]) for x, y in (box.get_xy() for box in ax.patches)}
-    assert {gene for row, gene in boxed if row == "DC"} == {MARKERS["myeloid"][0], MARKERS["DC"][0], "gene0\u2212"}
-    dots = ax.collections[0]
-    level = dots.get_array().reshape(len(rows), -1)
-    assert rows[level[:, genes.index(MARKERS["CD8"][0])].argmax()] == "CD8"
-    shares = pd.Series(named.X[:, 0] > 0).groupby(named.obs["annotation"].to_numpy(str)).mean()[rows]
-    sizes = dots.get_sizes().reshape(len(rows), -1)[:, genes.index("gene0")]
-    np.testing.assert_allclose(sizes / sizes.max(), shares / shares.max())
+    genes = {text.get_position()[0]: text.get_text() for text in ax.texts if text.get_fontstyle() == "italic"}
+    rows = {text.get_position()[1]: text.get_text() for text in ax.texts if text.get_position()[0] == 0}
+    assert sorted(genes.values()) == sorted([*(own[0] for own in MARKERS.values()), "gene0\u2212"])
+
+    def at(x, y):
+        return rows[min(rows, key=lambda own: abs(own - y))], genes[min(genes, key=lambda own: abs(own - x))]
+
+    boxed = {gene for row, gene in (at(*box.get_center()) for box in ax.patches) if row == "DC"}
+    assert boxed == {MARKERS["myeloid"][0], MARKERS["DC"][0], "gene0\u2212"}
+    (dots,) = (collection for collection in ax.collections if collection.get_gid() == "dots")
+    places = pd.MultiIndex.from_tuples([at(x, y) for x, y in dots.get_offsets()])
+    drawn = pd.DataFrame({"level": dots.get_array(), "area": dots.get_heights() ** 2}, places).unstack(fill_value=0)
+    assert drawn["level", MARKERS["CD8"][0]].idxmax() == "CD8"
+    shares = pd.Series(named.X[:, 0] > 0).groupby(named.obs["annotation"].to_numpy(str)).mean()[drawn.index]
+    np.testing.assert_allclose(drawn["area", "gene0"] / drawn["area", "gene0"].max(), shares / shares.max())
     with pytest.raises(KeyError, match="holds no markers"):
         sctree.pl.marker_evidence(tl.annotate(named, "label", options=QUICK, copy=True))

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.offsetbox import AnnotationBbox, TextArea
 from matplotlib.patches import Circle
@@ -13,7 +12,6 @@ from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 
 from sctree._input.blocks import spread_rows
-from sctree._results.poincare import read_map
 from sctree.models.poincare import geometry
 
 MARGIN = 1.03
@@ -84,26 +82,17 @@ class ViewTransform(Transform):
         return ViewTransform(self.view, is_inverse=not self.is_inverse)
 
 
-def read_disk(adata: AnnData, key: str) -> np.ndarray:
-    """The points of a Poincaré map that has enough dimensions to be drawn."""
-    points = read_map(adata, key)
-    if points.shape[1] < 2:
-        raise ValueError(f"The map {key!r} has one dimension, and a disk needs two. Fit it with `n_components=2`.")
-    return points
-
-
-def draw_disk(ax: Axes, view: DiskView | None, radius: float = 1) -> None:
-    """Make the axes a disk that shows the map in the `view`, or else exactly and out to `radius`.
+def draw_disk(ax: Axes, view: DiskView, radius: float) -> None:
+    """Make the axes a disk that shows the map in the `view`, out to `radius`.
 
     The axes keep the map's own coordinates, so whatever users add from ``obsm`` lands on its cells.
     """
-    if view is not None:
-        ax.transScale.set(ViewTransform(view))  # type: ignore[attr-defined]
+    ax.transScale.set(ViewTransform(view))  # type: ignore[attr-defined]
     as_drawn = ax.transLimits + ax.transAxes
     style = "--" if radius < 1 else "-"
     edge = Circle((0, 0), radius, fill=False, color="0.45", linewidth=0.7, linestyle=style, transform=as_drawn)
     ax.add_artist(edge).set_zorder(0)
-    for distance, ring in _rings(1 if view is None else view.scale).items():
+    for distance, ring in _rings(view.scale).items():
         if ring < radius:
             ax.add_artist(Circle((0, 0), ring, fill=False, color="0.9", linewidth=0.5, zorder=0, transform=as_drawn))
             number = TextArea(f"{distance:g}", textprops={"fontsize": 6, "color": "0.6"})

@@ -1,24 +1,26 @@
 """Draws a Poincaré map."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
-from matplotlib.patches import Circle
 
 from sctree._arguments import check_choice, check_number, public
 from sctree._columns import as_list
-from sctree._results.poincare import centred_on, read_center
-from sctree.pl._canvas import PlotResult, draw_cells, finish, legend_width, new_panels
+from sctree._results.poincare import centred_on
+from sctree._results.tree import read_tree
+from sctree.pl._canvas import PlotResult, finish
 from sctree.pl._coloring import Coloring, Palette, read_coloring, styled
 from sctree.pl._curves import Curves, smooth_lineages
-from sctree.pl._poincare.disk import MARGIN, DiskView, draw_disk, read_disk
-from sctree.pl._poincare.overlay import TreeOverlay, label_overlays, tree_overlay
-from sctree.pl._text import axes_inches
+from sctree.pl._disk import MARGIN, DiskView
+from sctree.pl._embedding import Embedding, read_disk
+from sctree.pl._overlay import TreeOverlay, draw_embedding
+from sctree.pl._tree.view import TreeView
 
-_SIDE = 4.6  # inches
+_MAX_LEAVES = 64  # of the tree; the rest is folded
 
 
 @public
@@ -91,51 +93,33 @@ def poincare(
     >>> axes = sctree.pl.poincare(adata, color=["branch", "gene0"], center="B0", groupby="branch")
     """
     check_choice("legend_loc", legend_loc, ("right margin", "on data", None))
-    if size is not None:
-        check_number("size", size, strict=True)
-    points = read_disk(adata, key)
+    disk = read_disk(adata, key)
     if center is not None:
-        points = centred_on(adata, key, points, center, groupby)[0]
+        points = centred_on(adata, key, disk.points, center, groupby)[0]
+        disk = Embedding(key, points, DiskView.of(points[:, :2], keep_origin=True))
     elif groupby is not None:
         raise ValueError("`groupby` names the column of the labels in `center`. To colour cells, pass `color`.")
-    radius = _shown_radius(points, zoom)
-    is_centred = center is not None or bool(read_center(adata, key).any())
-    view = None if zoom else DiskView.of(points[:, :2], keep_origin=is_centred)
+    if not isinstance(zoom, bool | np.bool_):
+        check_number("zoom", zoom, 1)
+        disk = replace(disk, view=DiskView(np.zeros(2), 1), radius=1 / zoom)
+    elif zoom:
+        disk = replace(disk, view=DiskView(np.zeros(2), 1), radius=MARGIN * np.hypot(*disk.points.T[:2]).max() or 1)
     if color is None:
-        colorings = [Coloring("", np.full(len(points), np.nan))]
+        colorings = [Coloring("", np.full(adata.n_obs, np.nan))]
     else:
         options = {"layer": layer, "use_raw": use_raw, "gene_symbols": gene_symbols}
         colorings = [read_coloring(adata, name, **options) for name in as_list(color)]
     colorings = styled(colorings, title=title, palette=palette, cmap=cmap)
+    colorings = [replace(coloring, has_legend=legend_loc == "right margin") for coloring in colorings]
     overlays: list[TreeOverlay | Curves] = []
     if tree:
-        overlays.append(tree_overlay(adata, tree if isinstance(tree, str) else "hdtree", points))
+        view = TreeView(read_tree(adata, tree if isinstance(tree, str) else "hdtree"), max_leaves=_MAX_LEAVES)
+        overlays.append(TreeOverlay(view, disk, only_names=True))
     if lineages:
         lineage_key = lineages if isinstance(lineages, str) else "lineage"
-        overlays.append(smooth_lineages(adata, lineage_key, points, hyperbolic=True))
+        overlays.append(smooth_lineages(adata, lineage_key, disk.points, hyperbolic=True))
         if not overlays[-1].lines:
             raise ValueError(f"None of these cells lies on a lineage of adata.uns[{lineage_key!r}].")
-
-    has_legend = legend_loc == "right margin"
-    beside = [legend_width(coloring) for coloring in colorings if coloring.is_numeric or has_legend]
-    axes = new_panels(ax, len(colorings), (_SIDE + max(beside, default=0), _SIDE + 0.3), ncols)
-    for panel, coloring in zip(axes, colorings, strict=True):
-        draw_cells(panel, points[:, :2], coloring, size, legend=has_legend)
-        draw_disk(panel, view, radius)
-    for panel, coloring in zip(axes, colorings, strict=True):
-        axes_inches(panel)  # settles the layout
-        for overlay in overlays:
-            overlay.draw(panel)
-        if radius < 1:
-            for artist in [*panel.collections, *panel.lines]:
-                artist.set_clip_path(Circle((0, 0), radius, transform=panel.transData))
-        label_overlays(panel, points, overlays, 7, coloring if legend_loc == "on data" else None, radius)
+    on_data = legend_loc == "on data"
+    axes = draw_embedding(ax, disk, colorings, overlays, side=4.5, size=size, ncols=ncols, label_categories=on_data)
     return finish(axes, show=show, return_fig=return_fig)
-
-
-def _shown_radius(points: np.ndarray, zoom: bool | float) -> float:
-    if not isinstance(zoom, bool | np.bool_):
-        check_number("zoom", zoom, 1)
-        return 1 / zoom
-    farthest = float(np.linalg.norm(points[:, :2], axis=1).max())
-    return min(MARGIN * farthest, 1) if zoom and farthest > 0 else 1

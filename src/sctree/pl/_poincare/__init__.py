@@ -1,1 +1,0 @@
-"""The Poincaré disk, and what is drawn over it."""
