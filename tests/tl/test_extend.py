@@ -1,5 +1,7 @@
 """Cells that a reference does not explain, and the reference grown by them."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from cell_types import PARENTS, QUICK, simulate_types
@@ -82,10 +84,19 @@ def test_a_query_with_unexplained_cells_can_be_read_cut_and_edited(query, reopen
         assert query.obs[column].isna().equals(has_none)
 
 
-def test_unexplained_cells_do_not_enter_the_markers_or_a_path(query):
+def test_unexplained_cells_enter_no_statistic_of_the_tree(query):
+    questions = [
+        get.markers,
+        partial(get.markers, against="rest"),
+        partial(get.composition, groupby="half", normalize="sample"),
+        lambda adata: get.pseudobulk(adata, sample_key="half", nodes=0).to_df(),
+        lambda adata: get.nodes(tl.split(adata, 0, copy=True)).loc[[0], ["n_cells"]],
+    ]
+    query = query.copy()
+    query.obs["half"] = np.arange(query.n_obs) % 2
     whole, explained = (tl.markers(adata, copy=True) for adata in (query, query[query.obs["hdtree"].notna()]))
-    for against in ("sibling", "rest"):
-        assert_same(get.markers(whole, against=against), get.markers(explained, against=against))
+    for question in questions:
+        assert_same(question(whole), question(explained))
     with pytest.raises(ValueError, match="unlike the reference"):
         get.path(query[query.obs["hdtree"].isna() == (query.obs["truth"] == "B")], "B", "DC", groupby="truth")
 

@@ -128,7 +128,8 @@ def node_groups(stored: StoredTree, nodes: str | int | Sequence[str | int] | Non
 def cells_of(stored: StoredTree, groups: Sequence[np.ndarray]) -> list[np.ndarray]:
     """The rows of each group's cells. Groups may overlap, as a node does with its parent."""
     rank = stored.tree.rank
-    order = np.argsort(rank[stored.leaf], kind="stable")  # makes the cells of each node adjacent
+    kept = np.flatnonzero(~stored.is_dropped)
+    order = kept[np.argsort(rank[stored.leaf[kept]], kind="stable")]  # makes the cells of each node adjacent
     starts, ends = np.searchsorted(rank[stored.leaf[order]], [rank, rank + stored.tree.n_below])
     return [np.concatenate([order[starts[node] : ends[node]] for node in group]) for group in groups]
 

@@ -57,6 +57,7 @@ def composition(
     known = samples.codes >= 0
     if not known.any():
         raise ValueError(f"No cell has a value in adata.obs[{groupby!r}].")
+    known &= ~stored.is_dropped
     counts = cross_counts(stored.leaf[known], samples.codes[known], (len(stored.tree), len(samples.categories)))
     counts = stored.tree.totals(counts)
 

@@ -113,7 +113,7 @@ def _cluster_anew(edit: Edit, node: int, n_clusters: int | None, seed: int, runt
     model = load_model(stored.entry, runtime.device)
     latent = edit.routes.latent
     edit.points, features = fitted_input(edit.adata, stored.entry, model, runtime, latent, to_split=True)
-    rows = np.flatnonzero(stored.tree.is_under(stored.leaf, node))
+    rows = np.flatnonzero(stored.tree.is_under(stored.leaf, node) & ~stored.is_dropped)
     features = features.take(rows)
     inputs = model.inputs(edit.points[rows], features, runtime)
     config = replace(model.config, depth=int(model.config.depth - stored.tree.depth[node]))

@@ -123,7 +123,7 @@ class TreeView:
         """The mean of the known values in each node of the whole tree; NaN if there are none."""
         if coloring.of_nodes:
             return np.where(coloring.is_missing, np.nan, coloring.values)
-        known = np.isfinite(coloring.values)
+        known = np.isfinite(coloring.values) & ~self.stored.is_dropped
         return self.stored.tree.means(self.stored.leaf[known], coloring.values[known, None])[:, 0]
 
 
