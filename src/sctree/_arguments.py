@@ -51,7 +51,7 @@ def near_matches(name: object, known: Iterable[object]) -> list[str]:
 
 def listing(names: Iterable[object]) -> str:
     """Quoted names, cut short if there are many."""
-    quoted = [repr(str(name)) for name in names]
+    quoted = [repr(name if isinstance(name, bool | None) else str(name)) for name in names]
     rest = f" and {len(quoted) - _MOST_LISTED} more" if len(quoted) > _MOST_LISTED else ""
     return ", ".join(quoted[:_MOST_LISTED]) + rest
 

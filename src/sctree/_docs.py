@@ -3,7 +3,7 @@
 import re
 import textwrap
 
-_PARAMETERS = {
+_SHARED = {
     "use_rep": """use_rep
     The ``obsm`` key to fit on, or ``"X"`` for the variable genes. By default ``"X_pca"`` if present, else 50
     principal components computed here.""",
@@ -40,6 +40,8 @@ use_raw
     The map's key.""",
     "annotation_key": """key
     The annotation's key.""",
+    "with_tree": """adata
+    An AnnData after :func:`~sctree.tl.hdtree`.""",
     "annotated": """adata
     Cells after :func:`~sctree.tl.annotate` or :func:`~sctree.tl.ingest`.""",
     "decision_rule": """max_error
@@ -104,9 +106,6 @@ return_fig
 Returns
 -------
 The figure if `return_fig`; else the axes (a list for several panels) if the figure is not shown.""",
-}
-
-_REFERENCES = {
     "cite_hdtree": """Zang et al., *Hierarchical Quantized Diffusion Based Tree Generation Method for Hierarchical
 Representation and Lineage Analysis*.""",
     "cite_poincare": "Bhasker et al., *Contrastive Poincaré Maps for single-cell data analysis*.",
@@ -119,5 +118,4 @@ _PLACEHOLDER = re.compile(r"^( *)\{(\w+)\}$", re.MULTILINE)
 
 def expand(docstring: str) -> str:
     """The docstring with its placeholders filled in."""
-    shared = _PARAMETERS | _REFERENCES
-    return _PLACEHOLDER.sub(lambda line: textwrap.indent(expand(shared[line[2]]), line[1]), docstring)
+    return _PLACEHOLDER.sub(lambda line: textwrap.indent(expand(_SHARED[line[2]]), line[1]), docstring)

@@ -9,7 +9,7 @@ from pathlib import Path
 from sctree._arguments import check_choice
 
 logger = logging.getLogger("sctree")
-_LEVELS = ("warning", "info", "debug")
+_CHOICES = {"verbosity": ("warning", "info", "debug"), "progress": (True, False), "bfloat16": (True, False)}
 
 
 class _FallbackHandler(logging.Handler):
@@ -41,7 +41,8 @@ class Settings:
     bfloat16: bool = False
 
     def __setattr__(self, name: str, value: object) -> None:
-        check_choice(name, value, _LEVELS if name == "verbosity" else (True, False))
+        if name in _CHOICES:
+            check_choice(name, value, _CHOICES[name])
         object.__setattr__(self, name, value)
         if name == "verbosity":
             logger.setLevel(self.verbosity.upper())

@@ -61,8 +61,7 @@ def newick(adata: AnnData, *, key: str = "hdtree") -> str:
 
     Parameters
     ----------
-    adata
-        An AnnData after :func:`~sctree.tl.hdtree`.
+    {with_tree}
     {cut_key}
 
     Returns

@@ -17,8 +17,7 @@ def merge(
 
     Parameters
     ----------
-    adata
-        An AnnData after :func:`hdtree`.
+    {with_tree}
     clusters
         Clusters, or nodes above them, by name or by number.
     name
@@ -59,8 +58,7 @@ def move(
 
     Parameters
     ----------
-    adata
-        An AnnData after :func:`hdtree`.
+    {with_tree}
     node
         A cluster, or a node above the clusters, by name or by number.
     beside
@@ -99,8 +97,7 @@ def drop(
 
     Parameters
     ----------
-    adata
-        An AnnData after :func:`hdtree`.
+    {with_tree}
     clusters
         Clusters, or any other nodes, by name or by number.
     {cut_key}

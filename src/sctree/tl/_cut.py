@@ -33,8 +33,7 @@ def cut(
 
     Parameters
     ----------
-    adata
-        An AnnData after :func:`hdtree`.
+    {with_tree}
     n_clusters
         The number of clusters; by default that of the fit or of the last edit, or with `alpha` as many as pass.
         In a subset of the cells, some may be empty.
@@ -131,8 +130,7 @@ def rename_clusters(
 
     Parameters
     ----------
-    adata
-        An AnnData after :func:`hdtree`.
+    {with_tree}
     names
         The new name for each cluster that changes, such as ``{"7": "T cells", "12": "T cells"}``. An integer is
         any node, as in ``{3: "Lymphoid"}``, and a later cut at that node gives it that name.
