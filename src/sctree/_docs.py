@@ -111,6 +111,39 @@ Representation and Lineage Analysis*.""",
     "cite_poincare": "Bhasker et al., *Contrastive Poincaré Maps for single-cell data analysis*.",
     "cite_stop_at_node": """*Stop-at-Node Posterior, Partial-Label Likelihood, and Bayes-Risk Decoding*, as set out in
 :doc:`/annotation`.""",
+    "references_hdtree": """References
+----------
+{cite_hdtree}""",
+    "references_stop_at_node": """References
+----------
+{cite_stop_at_node}""",
+    # How the examples of all functions that build on one tool begin.
+    "examples_after_hdtree": """Examples
+--------
+>>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+>>> sctree.tl.hdtree(adata, n_clusters=3)""",
+    "examples_after_groupby": """Examples
+--------
+>>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+>>> sctree.tl.hdtree(adata, groupby="branch")""",
+    "examples_after_lineage": """Examples
+--------
+>>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
+>>> sctree.tl.hdtree(adata, n_steps=100)
+>>> sctree.tl.lineage(adata, "B0", groupby="branch", terminals=["B1", "B2"])""",
+    "examples_after_decoder": """Examples
+--------
+>>> adata = sctree.datasets.simulate_tree(200)
+>>> sctree.tl.hdtree(adata, n_clusters=3, n_steps=30)
+>>> sctree.tl.decoder(adata, n_steps=30)""",
+    "examples_after_poincare": """Examples
+--------
+>>> adata = sctree.datasets.simulate_tree(200)
+>>> sctree.tl.poincare(adata, n_steps=30)""",
+    "examples_after_annotate": """Examples
+--------
+>>> adata = sctree.datasets.simulate_tree(200)
+>>> sctree.tl.annotate(adata, "branch", n_steps=50)""",
 }
 
 _PLACEHOLDER = re.compile(r"^( *)\{(\w+)\}$", re.MULTILINE)

@@ -117,9 +117,7 @@ def annotate(
     ``uns["annotation"]``
         The terms and markers in use, the model, its error bounds, the types' centroids and the loss curve.
 
-    References
-    ----------
-    {cite_stop_at_node}
+    {references_stop_at_node}
 
     Examples
     --------

@@ -52,11 +52,7 @@ def branch_genes(
     ----------
     The tests are set out in :doc:`/lineages`.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_steps=100)
-    >>> sctree.tl.lineage(adata, "B0", groupby="branch", terminals=["B1", "B2"])
+    {examples_after_lineage}
     >>> sctree.tl.branch_genes(adata)
     >>> "genes" in adata.uns["lineage"]
     True

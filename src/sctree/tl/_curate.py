@@ -28,10 +28,7 @@ def merge(
 
     {edit_returns}
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, groupby="branch")
+    {examples_after_groupby}
     >>> sctree.tl.merge(adata, ["B1", "B2"], name="late")
     >>> sorted(adata.obs["hdtree"].unique())
     ['B0', 'late']
@@ -68,10 +65,7 @@ def move(
 
     {edit_returns}
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, groupby="branch")
+    {examples_after_groupby}
     >>> sctree.tl.move(adata, "B2", beside="B1")
     >>> parent = sctree.get.nodes(adata).set_index("name")["parent"]
     >>> bool(parent["B1"] == parent["B2"])
@@ -105,10 +99,7 @@ def drop(
 
     {edit_returns}
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, groupby="branch")
+    {examples_after_groupby}
     >>> sctree.tl.drop(adata, "B2")
     >>> bool((adata.obs["hdtree"].isna() == (adata.obs["branch"] == "B2")).all())
     True

@@ -54,14 +54,9 @@ def cut(
 
     {cut_returns}
 
-    References
-    ----------
-    {cite_hdtree}
+    {references_hdtree}
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_clusters=3)
+    {examples_after_hdtree}
     >>> sctree.tl.cut(adata, n_clusters=2, key_added="coarse")
     >>> adata.obs["coarse"].cat.categories.tolist()
     ['1', '2']
@@ -141,14 +136,9 @@ def rename_clusters(
 
     {cut_returns}
 
-    References
-    ----------
-    {cite_hdtree}
+    {references_hdtree}
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_clusters=3)
+    {examples_after_hdtree}
     >>> sctree.tl.cut(adata, n_clusters=2)
     >>> sctree.tl.rename_clusters(adata, {"1": "early", "2": "late"})
     >>> sctree.get.newick(adata)

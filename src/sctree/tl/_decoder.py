@@ -78,9 +78,7 @@ def decoder(
     Writes ``uns["hdtree"]["decoder"]``: the parameters, the genes, the model, and the loss curves under
     ``"losses"``. With `joint`, it also writes all the fields of :func:`hdtree` anew.
 
-    References
-    ----------
-    {cite_hdtree}
+    {references_hdtree}
 
     Ho, Jain and Abbeel (2020), *Denoising diffusion probabilistic models*.
 

@@ -34,10 +34,7 @@ def dendrogram(adata: AnnData, *, key: str = "hdtree", copy: bool = False) -> An
     ----------
     The entry has the form of :func:`scanpy.tl.dendrogram`'s.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_clusters=3)
+    {examples_after_hdtree}
     >>> sctree.tl.dendrogram(adata)
     >>> axes = sc.pl.dotplot(adata, ["gene0", "gene1"], "hdtree", dendrogram=True, show=False)
     """

@@ -92,17 +92,11 @@ def generate(
     ``uns["generated"]["fit"]``
         The id of the tree that they were generated from.
 
-    References
-    ----------
-    {cite_hdtree}
+    {references_hdtree}
 
     Ho, Jain and Abbeel (2020), *Denoising diffusion probabilistic models*.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200)
-    >>> sctree.tl.hdtree(adata, n_clusters=3, n_steps=30)
-    >>> sctree.tl.decoder(adata, n_steps=30)
+    {examples_after_decoder}
     >>> cells = sctree.tl.generate(adata, 50, cluster="B3", groupby="branch")
     >>> path = sctree.tl.generate(adata, 5, start="B0", end="B3", groupby="branch")
     >>> path.obs["position"].tolist()

@@ -110,9 +110,7 @@ def hdtree(
     ``uns["hdtree"]``
         The parameters, the tree, the model, and the loss curves under ``"losses"``.
 
-    References
-    ----------
-    {cite_hdtree}
+    {references_hdtree}
 
     Examples
     --------

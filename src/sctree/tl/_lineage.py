@@ -94,9 +94,7 @@ def lineage(
     ``uns["lineage"]``
         The parameters, each lineage's name, support and path, and what :func:`ingest` needs.
 
-    References
-    ----------
-    {cite_hdtree}
+    {references_hdtree}
 
     Examples
     --------

@@ -59,10 +59,7 @@ def markers(
     The tree is that of
     {cite_hdtree}
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_clusters=3)
+    {examples_after_hdtree}
     >>> sctree.tl.markers(adata, n_genes=5)
     >>> len(sctree.get.markers(adata, node=1))
     5

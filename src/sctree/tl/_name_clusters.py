@@ -44,14 +44,9 @@ def name_clusters(
     `key_added`, and records the names in ``uns["hdtree"]``. If it replaces earlier names, the tree
     with those is kept as ``"hdtree_previous"``.
 
-    References
-    ----------
-    {cite_stop_at_node}
+    {references_stop_at_node}
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_clusters=3)
+    {examples_after_hdtree}
     >>> sctree.tl.annotate(adata, "branch", n_steps=50)
     >>> sctree.tl.name_clusters(adata)
     >>> bool(adata.obs["hdtree"].str.startswith("B").any())

@@ -45,10 +45,7 @@ def poincare_neighbors(
     McInnes, Healy and Melville (2018), *UMAP: Uniform manifold approximation and projection for dimension
     reduction*.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200)
-    >>> sctree.tl.poincare(adata, n_steps=30)
+    {examples_after_poincare}
     >>> sctree.tl.poincare_neighbors(adata, n_neighbors=10)
     >>> adata.obsp["poincare_neighbors_distances"][0].nnz
     9

@@ -38,14 +38,9 @@ def reannotate(
     Replaces ``obs["annotation"]``, ``obs["annotation_confidence"]`` and the rule in ``uns["annotation"]``, in `adata`
     or in the copy that it returns.
 
-    References
-    ----------
-    {cite_stop_at_node}
+    {references_stop_at_node}
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200)
-    >>> sctree.tl.annotate(adata, "branch", n_steps=50)
+    {examples_after_annotate}
     >>> sctree.tl.reannotate(adata, max_error=0.05)
     >>> adata.uns["annotation"]["params"]["max_error"]
     0.05

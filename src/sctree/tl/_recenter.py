@@ -52,10 +52,7 @@ def recenter(
     ----------
     {cite_poincare}
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200)
-    >>> sctree.tl.poincare(adata, n_steps=30)
+    {examples_after_poincare}
     >>> sctree.tl.recenter(adata, "cell7")
     >>> adata.obs["poincare_distance"].idxmin()
     'cell7'

@@ -54,10 +54,7 @@ def support(
     Both scores are defined in :doc:`/tree`. The tree is that of
     {cite_hdtree}
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_clusters=3)
+    {examples_after_hdtree}
     >>> sctree.tl.support(adata, n_resamples=1)
     >>> 0 <= sctree.get.tree(adata).nodes[0]["support"] <= 1
     True
