@@ -101,7 +101,6 @@ def test_rows_are_normalised_on_the_device_as_scanpy_does(form, columns):
     rows = Rows.load(block, Normalization(50, np.e, 2), np.array(columns))
     expected = adata.X[:, columns]
     np.testing.assert_allclose(rows.dense(), expected, rtol=1e-5)
-    np.testing.assert_allclose(rows.column_moments(), [expected.mean(0), (expected**2).mean(0)], rtol=1e-5)
     np.testing.assert_array_equal(blocks.dense(block), np.log1p(3 * counts))
 
 

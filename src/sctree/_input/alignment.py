@@ -9,12 +9,12 @@ import pandas as pd
 
 from sctree._arguments import listing
 from sctree._input.blocks import row_blocks, row_sums, spread_rows
+from sctree._input.expression import GeneMatrix, InputMismatchError
 from sctree._input.names import AMBIGUOUS, MISSING, are_row_numbers, as_names, positions_in, without_versions
 from sctree._input.survey import CELLS_FOR_CHECK
 from sctree._settings import logger, warn
 
 if TYPE_CHECKING:
-    from sctree._input.expression import GeneMatrix
     from sctree._input.genes import GeneSpace
 
 _FEWEST_GENES = 50  # or half the model's, if that is less
@@ -88,13 +88,13 @@ def check_overlap(genes: GeneSpace, query: GeneMatrix, column: np.ndarray, padde
     # Species share a few symbols, such as C3, and those would pass for a panel.
     in_any_case = without_versions(used).str.upper().isin(query.symbols.str.upper())
     if matched.mean() < 0.5 and in_any_case.sum() > 2 * matched.sum():
-        raise ValueError(
+        raise InputMismatchError(
             f"{overlap}. The names differ in capitalisation, as mouse and human symbols do. Is the query of another "
             "species?"
         )
     if found.sum() < fewest:
         cause = _cause_of_low_overlap(used, query.genes, ambiguous)
-        raise ValueError(f"{overlap}; at least {fewest:.0f} are needed. {cause}")
+        raise InputMismatchError(f"{overlap}; at least {fewest:.0f} are needed. {cause}")
     if padded.any() or found.mean() < _SHARE_WITHOUT_WARNING:
         warn(f"{overlap}. The others are estimated, which blurs fine distinctions.")
     elif not found.all():
@@ -119,7 +119,7 @@ def check_row_numbers(genes: GeneSpace, query: GeneMatrix, column: np.ndarray) -
     for run in np.array_split(pairs, max(len(pairs) // _GENES_PER_RUN, 1)):
         needed = min(4 / np.sqrt(len(run)), 0.8)  # standard deviations of a correlation between unrelated genes
         if np.ptp(run[:, 0]) and not (np.ptp(run[:, 1]) and spearmanr(run).statistic > needed):
-            raise ValueError(
+            raise InputMismatchError(
                 "The reference's genes have only row numbers for names, and the query's values do not confirm that the "
                 "same number is the same gene. Give both their genes' names, as `var_names`, and fit again. If the "
                 "genes are in the same order, pass `check_input=False` to `tl.ingest`."

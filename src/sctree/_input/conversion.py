@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sctree._input.blocks import Block, dense, regrouped, row_blocks, row_sums, spread_rows
-from sctree._input.expression import Expression
+from sctree._input.expression import Expression, InputMismatchError
 from sctree._input.normalization import (
     LARGEST_TOTAL,
     LINEAR,
     ROUNDING,
-    NoCountsError,
     Normalization,
     base_by_steps,
     base_by_totals,
@@ -57,17 +56,7 @@ class Converted:
 
     def blocks(self, rows: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, Block]]:
         """Row numbers and their values over the query's own columns, on the host and sparse if stored so."""
-        steps = self.normalization
-        try:
-            for part, block in row_blocks(self.query.matrix.values, rows):
-                yield part, block if steps is None else steps.apply(block, part)
-        except NoCountsError as error:
-            raise no_counts(self.query, error.args[0]) from None
-
-
-def no_counts(query: Expression, row: int) -> ValueError:
-    """The error for a cell that cannot be normalised."""
-    return ValueError(f"Cell {query.matrix.cells[row]!r} has no counts in any of the reference's genes. Remove it.")
+        return self.query.normalized(self.normalization, rows)
 
 
 def convert(genes: GeneSpace, query: Expression, column: np.ndarray) -> Converted:
@@ -80,7 +69,7 @@ def convert(genes: GeneSpace, query: Expression, column: np.ndarray) -> Converte
             caveat = "The query's scaling was undone, but its clipped values are lost. Pass its counts or logs."
         query = logs
     if "scaled" in (genes.scale, query.scale):
-        raise ValueError(_cannot_convert(genes, query))
+        raise InputMismatchError(_cannot_convert(genes, query))
     if np.isnan(genes.base):
         return Converted(query, column, objection=_other_level(genes, query, column), caveat=caveat)
 
@@ -119,7 +108,7 @@ def _base_to_convert_from(
     totals = np.concatenate([row_sums(unlog(block[:, shared], base)) for block in blocks])
     total = np.median(totals)
     if total > max(LARGEST_TOTAL, 10 * target[2]):
-        raise ValueError(
+        raise InputMismatchError(
             f"The query's values were taken for logs, but undoing them gives totals of about {total:.0e}. If they "
             "were never logged, pass `input_scale='counts'`. If they are logs, record their base, such as "
             "`query.uns['log1p'] = {'base': 2}`."
@@ -157,7 +146,7 @@ def _other_level(genes: GeneSpace, query: Expression, column: np.ndarray) -> str
     """With the reference's normalisation unknown, only the overall level can show that the query's is another."""
     remedy = "Normalise and log the query as the reference was."
     if query.scale == "counts":
-        raise ValueError(
+        raise InputMismatchError(
             f"The query holds counts, but the model was fitted on logs whose normalisation is unknown. {remedy}"
         )
     found = column[genes.used] >= 0

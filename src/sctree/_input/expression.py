@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
@@ -13,23 +14,36 @@ from anndata import AnnData
 from scipy import sparse
 
 from sctree._arguments import check_choice, check_present, listing
-from sctree._input.blocks import Block, columns_of, dense, regrouped, row_blocks, spread_rows, stored_values
+from sctree._input.blocks import (
+    Block,
+    columns_of,
+    dense,
+    regrouped,
+    row_blocks,
+    spread_rows,
+    stored_values,
+    with_cached_rows,
+)
 from sctree._input.names import MISSING, GeneNames
 from sctree._input.normalization import (
     LINEAR,
-    NoCountsError,
+    FaultyCellsError,
     Normalization,
     are_fractional_counts,
     base_by_steps,
     has_equal_totals,
     is_scaled_without_centring,
 )
-from sctree._input.survey import CELLS_FOR_CHECK, Survey, survey
+from sctree._input.survey import CELLS_FOR_CHECK, CELLS_FOR_MEANS, Survey, sampled_rows, survey
 from sctree._settings import logger
 from sctree._train.runtime import SERIAL, Runtime
 
 Scale = Literal["counts", "log", "scaled"]
 _LARGEST_LOG_VALUE = 50  # Ct values of qPCR reach 40; normalised counts and TPM go far beyond
+
+
+class InputMismatchError(ValueError):
+    """The AnnData lacks what a fitted model reads, or holds it in a form that cannot be converted."""
 
 
 @dataclass(frozen=True)
@@ -100,11 +114,27 @@ class Expression:
 
     def blocks(self, rows: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, Block]]:
         """Row numbers and their values over all genes, on the host and sparse if stored so."""
-        for part, block in row_blocks(self.matrix.values, rows):
-            try:
-                yield part, block if self.normalization is None else self.normalization.apply(block, part)
-            except NoCountsError as error:
-                raise ValueError(f"Cell {self.matrix.cells[error.args[0]]!r} has no counts. Remove it.") from None
+        return self.normalized(self.normalization, rows)
+
+    def normalized(self, steps: Normalization | None, rows: np.ndarray | None) -> Iterator[tuple[np.ndarray, Block]]:
+        """As `blocks`, under any normalisation."""
+        with self.naming_faults():
+            for part, block in row_blocks(self.matrix.values, rows):
+                yield part, block if steps is None else steps.apply(block, part)
+
+    @contextmanager
+    def naming_faults(self) -> Iterator[None]:
+        """Turn a `FaultyCellsError` into an error that names the cell and its fault."""
+        try:
+            yield
+        except FaultyCellsError as error:
+            (rows,) = error.args
+        else:
+            return
+        detect_scale(self.matrix, self.scale, rows)
+        raise ValueError(
+            f"Cell {self.matrix.cells[rows[0]]!r} has no counts in any of the reference's genes. Remove it."
+        )
 
     def dense(self, columns: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         """The values of some genes as one array."""
@@ -139,7 +169,7 @@ def gene_matrix(
         var = adata.var
         source = "X"
     if values is None or values.shape[1] == 0:
-        raise ValueError(f"adata.{source} holds no gene values.")
+        raise InputMismatchError(f"adata.{source} holds no gene values.")
     if gene_symbols is not None:
         check_present(gene_symbols, var.columns, "adata.raw.var" if source == "raw.X" else "adata.var")
     log_base = float(adata.uns["log1p"].get("base") or math.e) if "log1p" in adata.uns else None
@@ -190,10 +220,18 @@ def detect_scale(
     scale = scale or guess
     if scale != "scaled" and len(empty := numbers[found.totals == 0]):
         raise ValueError(
-            f"Cell {matrix.cells[empty[0]]!r} has no counts in adata.{matrix.source} ({len(empty)} such "
-            "cells in all). Remove them with `sc.pp.filter_cells(adata, min_genes=1)`."
+            f"Cell {matrix.cells[empty[0]]!r} has no counts in adata.{matrix.source}. Remove all such cells with "
+            "`sc.pp.filter_cells(adata, min_genes=1)`."
         )
     return Expression(matrix, scale, float(np.median(found.totals)), found.whole_numbers, guess)
+
+
+def detect_in_sample(matrix: GeneMatrix, scale: Scale | None, runtime: Runtime, n_kept: int = 0) -> Expression:
+    """As `detect_scale`, but only a sample is checked. The same pass keeps the `spread_rows` of size `n_kept`."""
+    n_cells = len(matrix.cells)
+    kept = np.union1d(sampled_rows(n_cells, for_fit=False), spread_rows(n_cells, n_kept))
+    values = with_cached_rows(matrix.values, kept, runtime)
+    return detect_scale(replace(matrix, values=values), scale, spread_rows(n_cells, CELLS_FOR_MEANS))
 
 
 def _guess_scale(matrix: GeneMatrix, found: Survey, rows: np.ndarray | None) -> Scale:

@@ -14,10 +14,10 @@ from sctree._arguments import check_present
 from sctree._columns import as_flags
 from sctree._input.alignment import check_overlap, check_row_numbers, match_genes, padded_genes
 from sctree._input.blocks import Block, dense, regrouped, row_blocks, row_sums, spread_rows
-from sctree._input.conversion import Converted, convert, no_counts, sample_of
+from sctree._input.conversion import Converted, convert, sample_of
 from sctree._input.expression import Expression, GeneMatrix, Scale
 from sctree._input.imputation import Completion, noise_variances, posterior_weights
-from sctree._input.normalization import LINEAR, NoCountsError, Normalization, base_by_steps, base_by_totals, unlog
+from sctree._input.normalization import LINEAR, Normalization, base_by_steps, base_by_totals, unlog
 from sctree._input.survey import CELLS_FOR_MEANS, CELLS_FOR_VARIANCE
 from sctree._settings import warn
 from sctree._store import Schema
@@ -186,8 +186,9 @@ class GeneSpace:
         from sctree._input.tensors.pca import GeneSample, regress_on
 
         rows = spread_rows(len(scores), CELLS_FOR_VARIANCE)
-        factors, variance = regress_on(GeneSample.read(expression, self.used, rows, runtime), scores[rows])
-        return replace(self, factors=factors, noise=noise_variances(factors, variance))
+        sample = GeneSample(expression, self.used, rows, runtime)
+        factors = regress_on(sample, scores[rows])
+        return replace(self, factors=factors, noise=noise_variances(factors, sample.variance))
 
     @property
     def base(self) -> float:
@@ -222,10 +223,8 @@ class GeneSpace:
     def blocks(self, query: Expression) -> Iterator[np.ndarray]:
         """The query's values of the model's genes on the reference's scale, in dense row blocks."""
         reader = self.reader(convert(self, query, self.align(query.matrix)))
-        try:
+        with query.naming_faults():
             yield from (reader.read(*block, "cpu").dense().cpu().numpy() for block in row_blocks(query.matrix.values))
-        except NoCountsError as error:
-            raise no_counts(query, error.args[0]) from None
 
     def reader(self, converted: Converted, *, check: bool = True) -> GeneReader:
         """What gives the model's genes from the blocks of a query, after any refusal or warning."""

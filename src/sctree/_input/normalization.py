@@ -34,21 +34,25 @@ class Normalization:
         block = block if self.source_base == LINEAR else unlog(block, self.source_base)
         totals = row_sums(block if self.shared is None else block[:, self.shared])
         if not totals.all():
-            raise NoCountsError(int(rows[totals.argmin()]))
+            raise FaultyCellsError(rows[totals == 0])
         scale_rows(block, self.total / totals)
-        stored_values(block)[:] = np.log1p(stored_values(block)) / np.float32(np.log(self.target_base))
+        values = stored_values(block)
+        np.log1p(values, out=values)
+        values /= np.float32(np.log(self.target_base))
         return block
 
 
-class NoCountsError(ValueError):
-    """A cell cannot be normalised. Its one argument is the cell's row."""
+class FaultyCellsError(ValueError):
+    """Some cells cannot be read. Its one argument is their rows; `Expression.naming_faults` words the message."""
 
 
 def unlog(block: Block, base: float) -> Block:
     """``base ** block - 1``, in float64."""
     linear = block.astype(np.float64)
     if base != LINEAR:
-        stored_values(linear)[:] = np.expm1(stored_values(linear) * np.log(base))
+        values = stored_values(linear)
+        values *= np.log(base)
+        np.expm1(values, out=values)
     return linear
 
 

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sctree._input.blocks import Block, Derived, map_blocks, row_blocks, spread_rows, with_cached_rows
-from sctree._input.conversion import SCALED_WITHIN, Converted, convert, no_counts, sample_of
-from sctree._input.expression import Expression, GeneMatrix, detect_scale, gene_matrix
+from sctree._input.blocks import Block, Derived, map_blocks, row_blocks, spread_rows, stored_values
+from sctree._input.conversion import SCALED_WITHIN, Converted, convert, sample_of
+from sctree._input.expression import Expression, detect_in_sample, gene_matrix
 from sctree._input.genes import GeneReader, GeneSpace
-from sctree._input.normalization import NoCountsError
+from sctree._input.normalization import FaultyCellsError
 from sctree._input.scaling import clip_range, fitted_constants, has_same_floor, own_constants, unscale, unscaled
-from sctree._input.survey import CELLS_FOR_CHECK, CELLS_FOR_MEANS, CELLS_FOR_PCA, CELLS_FOR_VARIANCE
+from sctree._input.survey import CELLS_FOR_CHECK, CELLS_FOR_PCA, CELLS_FOR_VARIANCE
 from sctree._settings import warn
 from sctree._store import Schema
-from sctree._train.runtime import SERIAL, Runtime
+from sctree._train.runtime import SERIAL, Runtime, joined_rows
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -51,20 +51,19 @@ class Projection:
         return np.concatenate([part.float().cpu().numpy() for part in parts])
 
     def of_all(self, expression: Expression, reader: GeneReader, runtime: Runtime) -> np.ndarray:
-        """Every cell under this map, in one pass."""
+        """Every cell under this map, in one pass that also checks the values."""
         values = expression.matrix.values
-        task = partial(self._project_block, reader, runtime.device)
-        points = np.empty(0)
-        try:
-            for rows, part in map_blocks(task, values, None, label="Projecting", runtime=runtime, on_workers=True):
-                if not len(points):
-                    points = np.empty((values.shape[0], part.shape[1]), dtype=np.float32)
-                points[rows] = part
-        except NoCountsError as error:
-            raise no_counts(expression, error.args[0]) from None
-        return points
+        task = partial(self._project_block, reader, expression.scale == "counts", runtime.device)
+        blocks = map_blocks(task, values, None, label="Projecting", runtime=runtime, on_workers=True)
+        with expression.naming_faults():
+            return joined_rows((points for _, points in blocks), values.shape[0])
 
-    def _project_block(self, reader: GeneReader, device: str, rows: np.ndarray, block: Block) -> np.ndarray:
+    def _project_block(
+        self, reader: GeneReader, are_counts: bool, device: str, rows: np.ndarray, block: Block
+    ) -> np.ndarray:
+        values = stored_values(block)
+        if not np.isfinite(values).all() or (are_counts and values.min(initial=0) < 0):
+            raise FaultyCellsError(rows)
         return self._project(reader.read(rows, block, device)).float().cpu().numpy()
 
     def transform(self, query: Expression, runtime: Runtime = SERIAL, *, check: bool = True) -> np.ndarray:
@@ -153,18 +152,10 @@ def _axes(expression: Expression, used: np.ndarray, runtime: Runtime) -> tuple[n
 
     rows = spread_rows(len(expression.matrix.cells), CELLS_FOR_PCA)
     rows = rows[spread_rows(len(rows), _VALUES_FOR_PCA // len(used))]
-    sample = GeneSample.read(expression, used, rows, runtime)
+    sample = GeneSample(expression, used, rows, runtime)
     axes = principal_axes(sample, N_COMPONENTS)
     has_room = len(rows) > FEWEST_CELLS and len(used) > axes.shape[1]
-    return rare_axes(sample, axes) if has_room else axes.cpu().numpy(), sample.moments[0].cpu().numpy()
-
-
-def _checked_sample(matrix: GeneMatrix, runtime: Runtime = SERIAL) -> Expression:
-    """The matrix under the scale of some of its cells, with the samples that describe its genes read in one pass."""
-    n_cells = len(matrix.cells)
-    samples = [spread_rows(n_cells, size) for size in (CELLS_FOR_CHECK, CELLS_FOR_MEANS, CELLS_FOR_VARIANCE)]
-    values = with_cached_rows(matrix.values, np.unique(np.concatenate(samples)), runtime)
-    return detect_scale(replace(matrix, values=values), rows=samples[1])
+    return rare_axes(sample, axes) if has_room else axes.cpu().numpy(), sample.mean.cpu().numpy()
 
 
 def recover_projection(adata: AnnData, points: np.ndarray, runtime: Runtime) -> Projection | None:
@@ -186,7 +177,7 @@ def recover_projection(adata: AnnData, points: np.ndarray, runtime: Runtime) -> 
                     "obsm['X_pca'] was computed from antibody tags or other features beside the genes; see "
                     "var['feature_types']. To fit on the genes alone, delete it."
                 )
-        expression = _checked_sample(matrix, runtime)
+        expression = detect_in_sample(matrix, None, runtime, CELLS_FOR_VARIANCE)
     except (KeyError, ValueError):  # the genes are not this fit's input, so their faults do not stop it
         return None
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -229,7 +220,7 @@ def _from_raw(
     raw = gene_matrix(adata, use_raw=True).including(scaled.matrix.genes[used])
     columns = used if raw.genes.equals(scaled.matrix.genes) else raw.find(scaled.matrix.genes[used])
     try:
-        logs = _checked_sample(raw)
+        logs = detect_in_sample(raw, None, SERIAL, CELLS_FOR_VARIANCE)
     except ValueError:
         return None
     if (columns < 0).any() or logs.scale == "scaled":

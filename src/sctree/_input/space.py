@@ -13,7 +13,15 @@ from anndata import AnnData
 from sctree import _store
 from sctree._arguments import check_number
 from sctree._input.batches import BatchCorrection, BatchKey, batches_to_fit, query_batches
-from sctree._input.expression import Expression, GeneMatrix, Scale, detect_scale, gene_matrix
+from sctree._input.expression import (
+    Expression,
+    GeneMatrix,
+    InputMismatchError,
+    Scale,
+    detect_in_sample,
+    detect_scale,
+    gene_matrix,
+)
 from sctree._input.genes import GeneSpace, choose_genes, read_mask
 from sctree._input.projection import Projection, fit_projection, recover_projection
 from sctree._input.representation import (
@@ -46,12 +54,13 @@ class Query:
     batch_strength: float | None = None  # for new batches; None: as in the fit
     check_input: bool = True  # whether to refuse values that do not seem to be in the reference's space
     assign_all: bool = False  # whether cells that are unlike the reference get its labels too
+    is_sampled: bool = False  # whether a sample tells the scale, since the values are checked as they are projected
     # What one model has read serves the others of the same call.
     _expressions: dict[tuple, Expression] = field(default_factory=dict, init=False)
     _inputs: dict[str, Placed] = field(default_factory=dict, init=False)
 
     @classmethod
-    def fitted(cls, adata: AnnData, params: Mapping[str, Any]) -> Query:
+    def fitted(cls, adata: AnnData, params: Mapping[str, Any], *, is_sampled: bool = False) -> Query:
         """The cells of the AnnData that holds the fit with these `params`."""
         layer = params.get("layer")
         layer = layer if layer is not None and layer in adata.layers else None
@@ -60,7 +69,8 @@ class Query:
         used: dict[str, Any] = {"layer": layer, "input_scale": params.get("input_scale")}
         if "query_assign_all" in params:
             used |= {name: params.get(f"query_{name}") for name in RECORDED}
-        return cls(adata, batch_key=params.get("query_batch_key"), batch_strength=strength, check_input=False, **used)
+        used |= {"batch_key": params.get("query_batch_key"), "batch_strength": strength}
+        return cls(adata, check_input=False, is_sampled=is_sampled, **used)
 
     def expression(self, genes: GeneSpace, runtime: Runtime = SERIAL) -> Expression:
         """The query's matrix that suits a model's `genes`.
@@ -85,7 +95,8 @@ class Query:
     def _checked(self, matrix: GeneMatrix, scale: Scale | None, runtime: Runtime) -> Expression:
         key = (matrix.source, matrix.values.shape, scale)
         if key not in self._expressions:
-            self._expressions[key] = detect_scale(matrix, scale, runtime=runtime)
+            detect = detect_in_sample if self.is_sampled else detect_scale
+            self._expressions[key] = detect(matrix, scale, runtime=runtime)
         return self._expressions[key]
 
 
@@ -122,14 +133,19 @@ class InputSpace:
             query._inputs[key] = self._corrected(self._uncorrected(query, runtime), query, runtime)
         return query._inputs[key]
 
-    def of_fitted(self, adata: AnnData, entry: Mapping[str, Any], runtime: Runtime = SERIAL) -> np.ndarray:
-        """The model's input again, for the cells of the AnnData that holds the fit with this `entry`."""
-        cells = Query.fitted(adata, entry["params"])
+    def of_fitted(
+        self, adata: AnnData, entry: Mapping[str, Any], runtime: Runtime = SERIAL, cells: Query | None = None
+    ) -> np.ndarray:
+        """The model's input again, for the cells of the AnnData that holds the fit with this `entry`.
+
+        It takes at most one pass over the genes. A caller who reads those again passes its own query of the `cells`.
+        """
+        cells = cells or Query.fitted(adata, entry["params"], is_sampled=True)
         if self.use_rep is not None and self.use_rep in adata.obsm:
             if not _store.input_has_changed(adata, entry):
                 return self._corrected(read_representation(adata, self.use_rep), cells, runtime).points
             if self.projection is None:
-                raise ValueError(
+                raise InputMismatchError(
                     f"The fit's input, obsm[{self.use_rep!r}], has changed since the fit. Restore it, or fit again."
                 )
             logger.info(f"obsm[{self.use_rep!r}] is not the fit's input any more, so that is computed from the genes.")
@@ -161,7 +177,7 @@ class InputSpace:
         if ("obsm", self.use_rep) in query.mapped:
             return np.asarray(query.mapped["obsm", str(self.use_rep)], dtype=np.float32)
         if self.use_rep not in adata.obsm or adata.obsm[self.use_rep].shape[1] != self.n_features:
-            raise ValueError(
+            raise InputMismatchError(
                 f"The model was fitted on obsm[{self.use_rep!r}], which cannot be computed from genes. The query needs "
                 f"obsm[{self.use_rep!r}] with {self.n_features} columns in the reference's own space. Or "
                 f"{FIT_ON_GENES}."

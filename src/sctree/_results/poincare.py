@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +10,7 @@ from anndata import AnnData
 
 from sctree import _store
 from sctree._columns import select_cells
+from sctree._input.expression import InputMismatchError
 from sctree._input.space import InputSpace, ModelInput, Query
 from sctree._results import tree
 from sctree._settings import logger
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     from sctree.models.tree.features import Features
     from sctree.models.tree.model import HDTree
 
-_DEFAULTS: dict[str, Any] = defaultdict(lambda: None, batch_strength=1.0)  # of the arguments that choose an input
-
 
 def read_tree_input(
     adata: AnnData, key: str, source: Mapping[str, Any], runtime: Runtime
@@ -35,23 +33,33 @@ def read_tree_input(
     """The input, the model and the features of the tree `key`, unless it does not suit a map of this `source`."""
     entry = _store.read(adata, key, TREE)
     params = entry["params"]
-    given = [name for name, value in source.items() if not np.array_equal(value, _DEFAULTS[name])]
-    try:
-        if other := [name for name in given if not np.array_equal(source[name], params.get(name))]:
-            raise ValueError(f"It was fitted with another `{other[0]}`.")
-        if params.get("groupby") is not None or "components" not in entry:
-            raise ValueError("It was fitted on labels, or without components of its own.")
-        is_mapped = entry["provenance"].get("mapped")
-        if is_mapped or 2 * adata.n_obs < entry["nodes"]["size"][0] or _store.input_has_changed(adata, entry):
-            raise ValueError("It was fitted on other cells, or its input has changed.")
+    if (objection := _objection(adata, entry, source)) is None:
         model = tree.load_model(entry, runtime.device)
-        points, features = tree.fitted_input(adata, entry, model, runtime)
-    except (ValueError, KeyError) as error:
-        logger.info(f"The map does not use the tree {key!r}. {error}")
+        try:
+            points, features = tree.fitted_input(adata, entry, model, runtime)
+        except InputMismatchError as error:
+            objection = f"Its input cannot be computed again. {error}"
+    if objection is not None:
+        logger.info(f"The map does not use the tree {key!r}. {objection}")
         return None
     space = InputSpace.from_dict(entry["input"])
     logger.info(f"Using the tree {key!r} and its input, {space.description}.")
     return ModelInput(points, space, {name: params.get(name) for name in source}, None), model, features
+
+
+def _objection(adata: AnnData, entry: Mapping[str, Any], source: Mapping[str, Any]) -> str | None:
+    """Why a tree does not suit a map of this `source`, as far as that shows without reading its input."""
+    params = entry["params"]
+    for name, value in source.items():
+        default = 1.0 if name == "batch_strength" else None
+        if not (np.array_equal(value, default) or np.array_equal(value, params.get(name))):
+            return f"It was fitted with another `{name}`."
+    if params.get("groupby") is not None or "components" not in entry:
+        return "It was fitted on labels, or without components of its own."
+    is_mapped = entry["provenance"].get("mapped")
+    if is_mapped or 2 * adata.n_obs < entry["nodes"]["size"][0] or _store.input_has_changed(adata, entry):
+        return "It was fitted on other cells, or its input has changed."
+    return None
 
 
 def fitted_latent(adata: AnnData, tree_key: str) -> np.ndarray | None:

@@ -185,13 +185,14 @@ def fitted_input(
 ) -> tuple[np.ndarray, Features]:
     """The input and the features of a stored tree again, checked against its cells' `latent` positions if given."""
     space = InputSpace.from_dict(entry["input"])
-    points = space.of_fitted(adata, entry, runtime)
+    query = Query.fitted(adata, entry["params"], is_sampled=space.use_rep is None)
+    points = space.of_fitted(adata, entry, runtime, query)
+    checked = query.expression(space.projection.genes, runtime) if space.projection and query.is_sampled else None
     # All components of a tree are of one kind.
     has_none = model.components is None and not model.code_tree.refits
     needs_genes = reads_genes(entry) or (has_none and (model.config.refit or to_split))
-    genes = refit_genes(adata, space, points, entry["params"], runtime) if needs_genes else None
+    genes = refit_genes(adata, space, points, entry["params"], runtime, checked) if needs_genes else None
     if genes is not None and entry["provenance"].get("mapped"):
-        query = Query.fitted(adata, entry["params"])
         is_unexplained = unexplained_cells(query, space.place(query, runtime), entry, runtime)
         genes = replace(genes, cluster=query_genes(query, space, is_unexplained, runtime).cluster)
     error = 0 if latent is None else np.square(model.encode(points, genes, runtime) - latent).sum(1)

@@ -10,7 +10,7 @@ from torch import nn
 
 from sctree._settings import settings
 from sctree._train.device import rows_per_block
-from sctree._train.runtime import SERIAL, Runtime
+from sctree._train.runtime import SERIAL, Runtime, joined_rows
 
 _LINEAR_WEIGHTS = {name: name for name in ("weight", "bias")}
 
@@ -66,9 +66,7 @@ def _translate(path: str, words: Mapping[str, str]) -> str:
     return ".".join(word if word.isdigit() else words[word] for word in path.split("."))
 
 
-def apply_in_blocks(
-    module: nn.Module, points: np.ndarray, runtime: Runtime = SERIAL, dtype: type = np.float32
-) -> np.ndarray:
+def apply_in_blocks(module: nn.Module, points: np.ndarray, runtime: Runtime = SERIAL) -> np.ndarray:
     """The module's output for every row, computed on the module's device.
 
     It runs in float64, so that a cell's rounded result does not depend on the rows beside it.
@@ -80,12 +78,6 @@ def apply_in_blocks(
 
     def apply(start: int) -> np.ndarray:
         block = torch.tensor(points[start : start + step], device=device)
-        return precise(block.double()).cpu().numpy()
+        return precise(block.double()).float().cpu().numpy()
 
-    first = apply(0)
-    output: np.ndarray = np.empty((len(points), *first.shape[1:]), dtype)
-    output[:step] = first
-    starts = range(step, len(points), step)
-    for start, block in zip(starts, runtime.map(apply, starts), strict=True):
-        output[start : start + step] = block
-    return output
+    return joined_rows(runtime.map(apply, range(0, max(len(points), 1), step)), len(points))

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
 from tqdm import tqdm
 
 from sctree._settings import in_notebook, settings
@@ -39,6 +40,17 @@ class Runtime:
         """A progress bar, as a context manager. In a notebook it shows only once a step has taken half a second."""
         where: dict[str, Any] = {"file": _NotebookOutput(), "delay": 0.5} if in_notebook() else {"file": sys.stderr}
         return tqdm(total=total, desc=label, leave=False, disable=not self.progress, **where)
+
+
+def joined_rows(blocks: Iterable[np.ndarray], n_rows: int) -> np.ndarray:
+    """``np.concatenate`` of at least one block, in half the memory since no block is kept."""
+    done = 0
+    for number, block in enumerate(blocks):
+        if not number:
+            rows = np.empty((n_rows, *block.shape[1:]), block.dtype)
+        rows[done : done + len(block)] = block
+        done += len(block)
+    return rows
 
 
 class _NotebookOutput:

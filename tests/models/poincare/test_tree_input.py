@@ -89,3 +89,18 @@ def test_the_border_of_a_node_cuts_no_link():
     assert crosses.any()
     np.testing.assert_array_equal(found[crosses], plain[crosses])
     assert (own[found] == own[:, None])[~crosses].all()
+
+
+def test_a_tree_whose_genes_are_gone_is_not_used(deep):
+    adata = deep[:, :10].copy()
+    sctree.tl.poincare(adata, **QUICK)
+    assert adata.uns["poincare"]["params"]["tree_key"] is None
+
+
+@pytest.mark.parametrize(("value", "message"), [(np.nan, "NaN for cell"), (-0.5, "negative values")])
+def test_a_fault_that_arose_after_the_tree_is_named_although_no_sample_holds_it(deep, monkeypatch, value, message):
+    monkeypatch.setattr("sctree._input.expression.CELLS_FOR_MEANS", 20)
+    deep.X = deep.X.astype(np.float32)
+    deep.X[1, deep.X[[1]].nonzero()[1][0]] = value
+    with pytest.raises(ValueError, match=message):
+        sctree.tl.poincare(deep, **QUICK)

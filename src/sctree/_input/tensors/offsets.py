@@ -9,7 +9,7 @@ import torch
 from sctree._input.blocks import map_blocks
 from sctree._input.tensors.rows import Rows
 from sctree._stats import rows_by_group
-from sctree._train.runtime import Runtime
+from sctree._train.runtime import Runtime, joined_rows
 
 _SOFTNESS = 0.035
 
@@ -35,10 +35,8 @@ class Offsets:
         def correct(rows: np.ndarray, block: np.ndarray, own: np.ndarray) -> np.ndarray:
             return self.remove(Rows.load(block, device=runtime.device).values, own).cpu().numpy()
 
-        corrected = np.empty_like(points)
-        for rows, block in map_blocks(correct, points, None, batch, label="Correcting batches", runtime=runtime):
-            corrected[rows] = block
-        return corrected
+        blocks = map_blocks(correct, points, None, batch, label="Correcting batches", runtime=runtime)
+        return joined_rows((block for _, block in blocks), len(points))
 
     def remove(self, points: torch.Tensor, batch: np.ndarray) -> torch.Tensor:
         """The `points` of cells with these `batch` codes, corrected in float64 so that each is on its own."""

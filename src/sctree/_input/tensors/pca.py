@@ -1,14 +1,14 @@
 """Principal components of a sample of cells."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property, reduce
-from typing import Self, TypeVar
+from functools import reduce
+from typing import TypeVar
 
 import numpy as np
 import torch
+from scipy import sparse
 
-from sctree._input.blocks import Block, map_blocks
+from sctree._input.blocks import dense, row_sums, stacked, stored_values
 from sctree._input.expression import Expression
 from sctree._input.tensors.rows import Rows
 from sctree._train.runtime import Runtime
@@ -16,75 +16,75 @@ from sctree._train.runtime import Runtime
 R = TypeVar("R")
 
 _MOST_GENES_FOR_EXACT = 512
-_MOST_GENES_FOR_COVARIANCE = 5000
 _VALUES_PER_BLOCK = 2**21
-_GENES_PER_PANEL = 256
+_SPARSE_BELOW = 1 / 3  # the share of non-zero values up to which sparse products are the quicker
 _POWER_STEPS = 7
 
 
-@dataclass(frozen=True)
 class GeneSample:
-    """Some cells' normalised values of a model's genes, on the device and sparse if stored so."""
+    """The sorted `rows` of the normalised genes `used`, for products with their centred values on the device.
 
-    cells: Rows
-    runtime: Runtime
+    The values decide whether those products are sparse, so their storage does not change the rounding.
+    """
 
-    @classmethod
-    def read(cls, expression: Expression, used: np.ndarray, rows: np.ndarray, runtime: Runtime) -> Self:
-        """The columns `used` of the sorted `rows`."""
+    def __init__(self, expression: Expression, used: np.ndarray, rows: np.ndarray, runtime: Runtime) -> None:
+        self.values = stacked([block[:, used] for _, block in expression.blocks(rows)])
+        self.is_sparse = np.count_nonzero(stored_values(self.values)) < _SPARSE_BELOW * len(rows) * len(used)
+        self.runtime = runtime
+        step = max(1, _VALUES_PER_BLOCK // len(used))
+        self.runs = [slice(start, start + step) for start in range(0, len(rows), step)]
+        self.blocks, self.transposed, sums = zip(*runtime.map(self._load, self.runs), strict=True)
+        mean, square = np.sum(sums, 0) / len(rows)
+        self.mean = torch.tensor(mean, dtype=torch.float32, device=runtime.device)
+        self.variance = square - mean**2
 
-        def load(_: np.ndarray, block: Block) -> Rows:
-            return Rows.load(block, expression.normalization, used, device=runtime.device)
+    def _load(self, run: slice) -> tuple[Rows, Rows | None, list[np.ndarray]]:
+        device = self.runtime.device
+        if not self.is_sparse:
+            block = np.ascontiguousarray(dense(self.values[run]))
+            return Rows.load(block, device=device), None, [row_sums(block.T), row_sums(block.T**2)]
+        block = sparse.csr_array(self.values[run])
+        by_gene = block.T.tocsr()
+        sums = [row_sums(by_gene), row_sums(by_gene**2)]
+        return Rows.load(block.sorted_indices(), device=device), Rows.load(by_gene, device=device), sums
 
-        blocks = map_blocks(load, expression.matrix.values, rows, label="Sampling", runtime=runtime)
-        return cls(Rows.stacked([block for _, block in blocks]), runtime)
-
-    @cached_property
-    def moments(self) -> torch.Tensor:
-        """2 × genes: the mean and the mean square."""
-        blocks = (self.cells.between(run.start, run.stop) for run in self._runs())
-        return torch.stack([len(block) * block.column_moments() for block in blocks]).sum(0) / len(self.cells)
+    def take(self, rows: torch.Tensor) -> torch.Tensor:
+        """The centred values of a few cells."""
+        return self.mean.new_tensor(dense(self.values[rows.cpu().numpy()])) - self.mean
 
     def map(self, function: Callable[[slice, torch.Tensor], R]) -> Iterator[R]:
-        """`function` of each run of rows and their centred, dense values, whatever their storage."""
-        mean = self.moments[0].float()
+        """`function` of each run of rows and their centred, dense values."""
+        pairs = zip(self.runs, self.blocks, strict=True)
+        return self.runtime.map(lambda pair: function(pair[0], pair[1].dense().sub_(self.mean)), pairs)
 
-        def part(run: slice) -> R:
-            return function(run, self.cells.between(run.start, run.stop).dense().sub_(mean))
+    def times(self, basis: torch.Tensor) -> torch.Tensor:
+        """``centred @ basis``."""
+        if not self.is_sparse:
+            return torch.cat(list(self.map(lambda _, block: block @ basis)))
+        basis = basis.contiguous()
+        return torch.cat(list(self.runtime.map(lambda block: block.times(basis), self.blocks))).sub_(self.mean @ basis)
 
-        return self.runtime.map(part, self._runs())
+    def transposed_times(self, scores: torch.Tensor) -> torch.Tensor:
+        """``centred.T @ scores``, for `scores` that are centred too."""
+        if not self.is_sparse:
+            return _total(self.map(lambda run, block: block.T @ scores[run]))
+        pairs = zip(self.runs, self.transposed, strict=True)
+        return _total(self.runtime.map(lambda pair: pair[1].times(scores[pair[0]]), pairs))
 
-    def total(self, function: Callable[[slice, torch.Tensor], torch.Tensor]) -> torch.Tensor:
-        """The sum of `map`."""
-        return reduce(torch.Tensor.add_, self.map(function))
 
-    def covariance(self) -> torch.Tensor:
-        """Genes × genes, not divided by the number of cells."""
-        lower = self.total(lambda _, block: _lower_products(block)).tril_()
-        return lower + lower.tril(-1).T
-
-    def covariance_times(self, basis: torch.Tensor) -> torch.Tensor:
-        """``covariance() @ basis``, without the covariance."""
-        return self.total(lambda _, block: block.T @ (block @ basis))
-
-    def _runs(self) -> list[slice]:
-        step = max(1, _VALUES_PER_BLOCK // self.cells.shape[1])
-        return [slice(start, start + step) for start in range(0, len(self.cells), step)]
+def _total(parts: Iterator[torch.Tensor]) -> torch.Tensor:
+    return reduce(torch.Tensor.add_, parts)
 
 
 def principal_axes(sample: GeneSample, n_components: int) -> torch.Tensor:
     """Genes × components, each with its largest loading positive."""
-    n_cells, n_genes = sample.cells.shape
-    n_components = max(1, min(n_components, n_genes, n_cells - 1))
-    start = np.random.default_rng(0).standard_normal((n_genes, 2 * n_components), dtype=np.float32)
-    basis = torch.as_tensor(start, device=sample.cells.values.device)
-    if n_genes > min(_MOST_GENES_FOR_COVARIANCE, max(n_cells, _MOST_GENES_FOR_EXACT)):
-        # A genes × genes covariance would be large, or of low rank.
-        _, axes = subspace_iteration(sample.covariance_times, basis, n_components, _POWER_STEPS)
-    elif n_genes > _MOST_GENES_FOR_EXACT:
-        _, axes = subspace_iteration(sample.covariance().mm, basis, n_components, _POWER_STEPS)
+    n_cells, n_genes = sample.values.shape
+    count = max(1, min(n_components, n_genes, n_cells - 1))
+    if n_genes <= _MOST_GENES_FOR_EXACT:
+        _, axes = leading_eigenvectors(_total(sample.map(lambda _, block: block.T @ block)), count)
     else:
-        _, axes = leading_eigenvectors(sample.covariance(), n_components)
+        start = sample.mean.new_tensor(np.random.default_rng(0).standard_normal((n_genes, 2 * count), np.float32))
+        _, axes = subspace_iteration(lambda own: sample.transposed_times(sample.times(own)), start, count, _POWER_STEPS)
     return axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
 
 
@@ -104,20 +104,9 @@ def subspace_iteration(
     return values, basis @ vectors
 
 
-def _lower_products(block: torch.Tensor) -> torch.Tensor:
-    """The lower triangle of ``block.T @ block``, at about half the cost of all."""
-    products = block.new_zeros(block.shape[1], block.shape[1])
-    for start in range(0, block.shape[1], _GENES_PER_PANEL):
-        stop = start + _GENES_PER_PANEL
-        products[start:stop, :stop].addmm_(block[:, start:stop].T, block[:, :stop])
-    return products
-
-
-def regress_on(sample: GeneSample, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each gene's regression on the sampled cells' whitened `scores`, genes × components, and its variance."""
-    centred = torch.tensor(scores, dtype=torch.float64, device=sample.cells.values.device)
+def regress_on(sample: GeneSample, scores: np.ndarray) -> np.ndarray:
+    """Each gene's regression on the sampled cells' whitened `scores`, genes × components."""
+    centred = torch.tensor(scores, dtype=torch.float64, device=sample.mean.device)
     basis, singular, _ = torch.linalg.svd(centred - centred.mean(0), full_matrices=False)
-    z = (basis[:, singular > 1e-6 * singular[0]] * len(scores) ** 0.5).float()
-    factors = sample.total(lambda run, block: block.T @ z[run]) / len(scores)
-    mean, square = sample.moments.cpu().numpy()
-    return factors.cpu().numpy(), square - mean**2
+    whitened = (basis[:, singular > 1e-6 * singular[0]] * len(scores) ** 0.5).float()
+    return (sample.transposed_times(whitened) / len(scores)).cpu().numpy()

@@ -21,13 +21,12 @@ def rare_axes(sample: GeneSample, axes: torch.Tensor) -> np.ndarray:
 
     The cells in which a rare type's marker is highest are alike in its other markers too, so their mean is long.
     """
-    mean = sample.moments[0].float()
 
     def residuals(centred: torch.Tensor) -> torch.Tensor:
         return centred.addmm_(centred @ axes, axes.T, alpha=-1)
 
     def means_of(members: torch.Tensor) -> torch.Tensor:
-        return residuals(sample.cells.take(members.flatten()).dense().view(len(members), _MEMBERS, -1).mean(1) - mean)
+        return residuals(sample.take(members.flatten()).view(len(members), _MEMBERS, -1).mean(1))
 
     def highest(run: slice, block: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         values, rows = residuals(block).topk(min(_MEMBERS, len(block)), dim=0)
@@ -40,13 +39,10 @@ def rare_axes(sample: GeneSample, axes: torch.Tensor) -> np.ndarray:
     members = members[lengths.argsort(descending=True, stable=True)]
     members = members[_distinct(members.tolist())[:_CANDIDATES]]
 
-    def scores_along(directions: torch.Tensor) -> torch.Tensor:
-        return torch.cat(list(sample.map(lambda _, block: directions @ block.T)), 1)
-
     # Refine: a group's mean gives a direction, and the direction gives a new group.
     for _ in range(_ROUNDS):
         directions = means_of(members)
-        scores = scores_along(directions)  # candidates × cells
+        scores = sample.times(directions.T).T  # candidates × cells
         furthest = scores.topk(_MEMBERS + _HELD_OUT)[1]
         members = furthest[:, :_MEMBERS]
     usual = scores.abs().topk(scores.shape[1] // 100)[0][:, -1]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,8 +11,7 @@ from scipy import sparse
 from torch.nn import functional
 
 from sctree._input.blocks import Block
-from sctree._input.normalization import LINEAR, NoCountsError, Normalization
-from sctree._train.device import sum_by_group
+from sctree._input.normalization import LINEAR, FaultyCellsError, Normalization
 
 Tensor = torch.Tensor  # for the annotations of modules that load no torch
 
@@ -54,23 +52,13 @@ class Rows:
             rows = replace(rows, values=(rows.values.double() * math.log(normalization.source_base)).expm1_())
         totals = rows.select(normalization.shared).row_sums()
         if numbers is not None and not totals.all():
-            raise NoCountsError(int(numbers[int(totals.argmin())]))
+            raise FaultyCellsError(numbers[(totals == 0).cpu().numpy()])
         rows = rows.select(columns)
         factors = (totals.new_tensor(normalization.total) / totals).float().nan_to_num_(posinf=0)
         logs = (rows.values * rows._for_values(factors)).log1p_().float()
         if normalization.target_base != math.e:
             logs /= math.log(normalization.target_base)
         return replace(rows, values=logs)
-
-    @classmethod
-    def stacked(cls, parts: Sequence[Rows]) -> Rows:
-        """The cells of all `parts`, which are of one kind."""
-        shape = (sum(len(part) for part in parts), parts[0].shape[1])
-        values = torch.cat([part.values for part in parts])
-        if parts[0].indices is None:
-            return cls(values, shape)
-        indices = torch.cat([part.indices for part in parts if part.indices is not None])
-        return cls(values, shape, indices, _pointers(torch.cat([part._lengths() for part in parts])))
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -91,19 +79,6 @@ class Rows:
         indptr = torch.searchsorted(kept, self.indptr.long(), out_int32=True)
         return Rows(self.values.index_select(0, kept), shape, indices.index_select(0, kept), indptr)
 
-    def between(self, start: int, stop: int) -> Rows:
-        """A run of the cells, without a copy."""
-        shape = (min(stop, len(self)) - start, self.shape[1])
-        if self.indices is None or self.indptr is None:
-            return Rows(self.values[start:stop], shape)
-        indptr = self.indptr[start : stop + 1]
-        stored = slice(int(indptr[0]), int(indptr[-1]))
-        return Rows(self.values[stored], shape, self.indices[stored], indptr - stored.start)
-
-    def take(self, rows: torch.Tensor) -> Rows:
-        """These cells, in this order."""
-        return self.stacked([self.between(row, row + 1) for row in rows.tolist()])
-
     def dense(self) -> torch.Tensor:
         """A copy of all values."""
         if self.indices is None:
@@ -118,13 +93,6 @@ class Rows:
             return self.values.sum(1, dtype=torch.float64)
         return torch.segment_reduce(self.values.double(), "sum", offsets=self.indptr, initial=0, unsafe=True)
 
-    def column_moments(self) -> torch.Tensor:
-        """2 × columns, in float64: the mean and the mean square."""
-        powers = (self.values, self.values.square())
-        if self.indices is None:
-            return torch.stack([power.sum(0, dtype=torch.float64) for power in powers]) / len(self)
-        return torch.stack([sum_by_group(power.double(), self.indices, self.shape[1]) for power in powers]) / len(self)
-
     def times(self, weights: torch.Tensor) -> torch.Tensor:
         """The product with `weights`. Each cell's terms are added in the order of its columns, on any device.
 
@@ -138,16 +106,8 @@ class Rows:
             self.indices, weights, self.indptr, mode="sum", per_sample_weights=self.values, include_last_offset=True
         )
 
-    def _lengths(self) -> torch.Tensor:
-        assert self.indptr is not None
-        return self.indptr.diff()
-
     def _for_values(self, of_rows: torch.Tensor) -> torch.Tensor:
         """For each of `values`, its row's."""
         if self.indptr is None:
             return of_rows[:, None]
-        return of_rows.repeat_interleave(self._lengths(), output_size=len(self.values))
-
-
-def _pointers(lengths: torch.Tensor) -> torch.Tensor:
-    return functional.pad(lengths.cumsum(0, dtype=torch.int32), (1, 0))
+        return of_rows.repeat_interleave(self.indptr.diff(), output_size=len(self.values))

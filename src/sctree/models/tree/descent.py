@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +17,8 @@ from sctree._input.cache import RowCache
 from sctree._input.normalization import Normalization
 from sctree._input.tensors.offsets import Offsets
 from sctree._input.tensors.rows import Rows
-from sctree._stats import rows_by_group
-from sctree._train.runtime import Runtime
+from sctree._stats import group_sums, rows_by_group
+from sctree._train.runtime import Runtime, joined_rows
 from sctree.models.tree.confidence import Routed
 from sctree.models.tree.features import Features
 from sctree.models.tree.refit import Components, Refit
@@ -101,9 +102,14 @@ def apply_refits(
 
 def project(components: Components, features: Features, runtime: Runtime) -> np.ndarray:
     """Every cell's scores on the `components`, before batch correction."""
-    task = partial(_scores, features.normalization, *components.for_columns(features.column), runtime.device)
+    n_rows, n_columns = features.values.shape
+    columns, weights, shift = components.for_columns(features.column)
+    if 2 * len(columns) > n_columns:  # weights of zero then cost less than selecting the columns
+        columns, weights = np.arange(n_columns), group_sums(columns, weights, n_columns)
+    task = partial(_scores, features.normalization, columns, weights, shift, runtime.device)
     blocks = map_blocks(task, features.values, features.rows, label="Projecting", runtime=runtime, on_workers=True)
-    return np.concatenate([components.axes[:0], *(scores.cpu().numpy() for _, scores in blocks)])
+    parts = chain([components.axes[:0]], (scores.cpu().numpy() for _, scores in blocks))
+    return joined_rows(parts, n_rows if features.rows is None else len(features.rows))
 
 
 def _scores(
