@@ -267,3 +267,13 @@ def test_refusals(cells):
         sctree.pp.scvi(cells[:50])
     with pytest.raises(ValueError, match="at least 10 cells"):
         sctree.pp.scvi(cells[:9].copy())
+
+
+def test_row_numbers_that_the_values_do_not_confirm_are_mapped_on_request(cells):
+    numbered = ad.AnnData(cells.X)
+    sctree.pp.scvi(numbered, n_steps=3, options=SMALL)
+    shuffled = ad.AnnData(cells.X[:, ::-1])
+    with refuses(shuffled, ValueError, "check_input=False"):
+        sctree.tl.ingest(shuffled, numbered)
+    sctree.tl.ingest(shuffled, numbered, check_input=False)
+    assert np.isfinite(shuffled.obsm["X_scVI"]).all()
