@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,17 +11,20 @@ import pandas as pd
 from anndata import AnnData
 
 from sctree import _store
+from sctree._arguments import check_present
 from sctree._columns import as_list, obs_groups
 from sctree._input.batches import query_batches
 from sctree._input.expression import Expression
+from sctree._input.genes import GeneSpace
 from sctree._input.space import InputSpace, Query
 from sctree._results.novelty import added_types, report_unexplained, unexplained_cells
+from sctree._settings import logger
 from sctree._store.fields import TreeKeys
 from sctree._train.runtime import Runtime, start_runtime
 from sctree.models.tree.confidence import Routed
 from sctree.models.tree.editing import Editor
 from sctree.models.tree.features import Features
-from sctree.models.tree.nuisance import nuisance_genes, struck_genes
+from sctree.models.tree.nuisance import FAMILIES, STRUCK, nuisance_genes, struck_genes
 from sctree.models.tree.routes import Routes, reads_genes, routers, targets
 from sctree.models.tree.stored import TOOL, CodeTree, Cut, StoredTree, tree_of
 from sctree.models.tree.topology import Tree
@@ -122,18 +125,24 @@ def refit_genes(
     params: Mapping[str, Any],
     runtime: Runtime,
     checked: Expression | None = None,
+    *,
+    is_new_fit: bool = False,
 ) -> Features | None:
     """The genes behind the `points` of a fit with these `params`, within its mask; None if refits read the points.
 
-    `checked` is the matrix that the input was just computed from, which then need not be read again.
+    `checked` is the matrix that the input was just computed from, which then need not be read again. For a new
+    fit, its ``keep_genes`` are checked and the choice of genes is logged.
     """
     if space.projection is None or params.get("use_rep") not in (None, "X"):
         return None
     genes = space.projection.genes
     is_allowed = np.isin(np.arange(len(genes.names)), genes.used) | (params.get("mask_var") is None)
-    is_allowed &= left_out(adata, space, params).isna().to_numpy()
+    family = _left_out(adata, genes, params)
+    is_allowed &= family.isna().to_numpy()
     if is_allowed.sum() < _FEWEST_GENES:
         return None
+    if is_new_fit:
+        _report_genes(family, as_list(params["keep_genes"]), is_allowed.sum())
     if space.use_rep == "X_pca":
         params = {**params, "layer": adata.uns.get("pca", {}).get("params", {}).get("layer")}
     checked = checked if checked is not None and checked.scale == genes.scale else None  # else they are in .raw
@@ -141,14 +150,20 @@ def refit_genes(
     return replace(features, column=np.where(is_allowed, features.column, -1))
 
 
-def left_out(adata: AnnData, space: InputSpace, params: Mapping[str, Any]) -> pd.Series:
+def _left_out(adata: AnnData, genes: GeneSpace, params: Mapping[str, Any]) -> pd.Series:
     """For each gene of the input, by symbol, the reason for which the tree leaves it out, or NaN."""
-    assert space.projection is not None
-    genes = space.projection.genes
     var = adata.var.to_memory() if hasattr(adata.var, "to_memory") else adata.var
     struck = np.isin(genes.names, struck_genes(var).astype(str)) & (params.get("mask_var") is None)
     symbols = pd.Index(genes.symbols if len(genes.symbols) else genes.names)
     return nuisance_genes(symbols, struck, as_list(params.get("keep_genes")))
+
+
+def _report_genes(family: pd.Series, keep: Sequence[str], n_allowed: int) -> None:
+    for name in keep:
+        check_present(name, [*FAMILIES, STRUCK, *family.index], "the genes and their families")
+    parts = [f"{len(own)} {name} (such as {own.index[0]})" for name, own in family.groupby(family)]
+    omitted = f" These are left out, unless `keep_genes` names them: {', '.join(parts)}." if parts else ""
+    logger.info(f"Each node of the tree selects its variable genes from {n_allowed} genes.{omitted}")
 
 
 def genes_of(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -35,6 +36,14 @@ class Runtime:
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """``map(function, items)`` on the threads, in order. Tasks do not inherit torch's ``no_grad``."""
         return parallel_map(function, items, self.n_threads)
+
+    def both(self, first: Callable[[], T], second: Callable[[], R]) -> tuple[T, R]:
+        """Two independent calls at once. The `first` stays in this thread, where Ctrl-C reaches it."""
+        if self.n_threads == 1:
+            return first(), second()
+        with ThreadPoolExecutor(1, thread_name_prefix="sctree") as pool:
+            other = pool.submit(one_thread()(second))
+            return first(), other.result()
 
     def bar(self, total: int, label: str) -> tqdm:
         """A progress bar, as a context manager. In a notebook it shows only once a step has taken half a second."""

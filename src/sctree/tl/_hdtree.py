@@ -5,11 +5,10 @@ from os import PathLike
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 
 from sctree import _store
-from sctree._arguments import Seed, check_integer, check_present, configure, public, seed_from
+from sctree._arguments import Seed, check_integer, configure, public, seed_from
 from sctree._columns import as_list
 from sctree._input.expression import Scale
 from sctree._input.neighbors import stored_neighbors
@@ -17,13 +16,12 @@ from sctree._input.space import read_input
 from sctree._results.levels import read_levels
 from sctree._results.novelty import centroid_parts
 from sctree._results.quality import report_flags
-from sctree._results.tree import left_out, refit_genes, tree_result
+from sctree._results.tree import refit_genes, tree_result
 from sctree._settings import logger
 from sctree._store.fields import TreeKeys
 from sctree._train.checkpoint import Checkpoint
 from sctree._train.runtime import start_runtime
 from sctree.models.tree.config import MAX_CLUSTERS, PRESETS
-from sctree.models.tree.nuisance import FAMILIES, STRUCK
 from sctree.models.tree.stored import OPTIONS, TOOL
 
 
@@ -145,12 +143,12 @@ def hdtree(
             runtime=runtime,
         )
         cells = cells.with_expression(adata, runtime)
-        has_refits = config.refit or labels is not None
         genes = None
         params = {**cells.params, "keep_genes": as_list(keep_genes)}
-        if has_refits:
-            genes = refit_genes(adata, cells.space, cells.points, params, runtime, cells.expression)
-            _report_genes(None if genes is None else left_out(adata, cells.space, params), as_list(keep_genes))
+        if config.refit or labels is not None:
+            genes = refit_genes(adata, cells.space, cells.points, params, runtime, cells.expression, is_new_fit=True)
+            if genes is None:
+                logger.info("The nodes of the tree are fitted on this input, and do not select genes of their own.")
         model = HDTree(config)
         routed = model.fit_predict(
             cells.points,
@@ -179,18 +177,6 @@ def hdtree(
     written = _store.write(adata, key_added, result, copy=copy)
     saved.remove()
     return written
-
-
-def _report_genes(family: pd.Series | None, keep: Sequence[str]) -> None:
-    """Say what the nodes are fitted on, given the `family` for which each gene is left out."""
-    if family is None:
-        logger.info("The tree takes this input as it is.")
-        return
-    for name in keep:
-        check_present(name, [*FAMILIES, STRUCK, *family.index], "the genes and their families")
-    parts = [f"{len(own)} {name} (such as {own.index[0]})" for name, own in family.groupby(family)]
-    omitted = f" These are left out, unless `keep_genes` names them: {', '.join(parts)}." if parts else ""
-    logger.info(f"Each node of the tree chooses its own among {family.isna().sum()} genes.{omitted}")
 
 
 def _check_n_clusters(n_clusters: int | None, n_cells: int, depth: int) -> None:

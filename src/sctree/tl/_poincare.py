@@ -22,9 +22,6 @@ from sctree.models.poincare.config import PRESETS
 from sctree.models.poincare.stored import OPTIONS
 from sctree.models.tree.config import HDTreeConfig
 
-# The quickest tree to grow. Its encoder is that of a whole tree.
-_ENCODER_ONLY = HDTreeConfig(depth=1, codebook="staged", n_codes=2)
-
 
 @public
 def poincare(
@@ -123,11 +120,13 @@ def poincare(
     with start_runtime(device) as runtime:
         found = None if tree_key is None else read_tree_input(adata, tree_key, source, runtime)
         cells, tree, genes = found or (read_input(adata, **source, seed=seed, runtime=runtime), None, None)
+        latent = fitted_latent(adata, tree_key) if found and tree_key else None
         if tree is None and not is_plain:
             genes = refit_genes(adata, cells.space, cells.points, cells.params, runtime, cells.expression)
-            tree = None if genes is None else HDTree(_ENCODER_ONLY).fit(cells.points, genes, rng=seed, runtime=runtime)
+            if genes is not None:
+                tree = HDTree(HDTreeConfig())
+                latent = tree.fit_encoder(cells.points, genes, rng=seed, runtime=runtime)
         extension = None if tree is None else TreeInput(tree)
-        latent = fitted_latent(adata, tree_key) if found and tree_key else None
         inputs = extension.transform(cells.points, genes, runtime, latent) if extension else MapInput.of(cells.points)
         model = PoincareMap(config).fit(inputs, neighbors, rng=seed, runtime=runtime, checkpoint=saved)
         fields = map_fields(key_added, model.transform(inputs.values, runtime=runtime))

@@ -12,6 +12,7 @@ from sctree._train.runtime import Runtime
 from sctree.models.tree.descent import Placement, descend
 from sctree.models.tree.features import Features
 from sctree.models.tree.model import HDTree
+from sctree.models.tree.topology import Tree
 
 _NODE_COLUMNS = 32  # shared by all nodes, since a cell is in few of them
 _NODE_NOISE = 0.1  # a node's unit of noise, as a share of the spread of all cells
@@ -56,7 +57,8 @@ class TreeInput:
         self, points: np.ndarray, features: Features | None, runtime: Runtime, latent: np.ndarray | None = None
     ) -> MapInput:
         """The points, the `latent` space at the same spread, and the nodes' coordinates."""
-        tree = self.model.code_tree.tree
+        code_tree = self.model.code_tree
+        tree = code_tree.tree
         latent = self.model.encode(points, features, runtime) if latent is None else latent
         if self.scales is None:
             rows = spread_rows(len(points), CELLS_FOR_VARIANCE)
@@ -65,8 +67,10 @@ class TreeInput:
         placement = Placement(matrices, np.zeros((len(points), width), dtype=np.float32))
         values = JoinedColumns((points, latent, placement.totals), (1, float(self.scales[0] / self.scales[1]), 1))
         n_shared = points.shape[1] + latent.shape[1]
-        features = features or Features.of_points(points)
-        leaf = descend(self.model.code_tree, latent, features, runtime, placement=placement).leaf
+        # Only the refits place cells, so the splits that follow the last of them are left out.
+        n_nodes = max((refit.exits.max() + 1 for refit in code_tree.refits.values()), default=1)
+        top = replace(code_tree, tree=Tree(tree.parent[:n_nodes]), codes=code_tree.codes[:n_nodes])
+        leaf = descend(top, latent, features or Features.of_points(points), runtime, placement=placement).leaf
         paths = np.pad(tree.paths, ((0, 0), (1, 0)))  # from the root
         refitted = np.where(np.isin(paths, list(matrices)), paths, -1)
         return MapInput(values, points.shape[1], n_shared, refitted[:, (refitted >= 0).any(0)][leaf])

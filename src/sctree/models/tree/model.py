@@ -22,7 +22,7 @@ from sctree.models.tree.confidence import Routed
 from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.descent import descend, project
 from sctree.models.tree.encoder import Whitening, new_encoder
-from sctree.models.tree.features import EncodedCells, Features
+from sctree.models.tree.features import EncodedCells, Features, Sample
 from sctree.models.tree.growth import grow_tree
 from sctree.models.tree.labels import even_sample
 from sctree.models.tree.merging import relate
@@ -80,8 +80,31 @@ class HDTree:
         checkpoint: Checkpoint | None = None,
     ) -> Routed:
         """Train the encoder on a sample, or on all cells if their `neighbors` are given, and then `grow` the tree."""
-        config = self.config
         features = features or Features.of_points(points)
+        trainer, rows, inputs, genes = self._start(points, features, rng, runtime, labels, neighbors, checkpoint)
+        top = self._train(trainer, genes, labels is None, rng)
+        del genes
+        return self.grow(trainer, rows, inputs, features, top=top, labels=labels, n_leaves=n_leaves, rng=rng)
+
+    def fit_encoder(self, points: np.ndarray, features: Features, *, rng: int, runtime: Runtime) -> np.ndarray:
+        """Train the encoder alone, and return the latent positions. The tree is only a root."""
+        trainer, _, inputs, _ = self._start(points, features, rng, runtime)
+        self._train(trainer, None, False, rng)
+        self.code_tree = CodeTree.root(self.config.n_latent, len(points))
+        return apply_in_blocks(self.encoder, inputs, runtime)
+
+    def _start(
+        self,
+        points: np.ndarray,
+        features: Features,
+        rng: int,
+        runtime: Runtime,
+        labels: pd.Categorical | None = None,
+        neighbors: np.ndarray | None = None,
+        checkpoint: Checkpoint | None = None,
+    ) -> tuple[Trainer, np.ndarray, np.ndarray, sparse.csr_array | None]:
+        """Fit all that precedes the training. Returns the trainer, its rows, all cells' `inputs` and its genes."""
+        config = self.config
         rows = np.arange(len(points))
         if neighbors is None:
             rows = distinct_rows(training_sample(points, config.max_cells, rng, runtime), points)
@@ -99,9 +122,7 @@ class HDTree:
         self.encoder = new_encoder(inputs.shape[1], config, generator)
         cast(Whitening, self.encoder[0]).fit(torch.tensor(inputs[rows], device=runtime.device), runtime)
         trainer = Trainer(self.encoder, inputs[rows], config, generator, runtime, checkpoint, neighbors)
-        top = self._train(trainer, None if root is None else root.genes, labels is None, rng)
-        del root
-        return self.grow(trainer, rows, inputs, features, top=top, labels=labels, n_leaves=n_leaves, rng=rng)
+        return trainer, rows, inputs, None if root is None else root.genes
 
     def _train(
         self, trainer: Trainer, genes: sparse.csr_array | None, needs_top: bool, seed: int
@@ -119,20 +140,27 @@ class HDTree:
             self.losses = {"codebook": curves}
             return tree, codes
         n_with_codes = max(1, round(config.codebook_share * n_steps)) if config.codebook_share else 0
-        self.losses = {"encoder": trainer.run(max(1, n_steps - n_with_codes), "Encoder")}
+        train = partial(trainer.run, max(1, n_steps - n_with_codes), "Encoder")
         if not (needs_top or n_with_codes):
+            self.losses = {"encoder": train()}
             return None
-        sample = trainer.sample()
+        curves, (tree, leaf) = trainer.runtime.both(train, partial(self._top, trainer.sample(), genes, seed))
+        self.losses = {"encoder": curves}
+        codes = separating_codes(tree, encode(), leaf)
+        if n_with_codes and len(tree) > 1:
+            codes, self.losses["codebook"] = trainer.run_with_codes(n_with_codes, tree, codes, leaf)
+        return tree, codes
+
+    def _top(self, sample: Sample, genes: sparse.csr_array | None, seed: int) -> tuple[Tree, np.ndarray]:
+        """The top of the tree, and the leaf of each training cell. They do not depend on the encoder."""
+        config = self.config
         if config.codebook == "staged":
             group = small_communities(jaccard_graph(sample.neighbors), np.random.default_rng(seed))
         else:
             community, cluster = find_clusters(sample, genes, config, seed)
             group = cluster[community]
         tree, leaf = relate(group, sample, config.depth, evenly=config.codebook == "staged")
-        codes = separating_codes(tree, encode(), leaf[group])
-        if n_with_codes and len(tree) > 1:
-            codes, self.losses["codebook"] = trainer.run_with_codes(n_with_codes, tree, codes, leaf[group])
-        return tree, codes
+        return tree, leaf[group]
 
     def grow(
         self,

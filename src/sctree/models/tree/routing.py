@@ -35,17 +35,17 @@ def route(
     start = np.zeros(len(latent), dtype=np.int64) if start is None else start
     first_child = torch.tensor(np.where(stops, -1, tree.children[:, 0]), device=runtime.device)
     pairs = torch.tensor(codes[1:], dtype=torch.float64, device=runtime.device)
-    middle = (pairs[::2] + pairs[1::2]) / 2
     direction = pairs[::2] - pairs[1::2]
+    border = (direction * (pairs[::2] + pairs[1::2])).sum(1) / 2
     step = rows_per_block(latent.shape[1], runtime.device)
 
     def route_block(offset: int) -> np.ndarray:
-        cells = torch.tensor(latent[offset : offset + step], device=runtime.device)
+        cells = torch.tensor(latent[offset : offset + step], device=runtime.device).double()
         node = torch.tensor(start[offset : offset + step], device=runtime.device)
-        while len(rows := (first_child[node] >= 0).nonzero()[:, 0]):
-            first = first_child[node[rows]]
-            margin = (cells[rows] - middle[first // 2]).mul_(direction[first // 2]).sum(1)
-            node[rows] = first + (margin < 0)
+        while len(rows := (first_child.index_select(0, node) >= 0).nonzero()[:, 0]):
+            first = first_child.index_select(0, node.index_select(0, rows))
+            along = direction.index_select(0, first >> 1).mul_(cells.index_select(0, rows)).sum(1)
+            node.index_copy_(0, rows, first + (along < border.index_select(0, first >> 1)))
         return node.cpu().numpy()
 
     return np.concatenate([start[:0], *runtime.map(route_block, range(0, len(latent), step))])

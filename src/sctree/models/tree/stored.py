@@ -70,6 +70,13 @@ class CodeTree:
     names: dict[int, str]
     n_clusters: int  # that the data suggest
 
+    @classmethod
+    def root(cls, n_latent: int, n_cells: int) -> Self:
+        """A tree without splits."""
+        origin = np.zeros((1, n_latent), dtype=np.float32)
+        links = link_table(sparse.csr_array((1, 1)))
+        return cls(Tree([-1]), origin, {}, np.zeros(0), np.zeros(0), np.array([n_cells]), origin, links, {}, 1)
+
     def top(self, n_clusters: int) -> tuple[Tree, np.ndarray]:
         """The tree and its codes without all that lies below a refit or below the cut into `n_clusters`."""
         is_below = self.tree.path_totals(np.isin(self.tree.parent, [*self.refits, *self.tree.cut(n_clusters)]))
