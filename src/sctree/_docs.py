@@ -93,7 +93,7 @@ use_raw
     "ncols": """ncols
     The number of panels side by side.""",
     "size": """size
-    The area of a cell's dot, in square points.""",
+    The area of a cell's dot, in square points. From 2,000 cells on, dots are rasterised in vector formats.""",
     "cmap": """cmap
     The colour map for numbers.""",
     "ax": """ax

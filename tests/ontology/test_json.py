@@ -69,7 +69,7 @@ def test_obo_graphs(read):
             "'nodes' seems to name a field",
         ),
         ({"graphs": [{"nodes": [{"lbl": "cell"}]}]}, "incomplete"),
-        ('{"T": ["CD4"], "T": ["CD8"]}', "'T' stands twice"),
+        ('{"T": ["CD4"], "T": ["CD8"]}', "'T' occurs twice"),
         ([{"gene": "CD3D", "type": "T"}], "neither a 'parent' nor"),
         ({"parent": ["top", "top"], "child": ["T", "B"]}, "'parent' seems"),
         ({"T": {"kids": ["CD4"]}, "B": {"kids": ["naive"]}}, "'kids' seems"),

@@ -39,5 +39,5 @@ def text_of(content: bytes) -> str:
 
     encoding = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=MAX_FILE_BYTES)["encoding"]
     if encoding is None:
-        raise ValueError("It is neither text (UTF-8, UTF-16 or Windows-1252) nor .xlsx. Unpack it, or save it as CSV.")
+        raise ValueError("The file is neither text (UTF-8, UTF-16 or Windows-1252) nor .xlsx. Save it as plain CSV.")
     return io.TextIOWrapper(io.BytesIO(content), encoding).read()

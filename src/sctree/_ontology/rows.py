@@ -110,7 +110,7 @@ def _frame_rows(frame: pd.DataFrame) -> list[Row]:
 def text_table(text: str, is_header: HeaderTest) -> Table:
     """The table in delimited text."""
     if text.count("\n") > MAX_ROWS:
-        raise ValueError(f"It has more than {MAX_ROWS:,} lines, which is the limit for a table.")
+        raise ValueError(f"The file has more than {MAX_ROWS:,} lines, which is the limit for a table.")
     delimiter = _delimiter(text, is_header)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
@@ -137,7 +137,7 @@ def _delimiter(text: str, is_header: HeaderTest) -> str:
         head = head.replace(", ", " ")
     dialect = None if "\0" in head else clevercsv.Sniffer().sniff(head, "\t;,|")
     if dialect is None:
-        raise ValueError("Its delimiter is unclear. Save it as CSV with the names in double quotes.")
+        raise ValueError("The delimiter is unclear. Save the file as CSV with the names in double quotes.")
     return dialect.delimiter or "\t"
 
 
@@ -152,7 +152,7 @@ def workbook_table(content: bytes, is_header: HeaderTest) -> Table:
             warnings.simplefilter("ignore", UserWarning)  # about styles and extensions, which are not read
             book = openpyxl.load_workbook(io.BytesIO(content), data_only=True)
     except (zipfile.BadZipFile, KeyError, OSError, SyntaxError):
-        raise ValueError("It is a damaged workbook, or an archive that is not .xlsx.") from None
+        raise ValueError("The file is a damaged workbook, or an archive that is not .xlsx.") from None
     sheets = [_sheet_rows(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"]
     filled = [rows for rows in sheets if any(any(row.cells) for row in rows)]
     tables = [_table(rows, is_header) for rows in filled or [[]]]

@@ -40,7 +40,7 @@ def novel_types(adata: AnnData, *, key: str = "annotation") -> pd.DataFrame:
     """
     entry = _store.read(adata, key, TOOL)
     if "novel_types" not in entry:
-        raise NotFoundError(f"adata.uns[{key!r}] holds no new types. Call `sctree.tl.novel_types` first.")
+        raise NotFoundError(f"adata.uns[{key!r}] holds no novel types. Call `sctree.tl.novel_types` first.")
     found = entry["novel_types"]
     groups = pd.Categorical(_store.read_field(adata, *novel_type_column(key), "tl.novel_types"))
     novelty = read_novelty(adata, key)

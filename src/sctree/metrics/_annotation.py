@@ -1,7 +1,5 @@
 """Scores of predicted cell types against true ones, over an ontology."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -9,17 +7,6 @@ from numpy.typing import ArrayLike
 from sctree._arguments import check_integer, check_same_cells, public
 from sctree._ontology.ontology import Ontology, OntologySource, term_numbers
 from sctree._ontology.terms import clean, is_blank
-
-
-class _Pairs(NamedTuple):
-    ontology: Ontology  # restricted to the terms that occur
-    truth: np.ndarray
-    predicted: np.ndarray
-    rows: np.ndarray  # the cells whose truth is known
-
-    def on_path(self, coarse: bool) -> np.ndarray:
-        ancestors = self.ontology.ancestor_matrix().to_numpy()
-        return ancestors[self.predicted, self.truth] | (coarse & ancestors[self.truth, self.predicted])
 
 
 @public
@@ -40,8 +27,7 @@ def tree_distance(truth: ArrayLike, predicted: ArrayLike, ontology: OntologySour
     >>> sctree.metrics.tree_distance(["CD4", "CD8"], ["T", "B"], ontology)
     2.0
     """
-    pairs = _pairs(truth, predicted, ontology)
-    return float(pairs.ontology.distance_matrix().to_numpy()[pairs.predicted, pairs.truth].mean())
+    return float(_compare(truth, predicted, ontology)["distance"].mean())
 
 
 @public
@@ -66,7 +52,7 @@ def wrong_share(truth: ArrayLike, predicted: ArrayLike, ontology: OntologySource
     >>> sctree.metrics.wrong_share(["CD4", "CD8"], ["T", "B"], ontology)
     0.5
     """
-    return float((~_pairs(truth, predicted, ontology).on_path(coarse)).mean())
+    return float((~_compare(truth, predicted, ontology, coarse)["is_right"]).mean())
 
 
 @public
@@ -89,10 +75,8 @@ def specificity(truth: ArrayLike, predicted: ArrayLike, ontology: OntologySource
     >>> sctree.metrics.specificity(["CD4", "CD8"], ["T", "B"], ontology)
     0.5
     """
-    pairs = _pairs(truth, predicted, ontology)
-    reached = pairs.ontology.depths[pairs.predicted]
-    needed = pairs.ontology.depths[pairs.truth]
-    return float(np.where(reached >= needed, 1, reached / np.maximum(needed, 1)).mean())
+    cells = _compare(truth, predicted, ontology)
+    return float((cells["depth"] / cells["true_depth"]).where(cells["depth"] < cells["true_depth"], 1).mean())
 
 
 @public
@@ -130,16 +114,17 @@ def calibration_error(
     0.25
     """
     check_integer("n_bins", n_bins, high=10**6)
-    pairs = _pairs(truth, predicted, ontology)
+    cells = _compare(truth, predicted, ontology, coarse)
     values = np.asarray(confidence, dtype=np.float64)
     if values.shape != np.shape(truth) or not ((values >= 0) & (values <= 1)).all():
         raise ValueError("`confidence` must hold one probability from 0 to 1 for each cell.")
-    values = np.where(pairs.predicted == 0, 1, values[pairs.rows])
+    values = np.where(cells["depth"] == 0, 1, values[cells.index])
     bins = np.minimum(values * n_bins, n_bins - 1).astype(np.int64)
-    return float(np.abs(np.bincount(bins, values - pairs.on_path(coarse))).sum() / len(values))
+    return float(np.abs(np.bincount(bins, values - cells["is_right"])).sum() / len(values))
 
 
-def _pairs(truth: ArrayLike, predicted: ArrayLike, source: OntologySource) -> _Pairs:
+def _compare(truth: ArrayLike, predicted: ArrayLike, source: OntologySource, coarse: bool = False) -> pd.DataFrame:
+    """How the predicted term lies to the true one, indexed by the rows of the cells whose truth is known."""
     check_same_cells(truth, predicted, "`truth` and `predicted`")
     true = np.asarray(truth, dtype=object)
     given = np.asarray(predicted, dtype=object)
@@ -150,5 +135,8 @@ def _pairs(truth: ArrayLike, predicted: ArrayLike, source: OntologySource) -> _P
         raise ValueError("No cell has a true label.")
     codes, labels = pd.factorize(np.concatenate([true[rows], given[rows]]), use_na_sentinel=False)
     ontology = whole.restrict(labels)
-    true_terms, given_terms = term_numbers(ontology, labels)[codes].reshape(2, -1)
-    return _Pairs(ontology, true_terms, given_terms, rows)
+    true, given = term_numbers(ontology, labels)[codes].reshape(2, -1)
+    ancestors = ontology.ancestor_matrix().to_numpy()
+    table = pd.DataFrame({"depth": ontology.depths[given], "true_depth": ontology.depths[true]}, rows)
+    table["is_right"] = ancestors[given, true] | (coarse & ancestors[true, given])
+    return table.assign(distance=ontology.distance_matrix().to_numpy()[given, true])

@@ -48,8 +48,7 @@ def embedding_scores(
         scored cells if that is less.
     max_cells
         Larger data are scored on a random sample of this size, up to 10,000. Memory grows with its square.
-    rng
-        A seed or a generator for that sample.
+    {rng}
 
     Returns
     -------

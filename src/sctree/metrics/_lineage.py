@@ -7,6 +7,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.stats import spearmanr
 
 from sctree._arguments import Seed, check_integer, check_same_cells, public, seed_from
 
@@ -44,14 +45,13 @@ def time_order(time: ArrayLike, pseudotime: ArrayLike) -> float:
     if isinstance(known.dtype, pd.CategoricalDtype) and known.cat.ordered:
         known = known.cat.codes.where(known.notna())
     try:
-        ranks = pd.to_numeric(known.astype(object)).rank().to_numpy(dtype=np.float64)
+        known = pd.to_numeric(known.astype(object))
     except (TypeError, ValueError):
         raise ValueError("`time` must hold numbers or be an ordered categorical.") from None
-    found = np.where(np.isnan(found), np.inf, found)[np.isfinite(ranks)]
-    ranks = ranks[np.isfinite(ranks)]
-    if len(np.unique(ranks)) < 2:
+    if known.nunique() < 2:
         raise ValueError("`time` needs at least two different values.")
-    return float(np.corrcoef(ranks, pd.Series(found).rank())[0, 1]) if len(np.unique(found)) > 1 else 0.0
+    found = np.where(np.isnan(found), np.inf, found)[known.notna()]
+    return float(spearmanr(known.dropna(), found).statistic) if len(np.unique(found)) > 1 else 0.0
 
 
 @public
@@ -109,8 +109,7 @@ def same_time_share(
         The neighbours of each cell, itself not counted.
     max_cells
         The most cells of each time point whose neighbours are searched, among all cells.
-    rng
-        A seed or a generator for that sample.
+    {rng}
 
     Returns
     -------

@@ -76,19 +76,16 @@ def _leaves_of(tree: nx.DiGraph, names: list[str]) -> list[Any]:
         raise TypeError(f"`tree` must be a networkx DiGraph, as `sctree.get.tree` returns, not {type(tree).__name__}.")
     if not len(tree) or not nx.is_arborescence(tree):
         raise ValueError("`tree` must have one root, and edges that lead from each parent to its children.")
-    leaves: dict[str, Any] = {}
-    for node, cluster in tree.nodes(data="cluster"):
-        if tree.out_degree(node) == 0:
-            name = str(node if cluster is None else cluster)
-            if name in leaves:
-                raise ValueError(
-                    f"Cluster {name!r} stands at several leaves, so it has no one place in the tree. "
-                    "Score the tree before merging clusters that are not siblings."
-                )
-            leaves[name] = node
+    ends = [(node, cluster) for node, cluster in tree.nodes(data="cluster") if not tree.out_degree(node)]
+    labels = pd.Index([str(node if cluster is None else cluster) for node, cluster in ends])
+    if labels.has_duplicates:
+        raise ValueError(
+            f"The cluster {labels[labels.duplicated()][0]!r} occurs at several leaves of the tree. "
+            "Join them with `sctree.tl.merge`, or score the tree before they share a name."
+        )
     for name in names:
-        check_present(name, leaves, "the tree's leaves")
-    return [leaves[name] for name in names]
+        check_present(name, labels, "the tree's leaves")
+    return [ends[position][0] for position in labels.get_indexer(names)]
 
 
 def _dendrogram_purity(tree: nx.DiGraph, in_leaves: dict[Any, np.ndarray], in_all: np.ndarray) -> float:

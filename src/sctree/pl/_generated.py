@@ -94,7 +94,6 @@ def generated(
     genes = GeneSpace.from_dict(entry["genes"])
     real, columns = read_like_decoder(Query(adata, layer, use_raw), entry, SERIAL)
     rows = spread_rows(adata.n_obs, _MAX_REAL_CELLS)
-    embedding = Embedding("pca", np.empty(0)) if basis is None else read_embedding(adata, basis, stored.key)
     if not np.array_equal(np.asarray(cells.var_names, dtype=str), genes.names[genes.used]):
         raise ValueError(f"The generated cells' genes are not those of the decoder in adata.uns[{key!r}].")
 
@@ -102,6 +101,7 @@ def generated(
     pca = PCA(min(_N_COMPONENTS, *values.shape), svd_solver="randomized", random_state=0).fit(values)
     real_points = np.concatenate([pca.transform(dense(block[:, columns])) for _, block in real.blocks(rows)])
     made_points = np.concatenate([pca.transform(block) for block in _normalized(cells, genes.log_base)])
+    embedding = Embedding("pca", real_points) if basis is None else read_embedding(adata, basis, stored.key)
     if basis is not None:
         search = NearestNeighbors(n_neighbors=min(_N_NEIGHBORS, len(rows))).fit(real_points)
         neighbors = search.kneighbors(made_points, return_distance=False)

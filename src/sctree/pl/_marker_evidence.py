@@ -55,7 +55,7 @@ def marker_evidence(
     {gene_source}
     {annotation_key}
     ax
-        Axes to draw in. By default a new figure is sized to fit the table.
+        Axes to draw in; text shrinks to fit them. By default a new figure is sized to fit the table.
     {show_and_returns}
 
     Examples

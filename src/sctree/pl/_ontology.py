@@ -53,8 +53,7 @@ def ontology(
         Whether to leave out terms that have no cells of their own and are no branch point.
     max_terms
         The most terms to show, up to 500. Those with the fewest cells are left out, and the title says how many.
-    key
-        The annotation to draw.
+    {annotation_key}
     ax
         Axes to draw in; text shrinks to fit them. By default a new figure is sized to fit the ontology.
     {show_and_returns}

@@ -80,8 +80,7 @@ def poincare(
     {title}
     {palette}
     {cmap}
-    size
-        The area of a cell's dot. From 2,000 cells on, dots are rasterised in vector formats.
+    {size}
     {ncols}
     {ax}
     {show_and_returns}

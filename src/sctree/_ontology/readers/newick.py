@@ -33,7 +33,7 @@ def read_newick(text: str) -> Terms:
     previous = ""
     for kind, token in _tokens(text):
         if previous == ";":
-            raise ValueError("The Newick text goes on after its ';'. It must hold one tree.")
+            raise ValueError("The Newick text continues after its ';', but it must hold only one tree.")
         if kind == "name" and previous == ":":
             if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", token):
                 raise ValueError(f"{name}:{token} is not a name and a branch length. Put such names in single quotes.")

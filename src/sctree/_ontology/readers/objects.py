@@ -34,14 +34,14 @@ def read_json(text: str) -> Terms:
     try:
         return read_objects(json.loads(text, object_pairs_hook=_without_repeats))
     except (json.JSONDecodeError, RecursionError) as error:
-        raise ValueError(f"It is not valid JSON: {error}.") from None
+        raise ValueError(f"The file is not valid JSON: {error}.") from None
 
 
 def read_objects(content: object) -> Terms:
     """The terms in OBO Graphs, in nested nodes, in a table's records or in a dict of names."""
     tops: list[Any] = content if isinstance(content, list) else [content]
     if not all(isinstance(top, Mapping) for top in tops):
-        raise ValueError(f"It does not describe a hierarchy. {_SHAPES}")
+        raise ValueError(f"The content does not describe a hierarchy. {_SHAPES}")
     graphs = content.get("graphs") if isinstance(content, Mapping) else None
     if isinstance(graphs, list) and any(isinstance(graph, Mapping) and "nodes" in graph for graph in graphs):
         return read_obo_graphs(graphs)
@@ -55,7 +55,7 @@ def read_objects(content: object) -> Terms:
         return _read_mapping(content)
     table = read_table(pd.DataFrame(tops, dtype=object), find_layout)
     if not table.is_known:
-        raise ValueError(f"Its records have neither a 'parent' nor numbered levels. {_SHAPES}")
+        raise ValueError(f"The records have neither a 'parent' nor numbered levels. {_SHAPES}")
     return read_hierarchy(table, None)
 
 
@@ -64,7 +64,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     content: dict[str, Any] = {}
     for key, value in pairs:
         if content.setdefault(key, value) != value:
-            raise ValueError(f"The key {key!r} stands twice in one object, with different values. Join them.")
+            raise ValueError(f"The key {key!r} occurs twice in one object, with different values. Combine them.")
     return content
 
 

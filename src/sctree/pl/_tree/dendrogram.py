@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.collections import LineCollection, PathCollection
+from matplotlib.collections import LineCollection
 from matplotlib.path import Path
-from matplotlib.transforms import IdentityTransform
 
 from sctree.pl._table import GAP, SMALL_FONT, Column, Parts, Table
 from sctree.pl._text import text_width
@@ -93,10 +92,8 @@ class Dendrogram(Column):
         def add(shapes: Sequence[Path], nodes: Sequence[int], margin: float = 0, **look: Any) -> None:
             # Sized in points, so that they stay round whatever the shape of the axes.
             sizes = [(72 * table.scale * (self.radius[node] + margin)) ** 2 for node in nodes]
-            centres = [(x[node], y[node]) for node in nodes]
-            discs = PathCollection(shapes, sizes, offsets=centres, offset_transform=table.ax.transData, **look)
-            discs.set(transform=IdentityTransform(), zorder=2, clip_on=False, in_layout=False)
-            table.ax.add_collection(discs, autolim=False)
+            discs = table.ax.scatter([x[node] for node in nodes], [y[node] for node in nodes], sizes, **look)
+            discs.set(paths=shapes, zorder=2, clip_on=False, in_layout=False)
 
         wedges = [
             (Path.wedge(90 - 360 * (start + share), 90 - 360 * start) if share < 1 else Path.unit_circle(), node, color)

@@ -1,6 +1,5 @@
 """The nodes of a tree that are drawn, with their labels and colourings."""
 
-import heapq
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -66,18 +65,14 @@ class TreeView:
         if opens_cluster and not divisible[self.root]:
             divisible = tree.children[:, 0] >= 0
         leads_to_mark = tree.totals(tree.mask(tree.parent[list(self.marked)]))
-        divisible |= leads_to_mark
-        priority = np.where(leads_to_mark, 0, len(tree)) + tree.split_of  # else in the order of the splits
-        children: dict[int, list[int]] = {}
+        children: dict[int, list[int]] = {self.root: []}
         n_leaves = 1
-        waiting = [(0, self.root)]
-        while waiting:
-            _, node = heapq.heappop(waiting)
-            below = [int(child) for child in tree.children[node] if divisible[node] and self.sizes[child]]
-            children[node] = [] if len(below) == 2 and n_leaves == max_leaves else below
-            n_leaves += len(children[node]) == 2
-            for child in children[node]:
-                heapq.heappush(waiting, (priority[child], child))
+        for node in sorted(tree.splits.tolist(), key=lambda node: not leads_to_mark[node]):
+            below = [int(child) for child in tree.children[node] if self.sizes[child]]
+            has_room = len(below) < 2 or n_leaves != max_leaves
+            if node in children and (divisible[node] or leads_to_mark[node]) and has_room:
+                children |= {node: below} | {child: [] for child in below}
+                n_leaves += len(below) - 1
         return {node: children[node] for node in tree.in_order(list(children)).tolist()}
 
     def _leaf_labels(self) -> dict[int, str]:
