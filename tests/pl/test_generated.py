@@ -28,6 +28,9 @@ def test_generated_cells_are_drawn_where_the_real_ones_are(trained):
     ax = plt.subplots()[1]
     assert sctree.pl.generated(trained, cells, basis="map", ax=ax, show=False) is ax
     assert (ax.collections[-1].get_offsets() == 7).all()
+    sctree.tl.poincare(trained, n_steps=5)
+    for ax in sctree.pl.generated(trained, cells, basis="poincare", show=False):
+        assert any(artist.get_gid() == "ring" for artist in ax.artists)
     with pytest.raises(ValueError, match="not generated cells"):
         sctree.pl.generated(cells, trained)
 

@@ -6,6 +6,7 @@ from colorsys import rgb_to_hsv
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+import scanpy as sc
 from comparing import assert_same, refuses
 from matplotlib.colors import to_hex, to_rgb
 from planted import nested_types
@@ -84,6 +85,14 @@ def test_the_markers_form_a_diagonal(adata):
     chosen = levels(draw(adata, genes=["gene170", "gene5", "gene90"]))
     assert chosen.shape == (9, 3)
     assert np.diff(chosen.argmax(0)).min() > 0
+
+
+def test_scaled_values_give_dots_of_one_size(adata):
+    sc.pp.scale(adata)
+    ax = draw(adata, genes=["gene170", "gene5"])
+    assert np.ptp(parts(ax, "dots")[0].get_heights()) == 0
+    np.testing.assert_allclose([levels(ax).min(0), levels(ax).max(0)], [[0, 0], [1, 1]])
+    assert "Cells expressing" not in [text.get_text() for text in ax.get_legend().texts]
 
 
 def test_bars_keep_the_order_of_the_categories(adata):

@@ -21,7 +21,7 @@ from sctree.pl._text import one_line, text_width
 _CELL = 0.17  # inches for one dot
 _MAX_COLUMNS = 300
 _MAX_ROWS = 200
-_BOXES = {1: {"fc": "none", "ec": "0.25", "lw": 0.7}, -1: {"fc": "none", "ec": "#2166ac", "lw": 0.7, "ls": "--"}}
+_BOXES = {1: ("0.25", "-"), -1: ("#2166ac", "--")}  # the colour and line style of each sign
 
 
 @public
@@ -42,7 +42,8 @@ def marker_evidence(
 
     A dot's size is the share of cells that express the gene, and its colour the mean, relative to the gene's highest
     mean. Boxes mark the markers that are listed for a row: grey for a positive marker of the type or of one above it,
-    and dashed blue for a negative one. A listed type that got no cells has columns but no row.
+    and dashed blue for a negative one. A listed type that got no cells has columns but no row. For scaled values,
+    colours start at the gene's lowest mean, and all dots have one size.
 
     Parameters
     ----------
@@ -111,4 +112,5 @@ class _Evidence(Dots):
             table.text(start + _CELL * len(own) / 2, -GAP, one_line(term, 30), rotation=90, ha="center", va="bottom")
         for row, column in np.argwhere(self.is_listed):
             corner = (left + _CELL * column, _CELL * row)
-            table.ax.add_patch(Rectangle(corner, _CELL, _CELL, **_BOXES[self.markers["sign"][column]]))
+            color, style = _BOXES[self.markers["sign"][column]]
+            table.ax.add_patch(Rectangle(corner, _CELL, _CELL, fill=False, edgecolor=color, linestyle=style, lw=0.7))

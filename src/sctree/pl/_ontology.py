@@ -76,7 +76,7 @@ def ontology(
         if not isinstance(cell, str):
             raise TypeError(f"`cell` must be one name from adata.obs_names, not {cell!r}.")
         (row,) = select_cells(adata, cell, None)
-        answer = answers[row]
+        answer = int(answers[row])
         parts = read_posterior(adata, key)[row, :, None]
         colors = np.full(parts.shape, _PLAIN_COLOR)
         table.title = f"{one_line(cell)} (novelty {read_novelty(adata, key)[row]:.2f})"
@@ -88,8 +88,9 @@ def ontology(
         coloring = read_groups(adata, color)
         if len(coloring.categories) > MAX_COLORS:
             raise ValueError(f"`color` can have at most {MAX_COLORS} categories, not {len(coloring.categories)}.")
-        colors = np.tile(coloring.palette, (len(terms), 1))
-        parts = cross_counts(answers, coloring.values % colors.shape[1], colors.shape)  # missing values come last
+        shape = (len(terms), len(coloring.labels))
+        parts = cross_counts(answers, coloring.values % shape[1], shape)  # missing values come last
+        colors = np.broadcast_to(coloring.palette, shape)
         table.legend = [LegendEntry(color), *legend_entries(coloring)]
 
     ancestors = terms.ancestor_matrix().to_numpy()
@@ -134,7 +135,7 @@ class _Outline(Column):
         self.answer = answer
         self.notes = {}
         paths: dict[int, list[int]] = {}
-        for term in np.flatnonzero(shown):  # parents come first
+        for term in np.flatnonzero(shown).tolist():  # parents come first
             above = np.flatnonzero(ancestors[:term, term] & shown[:term])
             nearest = above[ancestors[np.ix_(above, above)].sum(1) == 1]
             parents = sorted(nearest, key=lambda parent: -len(paths[parent]))

@@ -18,7 +18,7 @@ _POINTS_PER_BRANCH = 25
 _MAX_FORKS = 15  # that are labelled
 _FEW_LABELS = 25
 _SMALL_CLUSTER = 0.03  # of the cells
-_FORK_STYLE = {"color": "white", "bbox": {"boxstyle": "round,pad=0.15", "fc": "0.25", "lw": 0}}
+_FORK_BOX = {"boxstyle": "round,pad=0.15", "fc": "0.25", "lw": 0}
 
 
 class TreeOverlay:
@@ -112,6 +112,6 @@ def _label(ax: Axes, embedding: Embedding, overlays: Sequence[TreeOverlay | Curv
         if np.hypot(*label.point[:2]) > embedding.radius:
             continue
         if label.optional:
-            labels.add(label, 6, **_FORK_STYLE)
+            labels.add(label, 6, color="white", bbox=_FORK_BOX)
         else:
             labels.add(label, size, edge=groups.color_of.get(label.text))

@@ -54,7 +54,7 @@ class Label(NamedTuple):
     """A text for a point in the data."""
 
     text: str
-    point: np.ndarray
+    point: Any
     beside: bool = False  # whether it leaves all cells in view
     optional: bool = False  # whether it stays at its point, even on lines, or else is left out
 
@@ -109,8 +109,8 @@ class Labels:
             self.ax.annotate("", point[:2], end, textcoords="offset points", arrowprops=_LEADER, zorder=4)
             self.obstacles = np.vstack([self.obstacles, np.c_[leaders[:, best], np.full((len(leaders), 2), _LINE_BOX)]])
         box = _BOX | {"edgecolor": edge, "linewidth": 0.9} if edge else _BOX
-        look = {"ha": "center", "va": "center", "fontsize": size, "bbox": box, "zorder": 5, "in_layout": False} | style
-        self.ax.annotate(literal(text), point[:2], shifts[best], textcoords="offset points", **look)
+        look: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": size, "bbox": box, "zorder": 5} | style
+        self.ax.annotate(literal(text), point[:2], shifts[best], textcoords="offset points", in_layout=False, **look)
 
     def _in_points(self, places: np.ndarray) -> np.ndarray:
         return (self.ax.transData - self.ax.transAxes).transform(places[:, :2]) * self.room

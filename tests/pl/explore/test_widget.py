@@ -214,6 +214,14 @@ def test_odd_columns_and_no_genes(mapped, saved):
     assert held["ratio"]["values"][:2] == [None, 0.5]
 
 
+def test_faulty_genes_cost_a_page_its_flags_and_the_cause_is_given(mapped, saved, caplog):
+    mapped.X = mapped.X.astype(float)
+    mapped.X.data[0] = np.nan
+    scene, _ = saved(sctree.pl.explore(mapped))
+    assert scene["flags"] is None
+    assert "shows no quality flags. adata.X has NaN" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("options", "error", "match"),
     [

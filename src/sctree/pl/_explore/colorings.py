@@ -1,8 +1,6 @@
 """Reads the columns and genes that the explorer colours by."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,7 +9,7 @@ from anndata import AnnData
 from matplotlib.colors import to_hex
 
 from sctree._arguments import NotFoundError, hint
-from sctree._input.expression import GeneMatrix, gene_matrix
+from sctree._input.expression import gene_matrix
 from sctree._input.names import MISSING
 from sctree.pl._coloring import Coloring, read_coloring, with_distinct_colors
 from sctree.pl._explore.packing import pack_column, rounded
@@ -22,24 +20,20 @@ _VALUES_PER_PASS = 2**24  # genes are read as dense columns, so a few at a time
 class Colorings:
     """An AnnData's columns and genes, each packed when it is asked for."""
 
-    def __init__(self, adata: AnnData, **gene_options: Any) -> None:
+    def __init__(self, adata: AnnData, *, layer: str | None, use_raw: bool | None, gene_symbols: str | None) -> None:
         self.adata = adata
-        self._gene_options = gene_options
-
-    @cached_property
-    def columns(self) -> list[str]:
-        """The columns of ``obs``, except those that hold lists or the like."""
-        obs = self.adata.obs
-        return [name for name in obs.columns if isinstance(name, str) and _holds_labels_or_numbers(obs[name])]
-
-    @property
-    def genes(self) -> list[str]:
-        """What to print for each gene and antibody tag."""
-        return [] if self._matrix is None else (self._matrix.whole or self._matrix).symbols.tolist()
+        self.columns = [name for name in adata.obs.columns if isinstance(name, str) and _can_color(adata.obs[name])]
+        self.matrix = None  # for an AnnData that holds only embeddings
+        self.genes: list[str] = []  # what to print for each gene and antibody tag
+        if adata.raw is not None or (adata.X is not None and adata.n_vars) or layer or use_raw or gene_symbols:
+            # The legend names the matrix, so the choice of `.raw` is not logged again after each cell.
+            use_raw = adata.raw is not None and layer is None if use_raw is None else use_raw
+            self.matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
+            self.genes = (self.matrix.whole or self.matrix).symbols.tolist()
 
     def has(self, name: str) -> bool:
         """Whether there is a column or a gene of this name."""
-        is_gene = self._matrix is not None and self._matrix.including([name]).find([name])[0] != MISSING
+        is_gene = self.matrix is not None and self.matrix.including([name]).find([name])[0] != MISSING
         return is_gene or name in self.columns
 
     def check(self, name: str) -> None:
@@ -64,29 +58,14 @@ class Colorings:
         """Each name with its gene, in few passes over the matrix."""
         step = max(1, _VALUES_PER_PASS // self.adata.n_obs)
         for start in range(0, len(names), step):
-            matrix = self._matrix or gene_matrix(self.adata)  # the latter raises if there are no genes
+            matrix = self.matrix or gene_matrix(self.adata)  # the latter raises if there are no genes
             batch = names[start : start + step]
             for name, values in zip(batch, matrix.columns(batch).T, strict=True):
                 yield name, _packed(Coloring(name, values.astype(float)), matrix.source)
 
-    def among_genes(self, names: Sequence[str]) -> list[str]:
-        """Those `names` that each identify one gene."""
-        return [] if self._matrix is None else list(compress(names, self._matrix.find(names) >= 0))
 
-    @cached_property
-    def _matrix(self) -> GeneMatrix | None:
-        """``None`` for an AnnData that holds only embeddings."""
-        adata = self.adata
-        if adata.raw is None and (adata.X is None or not adata.n_vars) and not any(self._gene_options.values()):
-            return None
-        # The legend names the matrix, so the choice of `.raw` is not logged again after each cell.
-        options = dict(self._gene_options)
-        if options["use_raw"] is None:
-            options["use_raw"] = adata.raw is not None and options["layer"] is None
-        return gene_matrix(adata, **options)
-
-
-def _holds_labels_or_numbers(column: Any) -> bool:
+def _can_color(column: Any) -> bool:
+    """Whether it holds labels or numbers, and not lists or the like."""
     if not isinstance(column, pd.Series) or column.dtype != object:  # a lazy column comes from a file
         return True
     return pd.api.types.infer_dtype(column) == "string" or all(map(pd.api.types.is_hashable, column))

@@ -4,12 +4,12 @@ import json
 import re
 from collections.abc import Mapping
 from importlib.resources import files
+from itertools import compress
 from string import Template
 from typing import Any
 
 from sctree._settings import logger
 from sctree.pl._explore.colorings import Colorings
-from sctree.pl._explore.nodes import marker_genes
 
 _SIZE_WITH_MARKERS = 9_000_000  # bytes; many mail servers stop at 10 MB
 _IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./(\w+)\.js";$', re.MULTILINE)
@@ -21,7 +21,11 @@ def with_markers(
 ) -> dict[str, str]:
     """The packed `genes`, and as many of the nodes' markers as fit in the page."""
     included = dict(genes)
-    wanted = colorings.among_genes([gene for gene in marker_genes(scene["nodes"]) if gene not in genes])
+    # Each node's best gene comes before any node's second best, and large nodes first.
+    lists = [(node["size"], node[name]) for node in scene["nodes"] for name in ("markers", "changedGenes")]
+    ranked = sorted((rank, -size, entry["gene"]) for size, entries in lists for rank, entry in enumerate(entries))
+    wanted = [gene for gene in dict.fromkeys(gene for _, _, gene in ranked) if gene not in genes]
+    wanted = [] if colorings.matrix is None else list(compress(wanted, colorings.matrix.find(wanted) >= 0))
     room = _SIZE_WITH_MARKERS - len(page(scene, columns, genes).encode())
     for number, (name, packed) in enumerate(colorings.read_genes(wanted)):
         room -= len(json.dumps([name, packed, name]))  # the name is also in the list of genes

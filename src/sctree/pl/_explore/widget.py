@@ -15,12 +15,12 @@ from anndata import AnnData
 from IPython import get_ipython
 from IPython.display import display
 
+from sctree import get
 from sctree._arguments import check_present, listing
 from sctree._columns import as_list
 from sctree._settings import logger
 from sctree.pl._explore.colorings import Colorings
 from sctree.pl._explore.editing import History
-from sctree.pl._explore.nodes import cluster_flags
 from sctree.pl._explore.packing import pack
 from sctree.pl._explore.page import page, read_static, script, with_markers
 from sctree.pl._explore.scene import describe
@@ -124,8 +124,7 @@ class Explorer(anywidget.AnyWidget):
                 check_present(name, colorings.columns, "adata.obs")
             self._color = self._existing(colorings, self._color)
             held_columns, held_genes = colorings.for_page(self._color, columns, self._scene["columns"], wanted)
-            flags = cluster_flags(colorings.adata, self._results["key"], None, **self._genes)  # it names no sample
-            scene = self._scene | {"color": self._color, "flags": flags}
+            scene = self._scene | {"color": self._color, "flags": self._flags(colorings, None)}  # they name no sample
         scene |= {"id": "", "names": pack(list(map(str, self._cells))) if cell_names else None}
         if markers:
             held_genes = with_markers(scene, held_columns, held_genes, colorings)
@@ -144,14 +143,16 @@ class Explorer(anywidget.AnyWidget):
     def _present_cells(self) -> pd.Index:
         return getattr(self._source.get(), "obs_names", self._cells)
 
+    def _knows(self, cells: pd.Index) -> bool:
+        """Whether each of these cells can be identified in the scene."""
+        known = self._cells
+        return cells.equals(known) or (known.is_unique and cells.is_unique and cells.isin(known).all())
+
     def _present_rows(self) -> np.ndarray:
         """For each cell that adata holds now, its row in the scene."""
-        present = self._present_cells()
-        if present.equals(self._cells):
-            return np.arange(len(present))
-        if self._cells.is_unique and present.is_unique and present.isin(self._cells).all():
-            return self._cells.get_indexer(present)
-        raise ValueError("The cells of adata have changed since they were selected. Call `pl.explore` again.")
+        if not self._knows(present := self._present_cells()):
+            raise ValueError("The cells of adata have changed since they were selected. Call `pl.explore` again.")
+        return self._cells.get_indexer(present) if self._cells.is_unique else np.arange(len(present))
 
     def _refresh(self) -> Colorings:
         """Describe the scene again if adata has changed."""
@@ -163,10 +164,7 @@ class Explorer(anywidget.AnyWidget):
         scene = describe(adata, **self._results)
         self._first_color = self._existing(colorings, self._first_color)
         self._held = colorings.for_page(self._first_color, [], scene["columns"], [])  # in case adata is deleted
-        try:
-            mask = self._mask()
-        except ValueError:
-            mask = np.zeros(0, dtype=bool)
+        mask = self._mask() if self._knows(adata.obs_names) else np.zeros(0, dtype=bool)
         with self.hold_sync():
             self._scene = scene | {"id": self.model_id, "version": self._scene.get("version", 0) + 1}
             self._first_coloring = (self._held[1] | self._held[0])[self._first_color]
@@ -178,6 +176,15 @@ class Explorer(anywidget.AnyWidget):
     def _existing(self, colorings: Colorings, name: str) -> str:
         """The same name or, if that column or gene is gone, the clusters' column."""
         return name if colorings.has(name) else self._results["key"]
+
+    def _flags(self, colorings: Colorings, sample_key: str | None) -> dict[str, str] | None:
+        """Each cluster's flag. A tree that was fitted on an embedding may have no genes to judge by, or faulty ones."""
+        try:
+            table = get.cluster_qc(colorings.adata, key=self._results["key"], sample_key=sample_key, **self._genes)
+        except ValueError as error:
+            logger.info(f"The explorer shows no quality flags. {error}")
+            return None
+        return table["flag"].to_dict()
 
     def _before_cell(self, _info: Any) -> None:
         with self._editing:
@@ -218,7 +225,7 @@ class Explorer(anywidget.AnyWidget):
         if request["action"] == "names":
             return pack(list(map(str, self._cells)))
         if request["action"] == "flags":
-            return cluster_flags(colorings.adata, self._results["key"], self._sample_key, **self._genes)
+            return self._flags(colorings, self._sample_key)
         with self._editing, warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             if self._is_cell_running:

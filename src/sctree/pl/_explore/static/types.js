@@ -1,4 +1,4 @@
-// What Python sends and is asked, as types only. `scene.py`, `nodes.py`, `colorings.py` and `widget.py` write it.
+// What Python sends and is asked, as types only. `scene.py`, `colorings.py` and `widget.py` write it.
 
 /**
  * @typedef {object} Scene
