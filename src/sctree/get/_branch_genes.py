@@ -60,11 +60,7 @@ def branch_genes(
         Of a *t*-test or an *F*-test, and after Benjamini and Hochberg's correction within the comparison. NaN for
         genes that are constant or seen in fewer than 10 cells. For genes that built the tree, they only rank.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_steps=100)
-    >>> sctree.tl.lineage(adata, "B0", groupby="branch", terminals=["B1", "B2"])
+    {examples_after_lineage}
     >>> sctree.tl.branch_genes(adata)
     >>> sctree.get.branch_genes(adata, n_genes=1)["side"].tolist()
     ['B1', 'B2']

@@ -62,10 +62,7 @@ def cluster_qc(
     ``flag``
         Empty, or any of ``"doublets of A and B"``, ``"low quality (…)"`` and ``"one sample (…)"``.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_clusters=3)
+    {examples_after_hdtree}
     >>> sctree.get.cluster_qc(adata)["flag"].tolist()
     ['', '', '']
     """

@@ -40,10 +40,7 @@ def composition(
     -------
     A table of nodes or clusters, in tree order, by samples.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_clusters=3)
+    {examples_after_hdtree}
     >>> sctree.get.composition(adata, "branch", by="cluster").shape
     (3, 3)
     """

@@ -61,11 +61,7 @@ def drivers(
     ``mean``
         The gene's mean in the lineage.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_steps=100)
-    >>> sctree.tl.lineage(adata, "B0", groupby="branch", terminals=["B1", "B2"])
+    {examples_after_lineage}
     >>> sctree.get.drivers(adata, n_genes=1)[["lineage", "versus"]].to_numpy().tolist()
     [['B1', 'B2'], ['B2', 'B1']]
     """

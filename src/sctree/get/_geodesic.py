@@ -42,10 +42,7 @@ def geodesic(
     ``distance`` from the start, the name of the nearest ``cell``, and the ``gap`` to that cell. A large gap
     means that the path crosses empty space.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200)
-    >>> sctree.tl.poincare(adata, n_steps=30)
+    {examples_after_poincare}
     >>> path = sctree.get.geodesic(adata, "B0", "B3", groupby="branch")
     >>> list(path.columns)
     ['poincare1', 'poincare2', 'distance', 'cell', 'gap']

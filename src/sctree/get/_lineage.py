@@ -34,11 +34,7 @@ def fates(adata: AnnData, *, key: str = "lineage") -> pd.DataFrame:
     -------
     Cells × lineages. Each row sums to 1, or is NaN if the cell has no connection to a root.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_steps=100)
-    >>> sctree.tl.lineage(adata, "B0", groupby="branch", terminals=["B1", "B2"])
+    {examples_after_lineage}
     >>> sctree.get.fates(adata).shape
     (200, 2)
     """
@@ -68,11 +64,7 @@ def lineage_graph(adata: AnnData, *, groupby: str | None = None, key: str = "lin
     values, each with ``n_cells`` and its median ``pseudotime``, which is NaN if most of its cells have none.
     Each edge's ``support`` is the share of the samples in which it was found.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_steps=100)
-    >>> sctree.tl.lineage(adata, "B0", groupby="branch", terminals=["B1", "B2"])
+    {examples_after_lineage}
     >>> sorted(sctree.get.lineage_graph(adata, groupby="branch").edges)
     [('B0', 'B1'), ('B0', 'B2')]
     """
@@ -138,11 +130,7 @@ def lineages(adata: AnnData, *, key: str = "lineage") -> pd.DataFrame:
     ``route_support``
         The lowest support of those further routes; NaN without any.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_steps=100)
-    >>> sctree.tl.lineage(adata, "B0", groupby="branch", terminals=["B1", "B2"])
+    {examples_after_lineage}
     >>> (sctree.get.lineages(adata)["support"] > 0.5).to_dict()
     {'B1': True, 'B2': True}
     """
@@ -179,8 +167,7 @@ def path(
 
     Parameters
     ----------
-    adata
-        An AnnData after :func:`~sctree.tl.hdtree`.
+    {with_tree}
     start
         Clusters, by name, or nodes, by number; with `groupby`, labels. The path starts in their middle.
     end

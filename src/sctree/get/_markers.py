@@ -60,10 +60,7 @@ def markers(
 
     With another `against`, the columns are called ``against``, ``mean_against`` and ``share_against``.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_clusters=3)
+    {examples_after_hdtree}
     >>> sctree.tl.markers(adata)
     >>> sctree.get.markers(adata, node=[1, 2], n_genes=1)["sibling"].tolist()
     [2, 1]

@@ -26,10 +26,7 @@ def model(adata: AnnData, *, key: str = "hdtree") -> Any:
     -------
     A copy of the model, for inspection. To map new cells, use :func:`~sctree.tl.ingest`.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200)
-    >>> sctree.tl.hdtree(adata, n_steps=20)
+    {examples_after_hdtree}
     >>> type(sctree.get.model(adata)).__name__
     'HDTree'
     """

@@ -30,10 +30,7 @@ def posterior(adata: AnnData, *, kind: Literal["stop", "subtree"] = "stop", key:
     -------
     Cells × terms, with each term after its parents.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200)
-    >>> sctree.tl.annotate(adata, "branch", n_steps=50)
+    {examples_after_annotate}
     >>> sctree.get.posterior(adata, kind="subtree")["cell"].unique().tolist()
     [1.0]
     """
@@ -64,10 +61,7 @@ def annotation_levels(adata: AnnData, *, collapse: bool | None = None, key: str 
     -------
     The categorical columns ``"annotation_level_1"`` and so on, ready for ``adata.obs.join``. The last is the answer.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200)
-    >>> sctree.tl.annotate(adata, "branch", n_steps=50)
+    {examples_after_annotate}
     >>> sctree.get.annotation_levels(adata).columns.tolist()
     ['annotation_level_1']
     """
@@ -96,10 +90,7 @@ def ontology(adata: AnnData, *, key: str = "annotation") -> Ontology:
     {annotated}
     {annotation_key}
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200)
-    >>> sctree.tl.annotate(adata, "branch", n_steps=50)
+    {examples_after_annotate}
     >>> sctree.get.ontology(adata).root
     'cell'
     """

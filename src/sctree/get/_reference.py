@@ -35,10 +35,7 @@ def reference(adata: AnnData, *, key: str | Sequence[str] | None = None) -> AnnD
     and decoders, lineages, maps, annotators and scVI. Clusters have the names and colours that they have in `adata`
     now, also if those were given through pandas.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200)
-    >>> sctree.tl.hdtree(adata, n_clusters=3, n_steps=20)
+    {examples_after_hdtree}
     >>> shared = sctree.get.reference(adata)
     >>> shared.n_obs, sctree.get.results(shared).index.tolist()
     (0, ['hdtree'])

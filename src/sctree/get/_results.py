@@ -61,10 +61,7 @@ def results(adata: AnnData) -> pd.DataFrame:
     ``fields``
         What it wrote beside ``uns[key]``.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_steps=50)
+    {examples_after_hdtree}
     >>> sctree.tl.markers(adata)
     >>> sctree.get.results(adata).loc["hdtree", ["tool", "n_cells", "extras"]].astype(str).tolist()
     ['tl.hdtree', '200', 'markers']

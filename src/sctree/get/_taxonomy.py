@@ -63,10 +63,7 @@ def taxonomy(
     ``ontology_id``
         If any is known: the id of the term that it is named after or else, of the lowest named node above it.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_clusters=3)
+    {examples_after_hdtree}
     >>> sctree.tl.cut(adata, n_clusters=2, key_added="class")
     >>> sctree.get.taxonomy(adata).columns.tolist()
     ['class', 'node', 'n_cells', 'markers']

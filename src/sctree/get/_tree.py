@@ -29,10 +29,7 @@ def tree(adata: AnnData, *, key: str = "hdtree") -> nx.DiGraph:
     ``n_cells`` and ``depth``. Leaves have ``cluster``, their category in ``obs``; splits have ``support`` after
     :func:`~sctree.tl.support`. Nodes that were named have ``name``.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_clusters=3)
+    {examples_after_hdtree}
     >>> graph = sctree.get.tree(adata)
     >>> graph.nodes[0]["n_cells"], list(graph.successors(0))
     (200, [1, 2])
@@ -69,10 +66,7 @@ def newick(adata: AnnData, *, key: str = "hdtree") -> str:
     One line of text. Leaves show their clusters' names, quoted where needed. After :func:`~sctree.tl.support`,
     splits are labelled with their support, as is usual for bootstrap values. A named node shows its name.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_clusters=3)
+    {examples_after_hdtree}
     >>> sctree.tl.cut(adata, n_clusters=2)
     >>> sctree.get.newick(adata)
     '(1,2);'
@@ -126,10 +120,7 @@ def nodes(adata: AnnData, *, key: str = "hdtree") -> pd.DataFrame:
     ``support``
         After :func:`~sctree.tl.support`.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_clusters=2)
+    {examples_after_hdtree}
     >>> sctree.tl.rename_clusters(adata, {0: "all"})
     >>> sctree.get.nodes(adata).loc[0, ["parent", "n_cells", "name"]].astype(str).tolist()
     ['-1', '200', 'all']
@@ -174,10 +165,7 @@ def edits(adata: AnnData, *, key: str = "hdtree") -> pd.DataFrame:
     ``n_clusters``
         The clusters of the tree's main cut after the call.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, groupby="branch")
+    {examples_after_groupby}
     >>> sctree.tl.merge(adata, ["B1", "B2"], name="late")
     >>> sctree.get.edits(adata).loc[0, ["action", "result"]].tolist()
     ['merge', 'late']

@@ -64,11 +64,7 @@ def trends(
     ``lower``, ``upper``
         The pointwise interval of the mean. It takes pseudotimes and lineages as known, and cells as independent.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_steps=100)
-    >>> sctree.tl.lineage(adata, "B0", groupby="branch", terminals=["B1", "B2"])
+    {examples_after_lineage}
     >>> sctree.get.trends(adata, "gene0", lineage="B1", n_points=20).shape
     (20, 6)
     """

@@ -17,9 +17,7 @@ def tree_distance(truth: ArrayLike, predicted: ArrayLike, ontology: OntologySour
     ----------
     {truth_and_predicted}
 
-    References
-    ----------
-    {cite_stop_at_node}
+    {references_stop_at_node}
 
     Examples
     --------
@@ -42,9 +40,7 @@ def wrong_share(truth: ArrayLike, predicted: ArrayLike, ontology: OntologySource
     coarse
         Whether a prediction below the true term counts as right. The share is then a lower bound.
 
-    References
-    ----------
-    {cite_stop_at_node}
+    {references_stop_at_node}
 
     Examples
     --------
@@ -65,9 +61,7 @@ def specificity(truth: ArrayLike, predicted: ArrayLike, ontology: OntologySource
     ----------
     {truth_and_predicted}
 
-    References
-    ----------
-    {cite_stop_at_node}
+    {references_stop_at_node}
 
     Examples
     --------
@@ -103,9 +97,7 @@ def calibration_error(
     coarse
         Whether a prediction below the true term counts as right.
 
-    References
-    ----------
-    {cite_stop_at_node}
+    {references_stop_at_node}
 
     Examples
     --------

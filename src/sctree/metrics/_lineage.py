@@ -116,9 +116,7 @@ def same_time_share(
     One row for each time point, with ``n_cells``, the ``share``, and ``chance``: the share if neighbours were drawn
     at random.
 
-    References
-    ----------
-    {cite_hdtree}
+    {references_hdtree}
 
     Examples
     --------

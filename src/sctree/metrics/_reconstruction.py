@@ -57,17 +57,11 @@ def reconstruction(
         An unbiased estimate of the DDPM's upper bound on the negative log density, in nats for each dimension of
         the space that the diffusion runs in. It compares cells under one decoder, not decoders with each other.
 
-    References
-    ----------
-    {cite_hdtree}
+    {references_hdtree}
 
     Ho, Jain and Abbeel (2020), *Denoising diffusion probabilistic models*.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200)
-    >>> sctree.tl.hdtree(adata, n_clusters=3, n_steps=30)
-    >>> sctree.tl.decoder(adata, n_steps=30)
+    {examples_after_decoder}
     >>> list(sctree.metrics.reconstruction(adata[:20]).columns)
     ['error', 'bound']
     """

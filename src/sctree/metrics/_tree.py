@@ -40,9 +40,7 @@ def tree_scores(labels: ArrayLike, clusters: ArrayLike, tree: nx.DiGraph) -> dic
     ``"NMI"``
         Mutual information of clusters and labels, over the mean of their entropies.
 
-    References
-    ----------
-    {cite_hdtree}
+    {references_hdtree}
 
     Examples
     --------

@@ -72,11 +72,7 @@ def generated(
         Draw only the generated cells' panel, into these axes.
     {show_and_returns}
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200)
-    >>> sctree.tl.hdtree(adata, n_clusters=3, n_steps=30)
-    >>> sctree.tl.decoder(adata, n_steps=30)
+    {examples_after_decoder}
     >>> axes = sctree.pl.generated(adata, sctree.tl.generate(adata, 100))
     """
     from sklearn.decomposition import PCA
@@ -158,11 +154,7 @@ def generated_path(
     {ax}
     {show_and_returns}
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200)
-    >>> sctree.tl.hdtree(adata, n_clusters=3, n_steps=30)
-    >>> sctree.tl.decoder(adata, n_steps=30)
+    {examples_after_decoder}
     >>> path = sctree.tl.generate(adata, 100, start="B0", end="B3", groupby="branch")
     >>> axes = sctree.pl.generated_path(path, ["gene0", "gene1"])
     """

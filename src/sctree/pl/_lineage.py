@@ -65,11 +65,7 @@ def lineage(
     {ax}
     {show_and_returns}
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_steps=100)
-    >>> sctree.tl.lineage(adata, "B0", groupby="branch", terminals=["B1", "B2"])
+    {examples_after_lineage}
     >>> ax = sctree.pl.lineage(adata, color="branch", show=False)
     """
     stored = read_lineages(adata, key)
@@ -117,11 +113,7 @@ def fates(
     {ax}
     {show_and_returns}
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_steps=100)
-    >>> sctree.tl.lineage(adata, "B0", groupby="branch", terminals=["B1", "B2"])
+    {examples_after_lineage}
     >>> [ax.get_title() for ax in sctree.pl.fates(adata, show=False)]
     ['B1', 'B2']
     """

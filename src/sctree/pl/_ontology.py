@@ -58,10 +58,7 @@ def ontology(
         Axes to draw in; text shrinks to fit them. By default a new figure is sized to fit the ontology.
     {show_and_returns}
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200)
-    >>> sctree.tl.annotate(adata, "branch", n_steps=50)
+    {examples_after_annotate}
     >>> ax = sctree.pl.ontology(adata, color="branch")
     >>> ax = sctree.pl.ontology(adata, cell=adata.obs["annotation_confidence"].idxmin())
     """

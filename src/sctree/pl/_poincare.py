@@ -85,10 +85,7 @@ def poincare(
     {ax}
     {show_and_returns}
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200)
-    >>> sctree.tl.poincare(adata, n_steps=30)
+    {examples_after_poincare}
     >>> axes = sctree.pl.poincare(adata, color=["branch", "gene0"], center="B0", groupby="branch")
     """
     check_choice("legend_loc", legend_loc, ("right margin", "on data", None))

@@ -84,11 +84,7 @@ def trends(
         The axes to draw the heatmap, or one gene's curves, on.
     {show_and_returns}
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_steps=100)
-    >>> sctree.tl.lineage(adata, "B0", groupby="branch", terminals=["B1", "B2"])
+    {examples_after_lineage}
     >>> axes = sctree.pl.trends(adata, ["gene0", "gene1"], show=False)
     """
     check_choice("kind", kind, ("curves", "heatmap"))

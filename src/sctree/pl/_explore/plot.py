@@ -59,10 +59,7 @@ def explore(
         Writes one HTML file that works offline, with sctree's results and the colouring on show. Further `genes`,
         columns of `obs`, the markers' expression and the cells' names are included only if you ask for them.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200)
-    >>> sctree.tl.hdtree(adata, n_steps=50)
+    {examples_after_hdtree}
     >>> explorer = sctree.pl.explore(adata, color="branch")
     >>> explorer.selection = [3, 5]  # as a lasso would
     >>> explorer.selection.tolist()

@@ -100,10 +100,7 @@ def tree(
         Axes to draw in; text shrinks to fit them. By default a new figure is sized to fit the tree.
     {show_and_returns}
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200)
-    >>> sctree.tl.hdtree(adata, n_steps=50)
+    {examples_after_hdtree}
     >>> sctree.tl.markers(adata)
     >>> ax = sctree.pl.tree(adata, color="branch", markers=2, show=False)
     >>> axes = sctree.pl.tree(adata, color=["branch", "gene3"], basis="hdtree", show=False)

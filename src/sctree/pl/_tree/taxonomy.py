@@ -76,10 +76,7 @@ def taxonomy(
         The dots' colour map.
     {show_and_returns}
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200)
-    >>> sctree.tl.hdtree(adata, n_clusters=5, n_steps=50)
+    {examples_after_hdtree}
     >>> ax = sctree.pl.taxonomy(adata, genes=2, color=["branch", "n_genes"], show=False)
     """
     if not isinstance(genes, str) and np.ndim(genes) == 0:
