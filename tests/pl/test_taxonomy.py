@@ -87,6 +87,7 @@ def test_the_markers_form_a_diagonal(adata):
     assert np.diff(chosen.argmax(0)).min() > 0
 
 
+@pytest.mark.filterwarnings("ignore:zero-centering")
 def test_scaled_values_give_dots_of_one_size(adata):
     sc.pp.scale(adata)
     ax = draw(adata, genes=["gene170", "gene5"])

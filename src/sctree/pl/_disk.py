@@ -1,6 +1,5 @@
 """The centre and scale at which a Poincaré map is drawn, and the disk's edge and rings."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -23,12 +22,20 @@ _QUANTILE = 0.995
 _QUANTILE_RADIUS = 0.9  # where that quantile of the distances is drawn; the disk shrinks groups fivefold there
 
 
-@dataclass(frozen=True)
-class DiskView:
-    """Moves `center` to the origin, then multiplies each distance from it by `scale`: r -> tanh(scale artanh r)."""
+class DiskView(Transform):
+    """Moves `center` to the origin, then multiplies each distance from it by `scale`: r -> tanh(scale artanh r).
 
-    center: np.ndarray
-    scale: float
+    As a transform of matplotlib, it leaves points outside the unit disk, such as the corners of the axes, in place.
+    """
+
+    input_dims = 2
+    output_dims = 2
+
+    def __init__(self, center: np.ndarray, scale: float, *, is_inverse: bool = False) -> None:
+        super().__init__()
+        self.center = center
+        self.scale = scale
+        self.is_inverse = is_inverse
 
     @classmethod
     def of(cls, points: np.ndarray, *, keep_origin: bool = False) -> Self:
@@ -46,6 +53,20 @@ class DiskView:
         """The inverse of `flatten`."""
         return geometry.recenter(geometry.exp_origin(vectors), -self.center)
 
+    def transform_non_affine(self, values: ArrayLike) -> np.ndarray:
+        """As :meth:`matplotlib.transforms.Transform.transform_non_affine`."""
+        points = np.array(values, dtype=np.float64)
+        inside = np.square(points).sum(-1) < 1
+        if self.is_inverse:
+            points[inside] = self.unflatten(geometry.log_origin(points[inside]) / self.scale)
+        else:
+            points[inside] = geometry.exp_origin(self.scale * self.flatten(points[inside]))
+        return points
+
+    def inverted(self) -> Transform:
+        """The inverse transform."""
+        return DiskView(self.center, self.scale, is_inverse=not self.is_inverse)
+
 
 def _balanced_center(points: np.ndarray) -> np.ndarray:
     """A point about equally far from the outermost groups. At the medoid, distant groups would be drawn tiny."""
@@ -56,38 +77,12 @@ def _balanced_center(points: np.ndarray) -> np.ndarray:
     return geometry.exp_origin(minimize(spread, geometry.log_origin(points).mean(0)).x)
 
 
-class ViewTransform(Transform):
-    """Applies a view within the unit disk, and leaves the rest, such as the corners of the axes, in place."""
-
-    input_dims = 2
-    output_dims = 2
-
-    def __init__(self, view: DiskView, *, is_inverse: bool = False) -> None:
-        super().__init__()
-        self.view = view
-        self.is_inverse = is_inverse
-
-    def transform_non_affine(self, values: ArrayLike) -> np.ndarray:
-        """As :meth:`matplotlib.transforms.Transform.transform_non_affine`."""
-        points = np.array(values, dtype=np.float64)
-        inside = np.square(points).sum(-1) < 1
-        if self.is_inverse:
-            points[inside] = self.view.unflatten(geometry.log_origin(points[inside]) / self.view.scale)
-        else:
-            points[inside] = geometry.exp_origin(self.view.scale * self.view.flatten(points[inside]))
-        return points
-
-    def inverted(self) -> Transform:
-        """The inverse transform."""
-        return ViewTransform(self.view, is_inverse=not self.is_inverse)
-
-
 def draw_disk(ax: Axes, view: DiskView, radius: float) -> None:
     """Make the axes a disk that shows the map in the `view`, out to `radius`.
 
     The axes keep the map's own coordinates, so whatever users add from ``obsm`` lands on its cells.
     """
-    ax.transScale.set(ViewTransform(view))  # type: ignore[attr-defined]
+    ax.transScale.set(view)  # type: ignore[attr-defined]
     as_drawn = ax.transLimits + ax.transAxes
     style = "--" if radius < 1 else "-"
     edge = Circle((0, 0), radius, fill=False, color="0.45", linewidth=0.7, linestyle=style, transform=as_drawn)

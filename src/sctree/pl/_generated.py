@@ -172,7 +172,9 @@ def generated_path(
     codes = clusters.values[on_path]
     order = pd.unique(codes[np.argsort(position)])  # the legend follows the path
     legend = Coloring("Cluster", np.arange(len(order)), list(clusters.labels[order]), list(clusters.palette[order]))
-    grid, means = _running_mean(position, values)
+    grid = np.linspace(position.min(), position.max(), 100)
+    width = max(_BANDWIDTH, 2 / len(position))
+    means = np.array([softmax(-(((position - point) / width) ** 2) / 2) @ values for point in grid])
     panels = gene_panels(ax, names, "Position on the path", legend, ncols)
     size = np.clip(6000 / len(position), 1, 12)
     for panel, expression, mean in zip(panels, values.T, means.T, strict=True):
@@ -194,9 +196,3 @@ def _normalized(cells: AnnData, log_base: float) -> Iterator[np.ndarray]:
             yield np.log1p(dense(block) / cells.obs["size_factor"].to_numpy()[rows, None]) / np.log(log_base)
         else:
             yield dense(block)
-
-
-def _running_mean(position: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    grid = np.linspace(position.min(), position.max(), 100)
-    width = max(_BANDWIDTH, 2 / len(position))
-    return grid, np.array([softmax(-(((position - point) / width) ** 2) / 2) @ values for point in grid])

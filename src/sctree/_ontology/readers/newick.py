@@ -31,8 +31,14 @@ def read_newick(text: str) -> Terms:
     children: list[str] = []
     name = ""
     previous = ""
-    for kind, token in _tokens(text):
-        if previous == ";":
+    for match in _TOKEN.finditer(text + "\n;"):  # the text may lack its last mark
+        if match["stray"]:
+            raise ValueError(f"A quote or comment is not closed at {match['stray']!r}.")
+        kind = match["mark"] or "name"
+        token = match["mark"] or clean(match["quoted"][1:-1].replace("''", "'") if match["quoted"] else match["plain"])
+        if not (token or match["quoted"]):  # a comment or spaces
+            continue
+        if previous == ";" and kind != ";":
             raise ValueError("The Newick text continues after its ';', but it must hold only one tree.")
         if kind == "name" and previous == ":":
             if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", token):
@@ -61,16 +67,3 @@ def read_newick(text: str) -> Terms:
             "Give each its own, and export the tree without support values."
         )
     return terms
-
-
-def _tokens(text: str) -> list[tuple[str, str]]:
-    """The kind and text of each token, ending in ";". The kind is "name", or the mark itself."""
-    tokens = []
-    for match in _TOKEN.finditer(text):
-        if match["stray"]:
-            raise ValueError(f"A quote or comment is not closed at {match['stray']!r}.")
-        if match["mark"]:
-            tokens.append((match["mark"], match["mark"]))
-        elif match["quoted"] or clean(match["plain"]):
-            tokens.append(("name", clean(match["plain"] or match["quoted"][1:-1].replace("''", "'"))))
-    return tokens if tokens[-1:] == [(";", ";")] else [*tokens, (";", ";")]
