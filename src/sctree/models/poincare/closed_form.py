@@ -39,11 +39,14 @@ def default_losses(
         batch = lifted[:, n_landmarks:]
         targets = mirrored[:, : n_landmarks + N_NEGATIVES]
 
-        distances, sinh = _acosh_(targets.T @ batch)
+        excess = torch.outer(targets[0], batch[0]).sub_(1)
+        for of_targets, of_batch in zip(targets[1:], batch[1:], strict=True):  # quicker than so thin a product
+            excess.addcmul_(of_targets[:, None], of_batch)
+        distances, inverse_sinh = _distances_(excess)
         slope = torch.empty_like(distances)  # of the loss in each distance
         terms = _global_terms(distances[:n_landmarks], paths, config, out=slope[:n_landmarks])
         repulsion = _repulsion(distances[n_landmarks:], config, out=slope[n_landmarks:])
-        slope.div_(sinh)
+        slope.mul_(inverse_sinh)
         attraction, to_batch = _attraction(batch, mirrored[:, n_landmarks:], neighbors, weights, config)
 
         gradient = torch.zeros_like(lifted)
@@ -58,11 +61,12 @@ def default_losses(
     return {"contrastive": attraction + repulsion + zero_with_gradient, **terms}
 
 
-def _acosh_(cosh: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """The distances, written over `cosh`, and their sinh."""
-    cosh.clamp_min_(1 + _ROUNDING_ERROR * torch.finfo(cosh.dtype).eps)
-    sinh = (cosh * cosh).sub_(1).sqrt_()
-    return cosh.add_(sinh).log_(), sinh
+def _distances_(excess: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The distances d, written over their `excess` of ``cosh d - 1``, and ``1 / sinh d``."""
+    excess.clamp_min_(_ROUNDING_ERROR * torch.finfo(excess.dtype).eps)
+    squared_sinh = (excess + 2).mul_(excess)
+    inverse_sinh = squared_sinh.rsqrt()
+    return excess.addcmul_(squared_sinh, inverse_sinh).log1p_(), inverse_sinh
 
 
 def _repulsion(distances: torch.Tensor, config: PoincareConfig, *, out: torch.Tensor) -> torch.Tensor:
@@ -80,9 +84,9 @@ def _attraction(
     """The weighted sum of ``-log K`` over the neighbours, and its gradient on the hyperboloid."""
     columns = neighbors.ravel().expand(len(batch), -1)
     listed = mirrored.gather(1, columns).unflatten(1, neighbors.shape)
-    distances, sinh = _acosh_((listed * batch[:, None]).sum(0))
+    distances, inverse_sinh = _distances_((listed * batch[:, None]).sum(0).sub_(1))
     inverse_kernel = (distances * distances).add_(config.kernel_width**2)
-    slope = distances.mul_(weights).div_(sinh.mul_(inverse_kernel)).mul_(2)
+    slope = distances.mul_(weights).mul_(inverse_sinh).div_(inverse_kernel).mul_(2)
     gradient = listed.mul_(slope).sum(1)
     for coordinate, pulls in zip(gradient, slope * mirrored[:, None], strict=True):
         coordinate += sum_by_group(pulls.ravel(), columns[0], len(coordinate))

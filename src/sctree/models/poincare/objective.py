@@ -113,7 +113,7 @@ class Objective:
         own = torch.arange(len(rows), device=rows.device)
         # The maximum makes the choice between two copies of a cell repeatable.
         position = rows.new_full((len(self.cells),), -1).scatter_reduce_(0, rows, own, "amax")
-        neighbors = position.take(self.neighbors.index_select(0, rows).T.contiguous())
+        neighbors = position.index_select(0, self.neighbors.index_select(0, rows).T.flatten()).view(-1, len(rows))
         weights = (neighbors + 1).clamp_max_(1) * self.weights[:, None]
         return neighbors.clamp_min_(0), weights.div_(weights.sum().clamp_min(1e-12))
 
