@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +15,9 @@ from sctree._train.runtime import SERIAL, Runtime
 
 R = TypeVar("R")
 Block = Any  # a float32 ndarray or csr_array that the caller may change
+# The rows of one read; a matrix, a lazy one or a grid of chunks; their positions in it, or None if it is a private
+# block of just those rows; and their parts of other arrays.
+_Piece = tuple[np.ndarray, Any, np.ndarray | None, list[np.ndarray]]
 _VALUES_PER_BLOCK = 2**22
 _LARGE = 8  # times the usual block; sparse rows seldom fill an eighth of their genes
 _ROWS_PER_SEEK = 64  # reading one row of a file alone costs about as much as this many in a run
@@ -27,19 +30,6 @@ class Derived:
     source: Any
     change: Callable[[Block], Block]
     shape: tuple[int, int]
-
-
-@dataclass(frozen=True)
-class Cached:
-    """A matrix on disk, some rows of which are cached."""
-
-    source: Any
-    cache: RowCache
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """That of the whole matrix."""
-        return self.cache.shape
 
 
 def columns_of(matrix: Any, columns: np.ndarray) -> Derived:
@@ -66,10 +56,10 @@ def with_cached_rows(matrix: Any, rows: np.ndarray, runtime: Runtime = SERIAL) -
     """The same matrix, from which any of the sorted `rows` can be read without a further pass."""
     if is_in_memory(matrix) or isinstance(_unwrapped(matrix, rows)[0], RowCache):
         return matrix
-    cache = RowCache(matrix.shape)
+    cache = RowCache(matrix)
     for part, block in map_blocks(_as_sparse, matrix, rows, label="Sampling", runtime=runtime, on_workers=True):
         cache.add(part, block)
-    return Cached(matrix, cache)
+    return cache
 
 
 def _as_sparse(rows: np.ndarray, block: Block) -> sparse.csr_array:
@@ -81,8 +71,7 @@ def row_blocks(matrix: Any, rows: np.ndarray | None = None) -> Iterator[tuple[np
     source, changes = _unwrapped(matrix, rows)
     step = _rows_per_block(source)
     for piece in _pieces(source, rows, step, ()):
-        for part, block, _ in piece.blocks(changes, step):
-            yield part, block
+        yield from _apply(lambda _, block: block, changes, step, piece)
 
 
 def map_blocks(
@@ -103,26 +92,40 @@ def map_blocks(
     step = _rows_per_block(source) * (_LARGE if large and _is_sparse(source) and not changes else 1)
     client = client_for(source) if on_workers else None
     pieces = _pieces(source, rows, step, per_row, delayed=client is not None)
-    task = partial(_apply, function, changes, step)
+    task = partial(_results, function, changes, step)
     with runtime.bar(source.shape[0] if rows is None else len(rows), label) as bar:
-        for results in runtime.map(task, pieces) if client is None else map_delayed(task, map(tuple, pieces), client):
+        for results in runtime.map(task, pieces) if client is None else map_delayed(task, pieces, client):
             for part, result in results:
                 yield part, result
                 bar.update(len(part))
 
 
-def _apply(function: Callable[..., R], changes: list[Any], step: int, piece: tuple) -> list[tuple[np.ndarray, R]]:
-    return [(part, function(part, block, *own)) for part, block, own in _Piece(*piece).blocks(changes, step)]
+def _results(function: Callable[..., R], changes: list[Any], step: int, piece: _Piece) -> list[tuple[np.ndarray, R]]:
+    return list(_apply(function, changes, step, piece))
+
+
+def _apply(function: Callable[..., R], changes: list[Any], step: int, piece: _Piece) -> Iterator[tuple[np.ndarray, R]]:
+    rows, values, positions, per_row = piece
+    values = values.compute() if hasattr(values, "compute") else values
+    if isinstance(values, list):
+        values = stacked([_joined(chunks) for chunks in values])
+    values = values.tocsr() if sparse.issparse(values) else values
+    for start in range(0, len(rows), step):
+        own = slice(start, start + step)
+        block = _as_block(values if positions is None else values[positions[own]])  # indexing makes the copy
+        for change in changes:
+            block = change(block)
+        yield rows[own], function(rows[own], block, *(array[own] for array in per_row))
 
 
 def _unwrapped(matrix: Any, rows: np.ndarray | None = None) -> tuple[Any, list[Callable[[Block], Block]]]:
     """The quickest source of these rows, and the changes that its blocks need, in order."""
     changes: list[Callable[[Block], Block]] = []
-    while isinstance(matrix, Derived | Cached):
+    while isinstance(matrix, Derived | RowCache):
         if isinstance(matrix, Derived):
             changes.insert(0, matrix.change)
-        elif rows is not None and matrix.cache.holds(rows):
-            return matrix.cache, changes
+        elif rows is not None and matrix.holds(rows):
+            break
         matrix = matrix.source
     return matrix, changes
 
@@ -135,43 +138,11 @@ def _is_sparse(source: Any) -> bool:
     return hasattr(getattr(source, "_meta", source), "format")
 
 
-class _Piece(NamedTuple):
-    """The rows of one read."""
-
-    rows: np.ndarray
-    values: Any  # a matrix, a lazy one, or a grid of chunks as a list of lists
-    positions: np.ndarray | None  # of `rows` in `values`, unless they are all
-    per_row: tuple[np.ndarray, ...]
-    is_private: bool = False
-
-    def blocks(self, changes: list[Any], step: int) -> Iterator[tuple[np.ndarray, Block, list[np.ndarray]]]:
-        values = self.values.compute() if hasattr(self.values, "compute") else self.values
-        if isinstance(values, list):
-            values = stacked([_joined(chunks) for chunks in values])
-        if sparse.issparse(values) and values.format != "csr":
-            values = sparse.csr_array(values)
-        for start in range(0, len(self.rows), step):
-            own = slice(start, start + step)
-            rows = self.rows[own]
-            positions = np.arange(start, start + len(rows)) if self.positions is None else self.positions[own]
-            if self.is_private and len(rows) == values.shape[0]:
-                block = _as_block(values, copy=False)
-            elif positions[-1] - positions[0] + 1 == len(positions):
-                run = values[int(positions[0]) : int(positions[-1]) + 1]
-                block = _as_block(run, copy=not sparse.issparse(run) or run is values)
-            else:
-                block = _as_block(values[positions], copy=False)
-            for change in changes:
-                block = change(block)
-            yield rows, block, [array[own] for array in self.per_row]
-
-
 def _pieces(
     source: Any, rows: np.ndarray | None, step: int, per_row: tuple[np.ndarray, ...], *, delayed: bool = False
 ) -> Iterator[_Piece]:
     """Files are read here, by the caller's thread; the rest is left to the task."""
-    if sparse.issparse(source) and source.format != "csr":
-        source = sparse.csr_array(source)  # each row slice of a CSC matrix would cost a full pass
+    source = source.tocsr() if sparse.issparse(source) else source  # each slice of a CSC matrix costs a full pass
     wanted = np.arange(source.shape[0]) if rows is None else rows
     is_lazy = hasattr(source, "dask")
     if isinstance(source, RowCache) or is_in_memory(source):
@@ -182,20 +153,20 @@ def _pieces(
         borders = np.append(np.arange(0, source.shape[0], step), source.shape[0])
         read = _csr_reader(source) if getattr(source, "format", None) == "csr" else lambda a, b: source[a:b]
     for (start, stop), (first, last) in zip(pairwise(borders), pairwise(wanted.searchsorted(borders)), strict=True):
-        part = wanted[first:last]
-        own = tuple(array[first:last] for array in per_row)
-        if not len(part):
+        if not len(part := wanted[first:last]):
             continue
         if isinstance(source, RowCache):
-            yield _Piece(part, source[part], None, own, is_private=True)
+            values, positions = source[part], None
         elif is_in_memory(source):
-            yield _Piece(part, source, part, own)
+            values, positions = source, part
         elif is_lazy:
-            yield _Piece(part, read(start, stop), part - start, own)
+            values, positions = read(start, stop), part - start
         elif len(part) * _ROWS_PER_SEEK < part[-1] - part[0] and getattr(source, "format", "csr") == "csr":
-            yield _Piece(part, stacked([read(row, row + 1) for row in part.tolist()]), None, own, is_private=True)
+            values, positions = stacked([read(row, row + 1) for row in part.tolist()]), None
         else:
-            yield _Piece(part, read(int(part[0]), int(part[-1]) + 1), part - part[0], own, is_private=True)
+            values = read(int(part[0]), int(part[-1]) + 1)
+            positions = None if values.shape[0] == len(part) else part - part[0]
+        yield part, values, positions, [array[first:last] for array in per_row]
 
 
 def _csr_reader(source: Any) -> Callable[[int, int], sparse.csr_array]:
@@ -250,11 +221,11 @@ def stacked(blocks: list[Block]) -> Block:
     return sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)
 
 
-def _as_block(values: Any, *, copy: bool) -> Block:
+def _as_block(values: Any) -> Block:
     with np.errstate(over="ignore"):  # too large for float32 becomes inf, which the checks report
         if not sparse.issparse(values):
-            return (np.array if copy else np.asarray)(values, dtype=np.float32, order="C")
-        block = sparse.csr_array(values, dtype=np.float32, copy=copy)
+            return np.asarray(values, dtype=np.float32, order="C")
+        block = sparse.csr_array(values, dtype=np.float32)
     block.sum_duplicates()
     return block
 

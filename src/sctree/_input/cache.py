@@ -3,6 +3,7 @@
 import tempfile
 import weakref
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -12,10 +13,11 @@ _RECORD = np.dtype([("column", np.int32), ("value", np.float32)])
 
 
 class RowCache:
-    """Rows that are added in rising order and then read in any subset. Beyond 32 MB they lie in a temporary file."""
+    """A matrix on disk, and rows of it that are added in rising order. Beyond 32 MB they lie in a temporary file."""
 
-    def __init__(self, shape: tuple[int, int]) -> None:
-        self.shape = shape
+    def __init__(self, source: Any) -> None:
+        self.source = source
+        self.shape = source.shape
         self._rows = [np.zeros(0, dtype=np.int64)]
         self._lengths = [np.zeros(1, dtype=np.int64)]
         self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115

@@ -22,7 +22,6 @@ from sctree._input.blocks import (
     row_blocks,
     spread_rows,
     stored_values,
-    with_cached_rows,
 )
 from sctree._input.names import MISSING, GeneNames
 from sctree._input.normalization import (
@@ -34,7 +33,7 @@ from sctree._input.normalization import (
     has_equal_totals,
     is_scaled_without_centring,
 )
-from sctree._input.survey import CELLS_FOR_CHECK, CELLS_FOR_MEANS, Survey, sampled_rows, survey
+from sctree._input.survey import CELLS_FOR_CHECK, CELLS_FOR_MEANS, Survey, survey
 from sctree._settings import logger
 from sctree._train.runtime import SERIAL, Runtime
 
@@ -43,7 +42,7 @@ _LARGEST_LOG_VALUE = 50  # Ct values of qPCR reach 40; normalised counts and TPM
 
 
 class InputMismatchError(ValueError):
-    """The AnnData lacks what a fitted model reads, or holds it in a form that cannot be converted."""
+    """The AnnData lacks what a model reads, or holds values that are faulty or cannot be converted."""
 
 
 @dataclass(frozen=True)
@@ -128,13 +127,9 @@ class Expression:
         try:
             yield
         except FaultyCellsError as error:
-            (rows,) = error.args
-        else:
-            return
-        detect_scale(self.matrix, self.scale, rows)
-        raise ValueError(
-            f"Cell {self.matrix.cells[rows[0]]!r} has no counts in any of the reference's genes. Remove it."
-        )
+            detect_scale(self.matrix, self.scale, error.args[0])
+            name = self.matrix.cells[error.args[0][0]]
+            raise ValueError(f"Cell {name!r} has no counts in any of the reference's genes. Remove it.") from None
 
     def dense(self, columns: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         """The values of some genes as one array."""
@@ -198,17 +193,17 @@ def detect_scale(
     rows: np.ndarray | None = None,
     *,
     runtime: Runtime = SERIAL,
-    for_fit: bool = False,
+    largest_kept: int = CELLS_FOR_MEANS,
 ) -> Expression:
     """Check every value (of `rows`, if given) in one pass, and detect the scale unless it is given.
 
-    With `for_fit`, the pass also keeps the rows that a fit samples.
+    Of a matrix on disk, the pass also keeps the samples of up to `largest_kept` cells.
     """
     if scale is not None:
         check_choice("input_scale", scale, get_args(Scale))
     if len(matrix.cells) == 0:
         raise ValueError("adata has no cells.")
-    found, values = survey(matrix.values, rows, runtime, for_fit=for_fit)
+    found, values = survey(matrix.values, rows, runtime, largest_kept)
     matrix = replace(matrix, values=values)
     numbers = np.arange(len(matrix.cells)) if rows is None else rows
     if len(faulty := numbers[~np.isfinite(found.totals)]):
@@ -216,22 +211,16 @@ def detect_scale(
         check_finite(block, matrix.cells[part], matrix.symbols, f"adata.{matrix.source}")
     guess = _guess_scale(matrix, found, rows)
     if scale not in (None, "scaled") and found.lowest < 0:
-        raise ValueError(f"`input_scale={scale!r}`, but adata.{matrix.source} has negative values. Pass 'scaled'.")
+        raise InputMismatchError(
+            f"`input_scale={scale!r}`, but adata.{matrix.source} has negative values. Pass 'scaled'."
+        )
     scale = scale or guess
     if scale != "scaled" and len(empty := numbers[found.totals == 0]):
-        raise ValueError(
+        raise InputMismatchError(
             f"Cell {matrix.cells[empty[0]]!r} has no counts in adata.{matrix.source}. Remove all such cells with "
             "`sc.pp.filter_cells(adata, min_genes=1)`."
         )
     return Expression(matrix, scale, float(np.median(found.totals)), found.whole_numbers, guess)
-
-
-def detect_in_sample(matrix: GeneMatrix, scale: Scale | None, runtime: Runtime, n_kept: int = 0) -> Expression:
-    """As `detect_scale`, but only a sample is checked. The same pass keeps the `spread_rows` of size `n_kept`."""
-    n_cells = len(matrix.cells)
-    kept = np.union1d(sampled_rows(n_cells, for_fit=False), spread_rows(n_cells, n_kept))
-    values = with_cached_rows(matrix.values, kept, runtime)
-    return detect_scale(replace(matrix, values=values), scale, spread_rows(n_cells, CELLS_FOR_MEANS))
 
 
 def _guess_scale(matrix: GeneMatrix, found: Survey, rows: np.ndarray | None) -> Scale:
@@ -259,7 +248,7 @@ def check_finite(block: Block, cells: pd.Index, genes: pd.Index | None, where: s
     row = entries.row[first]
     column = entries.col[first]
     feature = f"column {column}" if genes is None else f"gene {genes[column]!r}"
-    raise ValueError(
+    raise InputMismatchError(
         f"{where} has {'NaN' if np.isnan(entries.data[first]) else 'inf'} for cell {cells[row]!r}, {feature}. "
         "Remove those cells or genes, or replace the values, for example with `np.nan_to_num`."
     )

@@ -11,11 +11,11 @@ import numpy as np
 
 from sctree._input.blocks import Block, Derived, map_blocks, row_blocks, spread_rows, stored_values
 from sctree._input.conversion import SCALED_WITHIN, Converted, convert, sample_of
-from sctree._input.expression import Expression, detect_in_sample, gene_matrix
+from sctree._input.expression import Expression, GeneMatrix, InputMismatchError, detect_scale, gene_matrix
 from sctree._input.genes import GeneReader, GeneSpace
 from sctree._input.normalization import FaultyCellsError
 from sctree._input.scaling import clip_range, fitted_constants, has_same_floor, own_constants, unscale, unscaled
-from sctree._input.survey import CELLS_FOR_CHECK, CELLS_FOR_PCA, CELLS_FOR_VARIANCE
+from sctree._input.survey import CELLS_FOR_CHECK, CELLS_FOR_PCA, CELLS_FOR_VARIANCE, sampled_rows
 from sctree._settings import warn
 from sctree._store import Schema
 from sctree._train.runtime import SERIAL, Runtime, joined_rows
@@ -158,30 +158,35 @@ def _axes(expression: Expression, used: np.ndarray, runtime: Runtime) -> tuple[n
     return rare_axes(sample, axes) if has_room else axes.cpu().numpy(), sample.mean.cpu().numpy()
 
 
+def _checked_sample(matrix: GeneMatrix, runtime: Runtime = SERIAL) -> Expression | None:
+    """The matrix, checked in the samples that describe its genes. It is not the fit's input, so a fault gives None."""
+    rows = sampled_rows(len(matrix.cells), CELLS_FOR_VARIANCE)
+    try:
+        return detect_scale(matrix, rows=rows, runtime=runtime, largest_kept=CELLS_FOR_VARIANCE)
+    except InputMismatchError:
+        return None
+
+
 def recover_projection(adata: AnnData, points: np.ndarray, runtime: Runtime) -> Projection | None:
     """The map behind ``obsm["X_pca"]``, if ``varm["PCs"]`` reproduces it from the genes to 1%."""
-    if "PCs" not in adata.varm or adata.varm["PCs"].shape[1] < points.shape[1]:
+    layer = adata.uns.get("pca", {}).get("params", {}).get("layer")
+    has_genes = adata.X is not None if layer is None else layer in adata.layers
+    if "PCs" not in adata.varm or adata.varm["PCs"].shape[1] < points.shape[1] or not (has_genes and adata.n_vars):
         return None
     loadings = np.nan_to_num(np.asarray(adata.varm["PCs"], dtype=np.float32)[:, : points.shape[1]])
+    matrix = gene_matrix(adata, layer=layer)
+    if matrix.whole is not None and np.delete(loadings, matrix.kept, 0).any():
+        matrix = matrix.whole
+        warn(
+            "obsm['X_pca'] was computed from antibody tags or other features beside the genes; see "
+            "var['feature_types']. To fit on the genes alone, delete it."
+        )
+    if (expression := _checked_sample(matrix, runtime)) is None:
+        return None
+    loadings = loadings if matrix.kept is None else loadings[matrix.kept]
     used = np.flatnonzero(loadings.any(1))
     rows = spread_rows(adata.n_obs, CELLS_FOR_CHECK)
-    try:
-        matrix = gene_matrix(adata, layer=adata.uns.get("pca", {}).get("params", {}).get("layer"))
-        if matrix.kept is not None and matrix.whole is not None:
-            if np.isin(used, matrix.kept).all():
-                loadings = loadings[matrix.kept]
-                used = np.flatnonzero(loadings.any(1))
-            else:
-                matrix = matrix.whole
-                warn(
-                    "obsm['X_pca'] was computed from antibody tags or other features beside the genes; see "
-                    "var['feature_types']. To fit on the genes alone, delete it."
-                )
-        expression = detect_in_sample(matrix, None, runtime, CELLS_FOR_VARIANCE)
-    except (KeyError, ValueError):  # the genes are not this fit's input, so their faults do not stop it
-        return None
-    with np.errstate(divide="ignore", invalid="ignore"):
-        residual = expression.dense(used, rows).astype(np.float64) @ loadings[used] - points[rows]
+    residual = expression.dense(used, rows).astype(np.float64) @ loadings[used] - points[rows]
     offset = residual.mean(0)
     if not _is_small(residual - offset, points[rows]):
         return None
@@ -203,10 +208,8 @@ def _for_queries(
 ) -> Projection:
     """The same map, with factors for missing genes. Scaled genes are traced back to their logs if that can be done."""
     if expression.scale == "scaled":
-        for trace in (_from_raw, _from_constants):
-            if (found := trace(adata, expression, projection, points)) is not None:
-                projection, expression = found
-                break
+        traced = _from_raw(adata, expression, projection, points) or _from_constants(expression, projection)
+        projection, expression = traced or (projection, expression)
     return replace(projection, genes=projection.genes.with_factors(expression, scores, runtime))
 
 
@@ -219,11 +222,8 @@ def _from_raw(
     used = projection.genes.used
     raw = gene_matrix(adata, use_raw=True).including(scaled.matrix.genes[used])
     columns = used if raw.genes.equals(scaled.matrix.genes) else raw.find(scaled.matrix.genes[used])
-    try:
-        logs = detect_in_sample(raw, None, SERIAL, CELLS_FOR_VARIANCE)
-    except ValueError:
-        return None
-    if (columns < 0).any() or logs.scale == "scaled":
+    logs = _checked_sample(raw)
+    if logs is None or logs.scale == "scaled" or (columns < 0).any():
         return None
     rows = spread_rows(adata.n_obs, _VALUES_FOR_SCALING // len(used))
     values = scaled.dense(used, rows)
@@ -238,16 +238,14 @@ def _from_raw(
     return None
 
 
-def _from_constants(
-    adata: AnnData, scaled: Expression, projection: Projection, points: np.ndarray
-) -> tuple[Projection, Expression] | None:
+def _from_constants(scaled: Expression, projection: Projection) -> tuple[Projection, Expression] | None:
     """The map from the logs that the constants in ``var`` lead back to."""
     constants = own_constants(scaled)
     logs = unscaled(scaled)
     if constants is None or logs is None or logs.scale != "log":
         return None
     used = projection.genes.used
-    values = scaled.dense(used, spread_rows(adata.n_obs, _VALUES_FOR_SCALING // len(used)))
+    values = scaled.dense(used, spread_rows(len(scaled.matrix.cells), _VALUES_FOR_SCALING // len(used)))
     shift, spread = (part[used] for part in constants)
     genes = GeneSpace.fit(logs, used)
     return replace(projection, genes=genes, shift=shift, spread=spread, clip=clip_range(values)), logs

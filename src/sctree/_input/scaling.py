@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from sctree._input.blocks import Block, Derived, dense, row_blocks, spread_rows, stored_values
-from sctree._input.expression import Expression, detect_scale
+from sctree._input.expression import Expression, InputMismatchError, detect_scale
 from sctree._input.normalization import scaling_constants
 from sctree._input.survey import CELLS_FOR_CHECK, CELLS_FOR_MEANS
 
@@ -23,7 +23,7 @@ def unscaled(scaled: Expression) -> Expression | None:
     rows = spread_rows(len(matrix.cells), CELLS_FOR_MEANS)
     try:
         expression = detect_scale(replace(matrix, values=values), rows=rows)
-    except ValueError:  # a cell has none of these genes
+    except InputMismatchError:  # a cell has none of these genes
         return None
     return None if expression.scale == "scaled" else expression
 

@@ -18,7 +18,6 @@ from sctree._input.expression import (
     GeneMatrix,
     InputMismatchError,
     Scale,
-    detect_in_sample,
     detect_scale,
     gene_matrix,
 )
@@ -31,6 +30,7 @@ from sctree._input.representation import (
     pca_variance,
     read_representation,
 )
+from sctree._input.survey import CELLS_FOR_MEANS, CELLS_FOR_PCA, sampled_rows
 from sctree._settings import logger
 from sctree._store.provenance import digest
 from sctree._train.runtime import SERIAL, Runtime
@@ -95,8 +95,8 @@ class Query:
     def _checked(self, matrix: GeneMatrix, scale: Scale | None, runtime: Runtime) -> Expression:
         key = (matrix.source, matrix.values.shape, scale)
         if key not in self._expressions:
-            detect = detect_in_sample if self.is_sampled else detect_scale
-            self._expressions[key] = detect(matrix, scale, runtime=runtime)
+            rows = sampled_rows(len(matrix.cells), CELLS_FOR_MEANS) if self.is_sampled else None
+            self._expressions[key] = detect_scale(matrix, scale, rows, runtime=runtime)
         return self._expressions[key]
 
 
@@ -288,7 +288,7 @@ def read_uncorrected(
         matrix = gene_matrix(adata, layer=layer)
         if mask_var is not None and matrix.whole is not None:  # tags that the user selects are wanted
             matrix = matrix.including(matrix.whole.genes[read_mask(matrix, mask_var)])
-        expression = detect_scale(matrix, input_scale, runtime=runtime, for_fit=True)
+        expression = detect_scale(matrix, input_scale, runtime=runtime, largest_kept=CELLS_FOR_PCA)
         used = choose_genes(expression, mask_var)
         projection: Projection | None
         projection, points = fit_projection(adata, expression, used, runtime, reduce=use_rep is None)

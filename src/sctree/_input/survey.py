@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sctree._input.blocks import Block, Cached, is_in_memory, map_blocks, row_sums, spread_rows, stored_values
+from sctree._input.blocks import Block, is_in_memory, map_blocks, row_sums, spread_rows, stored_values
 from sctree._input.cache import RowCache
 from sctree._train.runtime import Runtime
 
@@ -27,31 +27,30 @@ class Survey:
     totals: np.ndarray  # of each row; not finite if one of its values is not
 
 
-def sampled_rows(n_cells: int, *, for_fit: bool) -> np.ndarray:
-    """The rows of the samples that any use of a matrix reads, and with `for_fit` those that only a fit reads."""
-    sizes = (CELLS_FOR_CHECK, CELLS_FOR_MEANS, *((CELLS_FOR_VARIANCE, CELLS_FOR_PCA) if for_fit else ()))
-    return np.unique(np.concatenate([spread_rows(n_cells, size) for size in sizes]))
+def sampled_rows(n_cells: int, largest: int = CELLS_FOR_PCA) -> np.ndarray:
+    """The rows of all samples up to the `largest`."""
+    sizes = (CELLS_FOR_CHECK, CELLS_FOR_MEANS, CELLS_FOR_VARIANCE, CELLS_FOR_PCA)
+    return np.unique(np.concatenate([spread_rows(n_cells, size) for size in sizes if size <= largest]))
 
 
-def survey(values: Any, rows: np.ndarray | None, runtime: Runtime, *, for_fit: bool) -> tuple[Survey, Any]:
+def survey(values: Any, rows: np.ndarray | None, runtime: Runtime, largest_kept: int) -> tuple[Survey, Any]:
     """The survey of all `values` or of some `rows`, and the matrix, which now caches its `sampled_rows` if on disk."""
-    is_kept = np.zeros(values.shape[0] if rows is None else len(rows), dtype=bool)
-    if rows is None and not is_in_memory(values):
-        is_kept[sampled_rows(len(is_kept), for_fit=for_fit)] = True
-    cache = RowCache(values.shape)
+    numbers = np.arange(values.shape[0]) if rows is None else rows
+    is_kept = np.isin(numbers, sampled_rows(values.shape[0], largest_kept)) & (not is_in_memory(values))
+    cache = RowCache(values)
     parts = []
     blocks = map_blocks(_summarize, values, rows, is_kept, label="Checking", runtime=runtime, on_workers=True)
     for own, (part, kept) in blocks:
         parts.append(part)
         if kept is not None:
-            cache.add(own[is_kept[own]], kept)
+            cache.add(own[is_kept[numbers.searchsorted(own)]], kept)
     found = Survey(
         lowest=min(part.lowest for part in parts),
         highest=max(part.highest for part in parts),
         whole_numbers=all(part.whole_numbers for part in parts),
         totals=np.concatenate([part.totals for part in parts]),
     )
-    return found, Cached(values, cache) if is_kept.any() else values
+    return found, cache if is_kept.any() else values
 
 
 def _summarize(rows: np.ndarray, block: Block, is_kept: np.ndarray) -> tuple[Survey, sparse.csr_array | None]:

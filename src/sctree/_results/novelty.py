@@ -33,7 +33,7 @@ def centroid_parts(adata: AnnData, cells: ModelInput, terms: np.ndarray, seed: i
         return {}
     # From the cells that the check of a file on disk has kept, unless a type has too few among them.
     is_used = np.zeros(len(terms), dtype=bool)
-    is_used[sampled_rows(len(terms), for_fit=True)] = True
+    is_used[sampled_rows(len(terms))] = True
     is_used |= np.bincount(terms[is_used] + 1, minlength=terms.max() + 2)[terms + 1] < MIN_CELLS
     rows = Labels(terms, terms >= 0).sample(
         is_used & (terms >= 0), cells_in_memory(cells.space), np.random.default_rng(seed)

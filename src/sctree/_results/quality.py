@@ -12,7 +12,8 @@ from anndata import AnnData
 
 from sctree._arguments import listing
 from sctree._columns import as_list, obs_column, obs_groups
-from sctree._input.blocks import Block, Cached, is_in_memory, row_blocks, spread_rows, stored_values
+from sctree._input.blocks import Block, is_in_memory, row_blocks, spread_rows, stored_values
+from sctree._input.cache import RowCache
 from sctree._input.expression import Expression, GeneMatrix, Scale, detect_scale, gene_matrix
 from sctree._input.survey import sampled_rows
 from sctree._results.markers import check_block, read_expression
@@ -80,8 +81,8 @@ def report_flags(
     """
     if not logger.isEnabledFor(logging.INFO):
         return
-    is_cached = expression is not None and isinstance(expression.matrix.values, Cached)
-    at_hand = sampled_rows(len(clusters), for_fit=True) if is_cached else np.arange(len(clusters))
+    is_cached = expression is not None and isinstance(expression.matrix.values, RowCache)
+    at_hand = sampled_rows(len(clusters)) if is_cached else np.arange(len(clusters))
     groups = rows_by_group(clusters.codes[at_hand]).values()
     rows = np.sort(np.concatenate([at_hand[own[spread_rows(len(own), _CELLS_FOR_MESSAGE)]] for own in groups]))
     table = pd.DataFrame({"flag": ""}, clusters.categories)

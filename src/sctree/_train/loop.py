@@ -69,7 +69,8 @@ def train(
             losses = step(number)
             names = list(losses)
             terms = torch.stack(list(losses.values()))
-            optimizer.zero_grad()
+            for weight in weights:  # `zero_grad` takes up to a twentieth of a step
+                weight.grad = None
             terms.sum().backward()
             optimizer.step()
             pending.append(terms.detach())

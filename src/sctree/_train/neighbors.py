@@ -10,6 +10,7 @@ from sctree._train.kmeans import kmeans, nearest_row
 from sctree._train.runtime import SERIAL, Runtime
 
 _POINTS_PER_GROUP = 256
+_QUERIES_PER_TASK = 512
 
 
 def squared_distances(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
@@ -55,8 +56,9 @@ def nearest_neighbors(
             distances[block], nearest = scores.topk(k, largest=False)
             indices[block] = candidates.take(nearest)
 
+    tasks: Iterator[tuple[torch.Tensor, torch.Tensor]]
     if len(points) <= 2 * n_candidates:
-        tasks = ((rows, everyone) for rows in torch.arange(len(queries), device=points.device).split(1024))
+        tasks = ((rows, everyone) for rows in torch.arange(len(queries), device=points.device).split(_QUERIES_PER_TASK))
     else:
         tasks = _groups_with_candidates(points, None if is_own else queries, n_candidates)
     list(runtime.map(search, tasks))

@@ -6,6 +6,7 @@ import torch
 from planted import DEEP, QUICK, nested_types
 
 import sctree
+from sctree._input.space import InputSpace
 from sctree._train.runtime import SERIAL
 from sctree.models.poincare import geometry
 from sctree.models.poincare.objective import _within_nodes
@@ -99,8 +100,8 @@ def test_a_tree_whose_genes_are_gone_is_not_used(deep):
 
 @pytest.mark.parametrize(("value", "message"), [(np.nan, "NaN for cell"), (-0.5, "negative values")])
 def test_a_fault_that_arose_after_the_tree_is_named_although_no_sample_holds_it(deep, monkeypatch, value, message):
-    monkeypatch.setattr("sctree._input.expression.CELLS_FOR_MEANS", 20)
-    deep.X = deep.X.astype(np.float32)
-    deep.X[1, deep.X[[1]].nonzero()[1][0]] = value
+    monkeypatch.setattr("sctree._input.space.sampled_rows", lambda n_cells, _: np.arange(0, n_cells, 10))
+    deep.X[1, deep.X[[1]].indices[0]] = value
+    entry = deep.uns["hdtree"]
     with pytest.raises(ValueError, match=message):
-        sctree.tl.poincare(deep, **QUICK)
+        InputSpace.from_dict(entry["input"]).of_fitted(deep, entry)

@@ -4,7 +4,7 @@ import torch
 
 from sctree.models.poincare.config import PoincareConfig
 
-N_NEGATIVES = 192  # more of them improve neighbourhoods at less cost than more steps or a wider network do
+N_NEGATIVES = 128  # more of them hardly keep types together better
 MIN_MISFIT = 1e-3  # keeps the gradient of the square root finite
 
 

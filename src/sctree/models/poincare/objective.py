@@ -17,7 +17,7 @@ from sctree.models.poincare.losses import distance, global_losses, neighbor_loss
 from sctree.models.poincare.tree_input import MapInput
 
 _LANDMARKS_PER_STEP = 32
-_CELLS_FOR_PATHS = 3000  # Dijkstra's search runs on one core of the host, and long paths need no more detail
+_CELLS_FOR_PATHS = 2000  # Dijkstra's search runs on one core of the host, and long paths need no more detail
 _LINKS_TO_SAMPLE = 3  # from each other cell
 _CELLS_PER_BATCH_CELL = 8  # up to this ratio, a random batch has more pairs of neighbours than it has cells
 
@@ -53,22 +53,17 @@ class Objective:
         self.paths = [cells[:, :0]]
         if config.positives == "corruption" and not config.global_weight:
             return
-        positives = _within_nodes(cells, layout, config.n_neighbors, runtime) if neighbors is None else neighbors
+        order = torch.randperm(len(cells), generator=generator, device=cells.device)
+        positives, paths = runtime.both(
+            lambda: _within_nodes(cells, layout, config.n_neighbors, runtime) if neighbors is None else neighbors,
+            lambda: _paths(cells[:, : layout.n_own], neighbors, order, config.n_landmarks, runtime.serial),
+        )
         self.neighbors = torch.tensor(positives[:, : config.n_neighbors], dtype=torch.long, device=cells.device)
         closeness = torch.arange(1, self.neighbors.shape[1] + 1, device=cells.device).rsqrt()
         self.weights = closeness / closeness.sum()
         if config.global_weight:
-            order = torch.randperm(len(cells), generator=generator, device=cells.device)
-            landmarks = order[: config.n_landmarks]
-            own = cells[:, : layout.n_own]
-            n_sampled = max(_CELLS_FOR_PATHS, config.n_landmarks)
-            if neighbors is None and len(cells) > n_sampled:
-                paths = _paths_through(own, own[order[:n_sampled]], len(landmarks), runtime)
-            else:
-                graph = _neighbors(own, GRAPH_NEIGHBORS, runtime) if neighbors is None else neighbors
-                paths = _paths(own, graph, landmarks.cpu().numpy())
-            n_groups = math.ceil(len(landmarks) / _LANDMARKS_PER_STEP)
-            self.landmarks = list(cells[landmarks].tensor_split(n_groups))
+            n_groups = math.ceil(paths.shape[1] / _LANDMARKS_PER_STEP)
+            self.landmarks = list(cells[order[: config.n_landmarks]].tensor_split(n_groups))
             self.paths = list(paths.div_(paths.max()).tensor_split(n_groups, 1))
 
     def __call__(self, rows: torch.Tensor, step: int = 0) -> dict[str, torch.Tensor]:
@@ -136,15 +131,20 @@ def _within_nodes(cells: torch.Tensor, layout: MapInput, k: int, runtime: Runtim
     return neighbors
 
 
-def _paths(cells: torch.Tensor, neighbors: np.ndarray, landmarks: np.ndarray) -> torch.Tensor:
-    """Cells × landmarks: the shortest paths on the graph of `neighbors`."""
-    graph = connected_graph(cells.cpu().numpy(), neighbors[:, :GRAPH_NEIGHBORS])
-    return torch.from_numpy(path_lengths(graph, landmarks, len(cells), np.float32)).to(cells.device)
+def _paths(
+    cells: torch.Tensor, neighbors: np.ndarray | None, order: torch.Tensor, n_landmarks: int, runtime: Runtime
+) -> torch.Tensor:
+    """Cells × landmarks, which are the first of a random `order`: the shortest paths.
 
-
-def _paths_through(cells: torch.Tensor, sample: torch.Tensor, n_landmarks: int, runtime: Runtime) -> torch.Tensor:
-    """Cells × landmarks, which are the first of the `sample`: one step to a sampled cell, and on along their graph."""
-    among = _paths(sample, _neighbors(sample, GRAPH_NEIGHBORS, runtime), np.arange(n_landmarks))
+    Unless `neighbors` are given, a path takes one step to a sampled cell, and goes on along the sample's graph.
+    """
+    if neighbors is not None:
+        graph = connected_graph(cells.cpu().numpy(), neighbors[:, :GRAPH_NEIGHBORS])
+        return cells.new_tensor(path_lengths(graph, order[:n_landmarks].cpu().numpy(), len(cells), np.float32))
+    sample = cells[order[: max(_CELLS_FOR_PATHS, n_landmarks)]]
+    among = _paths(
+        sample, _neighbors(sample, GRAPH_NEIGHBORS, runtime), torch.arange(len(sample)), n_landmarks, runtime
+    )
     steps, entries = nearest_neighbors(sample, _LINKS_TO_SAMPLE, cells, runtime=runtime)
     lengths = (among[entry] + step[:, None] for step, entry in zip(steps.T, entries.T, strict=True))
     return functools.reduce(torch.minimum, lengths)

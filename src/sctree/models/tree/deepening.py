@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from sctree._input.blocks import Cached, client_for, is_in_memory
+from sctree._input.blocks import client_for, is_in_memory
 from sctree._input.cache import RowCache
 from sctree._stats import rows_by_group
 from sctree._train.dask import map_on_workers
@@ -79,8 +79,8 @@ def deepen(
         cache = None
         if not is_in_memory(source.values):
             sizes = np.array([expected.get(number, 0) for number in range(len(draft.nodes))])
-            cache = CacheRequest(priority, sampled_share(sizes), RowCache(source.values.shape))
-            features = replace(source, values=Cached(source.values, cache.target))
+            cache = CacheRequest(priority, sampled_share(sizes), RowCache(source.values))
+            features = replace(source, values=cache.target)
         apply_refits(draft.as_tree(), unapplied, draft.leaf, source, runtime, cache=cache)
         waiting = {node for refit in unapplied.values() for node in refit.exits}
 
