@@ -1,10 +1,10 @@
 """Sums and means by group."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from threadpoolctl import threadpool_limits
 
 _VALUES_PER_BLOCK = 2**19
 
@@ -31,14 +31,21 @@ def group_sums(group: np.ndarray, values: Any, n_groups: int) -> np.ndarray:
     return totals
 
 
+def kmeans(points: np.ndarray, k: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """At most `k` centres, and each point's centre. It repeats exactly on one thread, as within a `Runtime`."""
+    from sklearn.cluster import KMeans
+    from sklearn.exceptions import ConvergenceWarning
+
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # identical points give fewer groups
+        model = KMeans(np.clip(k, 1, len(points)), n_init=1, max_iter=20, random_state=seed).fit(points)
+    return model.cluster_centers_, model.labels_
+
+
 def kmeans_centroids(points: np.ndarray, k: int, min_size: int) -> np.ndarray:
     """The means of those of `k` k-means clusters that hold at least `min_size` distinct points."""
-    from sklearn.cluster import KMeans
-
     points = np.unique(points, axis=0)
-    with threadpool_limits(1):  # its threads add up their parts in any order
-        model = KMeans(max(min(k, len(points) // min_size), 1), random_state=0).fit(points)
-    return model.cluster_centers_[np.bincount(model.labels_, minlength=model.n_clusters) >= min_size]
+    centres, group = kmeans(points, min(k, len(points) // min_size), 0)
+    return centres[np.bincount(group, minlength=len(centres)) >= min_size]
 
 
 def rows_by_group(group: np.ndarray) -> dict[int, np.ndarray]:

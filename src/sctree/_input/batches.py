@@ -16,11 +16,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy.spatial.distance import cdist
 
 from sctree._columns import as_list, obs_column
 from sctree._input.blocks import spread_rows
-from sctree._input.matching import Groups, group_batches, match, pooled_variance, similarity
-from sctree._stats import cross_counts, group_sums, rows_by_group
+from sctree._input.matching import Groups, group_batches, is_technical, match, similarity, spacing_of
+from sctree._stats import group_sums, rows_by_group
 from sctree._store import Schema
 from sctree._train.runtime import SERIAL, Runtime
 
@@ -33,9 +34,7 @@ SEPARATOR = " | "  # between the values of several columns in a batch's name
 _UNNAMED = "\0unnamed"
 _MOST_CELLS = 30_000  # of one batch, for its offsets
 _MIN_CLUSTER_SIZE = 3  # so that no stored centre gives away a cell
-_SORTED_BREADTH = 0.25  # of the variance between the clusters; whole samples span most of it
-_SMALL_OFFSET = 0.1  # its squared length, over the variance within the clusters
-_STORED = Schema("key", "names", "origin", "centres", "offsets", "strength", "variance", "clusters")
+_STORED = Schema("key", "names", "origin", "centres", "offsets", "strength", "variance", "clusters", "is_sorted")
 
 
 def read_batches(adata: AnnData, batch_key: BatchKey | None) -> pd.Categorical:
@@ -102,15 +101,20 @@ class BatchCorrection:
     strength: float  # the share of the offsets that is removed
     variance: float  # the mean squared distance of a cell from its centre
     clusters: np.ndarray  # for other coordinates than the input: the input's cluster behind each centre
+    is_sorted: np.ndarray  # the batches whose differences may be biological, and are left at every level
 
     @classmethod
     def fit(
         cls, points: np.ndarray, labels: pd.Categorical, *, key: BatchKey | None, seed: int, strength: float = 1.0
     ) -> BatchCorrection:
         """Match the batches, cluster the matched cells, and regress on the batch within those clusters."""
-        matched = points if len(labels.categories) == 1 else _matched(points, labels, seed)
-        correction = cls._regress(points, matched, labels, Groups.fit(matched, seed).group, strength)
-        return replace(correction, key=joined_key(key), clusters=np.zeros(0, dtype=np.int64))
+        matched, is_sorted = _matched(points, labels, seed)
+        group = Groups.fit(matched, seed).group
+        cluster = group + (group.max() + 1) * is_sorted[labels.codes]  # no other batch is moved towards a sorted one
+        correction = cls._regress(points, matched, labels, cluster, strength)
+        is_sorted = is_sorted[: len(correction.names)]
+        correction.offsets[is_sorted] = 0
+        return replace(correction, key=joined_key(key), clusters=np.zeros(0, dtype=np.int64), is_sorted=is_sorted)
 
     def within(
         self, points: np.ndarray, labels: pd.Categorical, cluster: np.ndarray, runtime: Runtime = SERIAL
@@ -142,7 +146,9 @@ class BatchCorrection:
         variance = max(squares - sizes @ np.square(centres).sum(1), 0) / max((sizes - 1).sum(), 1) + 1e-12
         names = np.array([name for name in labels.categories if name != _UNNAMED], dtype=str)
         centres = (centres - origin).astype(np.float32)
-        correction = cls("", names, origin, centres, centres[:0], float(strength), variance, clusters)
+        correction = cls(
+            "", names, origin, centres, centres[:0], float(strength), variance, clusters, names == _UNNAMED
+        )
         offsets = correction._offsets(points, labels.codes, cluster, len(labels.categories))
         return replace(correction, offsets=offsets[: len(names)] * (len(names) > 1))
 
@@ -171,23 +177,11 @@ class BatchCorrection:
         return ~labels.categories.isin(self.names)[labels.codes]
 
     def clusters_of(self, corrected: np.ndarray, labels: pd.Categorical) -> np.ndarray:
-        """Each corrected cell's cluster, for `within`. It is -1 in a sorted batch that has shown no offset here.
-
-        In other coordinates, such a batch may differ from the rest of its cluster because it is a subtype.
-        """
+        """Each corrected cell's cluster, for `within`; -1 in a sorted batch."""
         from sklearn.metrics import pairwise_distances_argmin
 
         cluster = pairwise_distances_argmin(corrected, (self.centres + self.origin).astype(corrected.dtype))
-        known = dict(zip(self.names, self.offsets, strict=True))
-        shares = cross_counts(labels.codes, cluster, (len(labels.categories), len(self.centres))).astype(float)
-        shares /= np.maximum(shares.sum(1, keepdims=True), 1)
-        breadth = shares @ np.square(self.centres).sum(1) - np.square(shares @ self.centres).sum(1)
-        # A new batch is judged more strictly: it can form no cluster of its own, so less is lost if it is not moved.
-        is_sorted = breadth < _SORTED_BREADTH * (2 - labels.categories.isin(self.names)) * self.centres.var(0).sum()
-        for code, name in enumerate(labels.categories):
-            if name in known and shares[code] @ np.square(known[name]).sum(1) > _SMALL_OFFSET * self.variance:
-                is_sorted[code] = False
-        return np.where(is_sorted[labels.codes], -1, cluster)
+        return np.where(labels.isin(self.names[self.is_sorted]), -1, cluster)
 
     def apply(
         self,
@@ -235,7 +229,7 @@ class BatchCorrection:
         else:
             for code, (_, groups) in group_batches(new_points - self.origin, batch, 0).items():
                 if (found := match(groups, self.centres, self.variance)) is not None:
-                    of_batch[code] = (found[0], strength)
+                    of_batch[code] = (found.offsets, strength)
         return Offsets(self.origin, self.centres, of_batch)
 
     def to_dict(self) -> dict[str, Any]:
@@ -248,19 +242,30 @@ class BatchCorrection:
         return cls(**_STORED.load(entry))
 
 
-def _matched(points: np.ndarray, labels: pd.Categorical, seed: int) -> np.ndarray:
-    """The points after each batch, from the largest and most diverse on, was matched to those before it."""
-    batches = group_batches(points, labels.codes, seed).values()
-    by_size = sorted(batches, key=lambda batch: -len(batch[0]) * batch[1].means.var(0).sum())
-    variance = pooled_variance([groups for _, groups in by_size])
-    centres = by_size[0][1].means
+def _matched(points: np.ndarray, labels: pd.Categorical, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The points after each batch was matched to the larger and more diverse ones, and which batches are sorted."""
+    if len(labels.categories) == 1:
+        return points, np.zeros(1, dtype=bool)
+    batches = group_batches(points, labels.codes, seed)
+    variance = sum(groups.squares.sum() for _, groups in batches.values()) + 1e-12
+    variance /= max(sum((groups.sizes - 1).sum() for _, groups in batches.values()), 1)
+    breadth = np.zeros(len(labels.categories))  # the variance between each batch's groups
+    breadth[list(batches)] = [groups.means.var(0).sum() for _, groups in batches.values()]
+    first, *others = sorted(batches, key=lambda code: -len(batches[code][0]) * breadth[code])
+    centres = batches[first][1].means
+    owner = np.full(len(centres), first)
     matched = points.copy()
-    for rows, groups in by_size[1:]:
-        found = match(groups, centres, variance)
-        offsets = np.zeros_like(groups.means) if found is None else found[1]
-        matched[rows] -= offsets[groups.group]
+    is_matched = np.zeros(len(breadth), dtype=bool)
+    for code in others:
+        rows, groups = batches[code]
+        means = groups.means
+        if (found := match(groups, centres, variance, is_in_fit=True)) is not None:
+            offsets = found.pairing @ found.offsets
+            matched[rows] -= offsets[groups.group]
+            means = means - offsets
+            is_matched[[code, np.bincount(owner, groups.sizes @ found.pairing).argmax()]] = True
         # Populations that the earlier batches lack can be shared with later ones.
-        means = groups.means - offsets
-        is_own = similarity(means, centres, variance).max(1) < np.exp(-0.25 - 1 / groups.sizes)
+        is_own = cdist(means, centres, "sqeuclidean").min(1) > spacing_of(centres) + variance / groups.sizes
         centres = np.vstack([centres, means[is_own & (groups.sizes >= _MIN_CLUSTER_SIZE)]])
-    return matched
+        owner = np.pad(owner, (0, len(centres) - len(owner)), constant_values=code)
+    return matched, ~is_matched & ~is_technical(breadth, centres.var(0).sum())

@@ -1,19 +1,19 @@
 """Matches groups of one batch's cells to the clusters of others, and decides which differences are technical.
 
-Squared distances are judged against `variance`, the mean squared distance of a cell from its cluster's centre.
-docs/batches.md gives the reasons for each rule.
+Lengths are squared distances. `variance` is the mean one between a cell and its cluster's centre, and the `spacing`
+is the usual one between neighbouring centres. docs/batches.md gives the reasons for each rule.
 """
 
-import warnings
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.optimize import nnls
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 from sctree._input.blocks import spread_rows
-from sctree._stats import group_sums, rows_by_group
+from sctree._stats import group_sums, kmeans, rows_by_group
 
 _MOST_GROUPS = 100
 _GROUPS_IN_ALL = 1500  # over all batches, so that their number does not set the time
@@ -21,10 +21,11 @@ _CELLS_PER_GROUP = 15
 _FEWEST_GROUPS = 8
 _CELLS_SAMPLED_PER_GROUP = 50
 _OUTLYING = 3.0  # variances from the nearest centre; such cells get groups of their own
-_MOST_AMPLIFIED = 4.0  # a type may show the shared shift up to this many times over
-_TYPE_SPECIFIC = 1.5  # the squared length of the rest of its shift, relative to that part
-_SOFTNESS = (0.1, 0.7)  # the least and the most, in variances
-_MIN_EVIDENCE = 0.07
+_N_NEIGHBORS = 5  # the centres whose mixtures describe the variation around a group
+_N_ROUNDS = 10
+_MIN_SHIFT = 0.035  # in variances; subsets of one experiment stay below it (`benchmarks.queries subsets`)
+_OVER_CHANCE = 3  # so a shift needs more than three groups that agree
+_MIN_EVIDENCE = 0.04  # the squared shared variance over the diversity and the length; see `is_technical`
 
 
 @dataclass(frozen=True)
@@ -48,17 +49,27 @@ class Groups:
         """Up to `most` groups of about `size` cells from a sample, and as many again for rare types that it missed."""
         from sklearn.metrics import pairwise_distances_argmin_min
 
+        def centres_of(cells: np.ndarray, count: int) -> np.ndarray:
+            return kmeans(cells[spread_rows(len(cells), count * _CELLS_SAMPLED_PER_GROUP)], count, seed)[0]
+
         n_groups = max(min(len(points) // size, most), fewest)
-        centres = _kmeans(points, n_groups, seed)
+        centres = centres_of(points, n_groups)
         group, distance = pairwise_distances_argmin_min(points, centres)
         outlying = np.flatnonzero(distance**2 > _OUTLYING * np.mean(distance**2))
         if len(points) > n_groups * _CELLS_SAMPLED_PER_GROUP and len(outlying):
-            rare = _kmeans(points[outlying], min(len(outlying) // size + 1, most), seed)
+            rare = centres_of(points[outlying], min(len(outlying) // size + 1, most))
             group, distance = pairwise_distances_argmin_min(points, np.vstack([centres, rare]))
         group = np.unique(group, return_inverse=True)[1]
         sizes = np.bincount(group)
         means = group_sums(group, points, len(sizes)) / sizes[:, None]
         return cls(group, means, sizes, np.bincount(group, distance**2))
+
+
+class Match(NamedTuple):
+    """A batch with a technical shift."""
+
+    offsets: np.ndarray  # at each centre
+    pairing: np.ndarray  # groups × centres: the weights of the centres that each group is matched to
 
 
 def group_batches(
@@ -70,86 +81,104 @@ def group_batches(
     return {code: (rows, Groups.fit(points[rows], seed, most, *limits)) for code, rows in members.items()}
 
 
-def pooled_variance(batches: list[Groups]) -> float:
-    """The mean squared distance of a cell from the centre of its group."""
-    degrees = sum((groups.sizes - 1).sum() for groups in batches)
-    return float(sum(groups.squares.sum() for groups in batches) / max(degrees, 1)) + 1e-12
-
-
 def similarity(first: np.ndarray, second: np.ndarray, variance: float) -> np.ndarray:
     """The Gaussian kernel over which offsets are smoothed."""
-    return np.exp(-_squared_distances(first, second) / variance)
+    return np.exp(-cdist(first, second, "sqeuclidean") / variance)
 
 
-def match(groups: Groups, centres: np.ndarray, variance: float) -> tuple[np.ndarray, np.ndarray] | None:
-    """A batch's offsets at each of the `centres` and in each of its `groups`; None if it shows no shared shift."""
-    means = groups.means
-    noise = variance / groups.sizes
-    reliability = variance / (variance + 5 * noise)
-    shift = np.zeros(means.shape[1])
-    for _ in range(5):
-        pairing, mutual = _pair(means - shift, centres, variance, _SOFTNESS[0])
-        residuals = means - pairing @ centres
-        # Short residuals count most, since unrelated types are seldom close by chance, and so do those that agree.
-        weight = (
-            mutual * reliability / (_squared(residuals) + 0.3 * variance) / (_squared(residuals - shift) + variance)
-        )
-        shift = weight @ residuals / weight.sum()
-    length = _squared(shift)
-    # Even in the reference's own experiment, a group misses its nearest centres by a part of the variance.
-    error = weight**2 @ (noise + 0.2 * variance) / weight.sum() ** 2
-    if length < max(0.025 * variance, 3 * error):
+def spacing_of(centres: np.ndarray) -> float:
+    """The median squared distance from a centre to the nearest other."""
+    return float(np.median(np.sort(cdist(centres, centres, "sqeuclidean"))[:, :2].max(1))) + 1e-12
+
+
+def is_technical(shared: Any, diversity: float, length: float | None = None) -> Any:
+    """Whether a batch's difference from the others is technical, and not that of a sorted type from its relatives.
+
+    The batch must reproduce a `shared` part of the `diversity`, which is the variance between all groups, and the
+    more of it the longer the difference is. One of unknown `length` may be as long as that between two random groups.
+    """
+    length = 2 * diversity if length is None else length
+    return np.maximum(shared, 0) ** 2 > _MIN_EVIDENCE * length * diversity
+
+
+def match(groups: Groups, centres: np.ndarray, variance: float, *, is_in_fit: bool = False) -> Match | None:
+    """A batch's offsets from the `centres`; None if it has no shift, or one that may be biological."""
+    spacing = spacing_of(centres)
+    if not _is_displaced(groups, centres, spacing, variance):
         return None
-
-    # After a long shift, hard pairs would match only the facing edges of two clouds. Soft ones blur related types.
-    softness = np.clip(length / variance - 0.2, *_SOFTNESS)
-    offsets = np.tile(shift, (len(centres), 1))
-    for _ in range(max(10, round(30 * softness))):
-        pairing, mutual = _pair(means - pairing @ offsets, centres, variance, softness)
-        targets = pairing @ centres
+    means = groups.means
+    shift = np.zeros(means.shape[1])
+    for _ in range(_N_ROUNDS):
+        targets = _nearest_mixtures(means - shift, centres)
+        mutual = _pair(means - shift, centres, spacing, spacing)[1] * groups.sizes
         residuals = means - targets
-        gain = np.clip(residuals @ shift / length, 1, _MOST_AMPLIFIED)
-        allowed = np.minimum(_TYPE_SPECIFIC * gain**2 * length, centres.var(0).sum()) + 0.1 * variance + noise
-        is_technical = _squared(residuals - np.outer(gain, shift)) < allowed
-        kernel = similarity(centres, targets, variance) * mutual * reliability * is_technical
-        offsets = shift + kernel @ (residuals - shift) / (kernel.sum(1, keepdims=True) + 0.02)
-    is_shared = _is_shared(means, targets, mutual * groups.sizes, shift, centres, variance)
-    return (offsets, pairing @ offsets) if is_shared else None
+        # Short differences count most, since unrelated types are seldom close by chance, and so do those that agree.
+        weight = mutual / (_squared(residuals) + spacing) / (_squared(residuals - shift) + variance)
+        shift = weight @ residuals / weight.sum()
 
-
-def _pair(means: np.ndarray, centres: np.ndarray, variance: float, softness: float) -> tuple[np.ndarray, np.ndarray]:
-    """Groups × centres: each group's soft nearest centres; and how far it is also their nearest group, from 0 to 1."""
-    distances = _squared_distances(means, centres) / variance
-    pairing = softmax(-distances / softness, axis=1)
-    return pairing, (pairing * np.exp((distances.min(0) - distances) / 0.3)).sum(1) + 1e-12
-
-
-def _is_shared(
-    means: np.ndarray, targets: np.ndarray, weight: np.ndarray, shift: np.ndarray, centres: np.ndarray, variance: float
-) -> bool:
-    """Whether the `shift` is technical, and not the difference between a sorted type and its nearest relative."""
-    weight = weight / weight.sum()
-    reproduced = weight @ ((means - weight @ means) * targets).sum(1)  # the covariance of the groups and their matches
-    diversity = centres.var(0).sum()
     length = _squared(shift)
-    if (max(reproduced, 0) + 0.15 * variance) ** 2 > _MIN_EVIDENCE * length * diversity:
-        return True
-    # One shared type is enough if the shift is too long for a relative, and leaves all the types' differences intact.
-    return bool(length > diversity > variance and np.var(centres @ shift) < 0.02 * length * diversity)
+    diversity = centres.var(0).sum()
+    weight = mutual / mutual.sum()
+    shared = weight @ ((means - weight @ means) * targets).sum(1)  # the covariance of the groups and their matches
+    # One shared type is enough if the shift is too long for a relative's, and leaves the types' differences intact.
+    is_foreign = length > diversity > variance and np.var(centres @ shift) < length * variance / len(shift)
+    if is_in_fit:  # its components give any sorted type an axis of its own
+        is_foreign &= means.var(0).sum() > variance
+    if is_foreign or is_technical(shared, diversity, length):
+        return _with_local_offsets(groups, centres, shift, spacing, variance)
+    return None
 
 
-def _kmeans(points: np.ndarray, n_groups: int, seed: int) -> np.ndarray:
-    from sklearn.cluster import KMeans
-    from sklearn.exceptions import ConvergenceWarning
+def _is_displaced(groups: Groups, centres: np.ndarray, spacing: float, variance: float) -> bool:
+    """Whether the groups lie off the mixtures of the `centres` in one direction, as no subset of their cells does."""
+    residuals = groups.means - _nearest_mixtures(groups.means, centres)
+    weight = groups.sizes / (_squared(residuals) + spacing)  # so that a new type cannot displace the whole batch
+    weight /= weight.sum()
+    by_chance = weight**2 @ _squared(residuals)  # the length of their mean if they are independent
+    # A state that a few scattered cells share is too slight to have a centre of its own.
+    unresolved = spacing * _CELLS_PER_GROUP / groups.sizes.sum()
+    return bool(_squared(weight @ residuals) > _OVER_CHANCE * by_chance + max(_MIN_SHIFT * variance, unresolved))
 
-    sample = points[spread_rows(len(points), n_groups * _CELLS_SAMPLED_PER_GROUP)]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # identical cells give fewer groups
-        return KMeans(min(n_groups, len(sample)), n_init=1, max_iter=10, random_state=seed).fit(sample).cluster_centers_
+
+def _with_local_offsets(
+    groups: Groups, centres: np.ndarray, shift: np.ndarray, spacing: float, variance: float
+) -> Match:
+    """The batch's `shift`, and what its mutual neighbours show beyond it around each centre."""
+    length = _squared(shift)
+    noise = variance / groups.sizes
+    moved = groups.means - shift
+    for _ in range(_N_ROUNDS):
+        # After a long shift, hard pairs would match only the facing edges of two clouds.
+        pairing, mutual = _pair(moved, centres, length * variance / (length + variance), spacing)
+        targets = pairing @ centres
+        residuals = groups.means - targets
+        # A type may show the shift several times over, and differ by as much again in other directions.
+        own_shift = np.outer(np.maximum(residuals @ shift / length, 1), shift)
+        limit = np.minimum(_squared(own_shift) + spacing, centres.var(0).sum()) + noise
+        kernel = similarity(centres, targets, variance) * mutual * (_squared(residuals - own_shift) < limit)
+        offsets = shift + kernel @ (residuals - shift) / (kernel.sum(1, keepdims=True) + noise.mean() / length)
+        moved = groups.means - pairing @ offsets
+    return Match(offsets, pairing)
 
 
-def _squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return cdist(first, second, "sqeuclidean")
+def _pair(means: np.ndarray, centres: np.ndarray, softness: float, spacing: float) -> tuple[np.ndarray, np.ndarray]:
+    """Groups × centres: each group's soft nearest centres; and how far it is also their nearest group, from 0 to 1."""
+    distances = cdist(means, centres, "sqeuclidean")
+    pairing = softmax(-distances / softness, axis=1)
+    return pairing, (pairing * np.exp((distances.min(0) - distances) / spacing)).sum(1) + 1e-12
+
+
+def _nearest_mixtures(means: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """For each of the `means`, the nearest point in the convex hull of its nearest `centres`."""
+    nearest = np.argsort(cdist(means, centres, "sqeuclidean"))[:, :_N_NEIGHBORS]
+    mixtures = np.empty_like(means)
+    for row, near in enumerate(centres[nearest]):
+        apart = (near - means[row]).T
+        # With a first equation that keeps them from zero, the weights are right once they are scaled to a sum of one.
+        system = np.vstack([np.ones(len(near)), apart / (np.linalg.norm(apart) + 1e-12)])
+        weights = nnls(system, np.eye(1, len(system))[0])[0]
+        mixtures[row] = weights @ near / weights.sum()
+    return mixtures
 
 
 def _squared(vectors: np.ndarray) -> np.ndarray:

@@ -107,7 +107,6 @@ class Placed:
     points: np.ndarray
     batch: np.ndarray  # each cell's, as a number
     is_shifted: np.ndarray  # whether that batch is new and shows a technical shift
-    is_sorted: np.ndarray  # whether it shows one, but covers only a small part of the reference
 
 
 @dataclass(frozen=True)
@@ -158,16 +157,11 @@ class InputSpace:
                     "`batch_key` cannot be used, since this model was fitted by an earlier release and without "
                     "batches. Fit it again, or pass `batch_strength=0` to map the query without a correction."
                 )
-            return Placed(points, np.zeros(len(points), dtype=np.int8), *np.zeros((2, len(points)), dtype=bool))
+            return Placed(points, np.zeros(len(points), dtype=np.int8), np.zeros(len(points), dtype=bool))
         labels = query_batches(query.adata, query.batch_key, self.batches.key)
         corrected = self.batches.apply(points, labels, query.batch_strength, runtime=runtime)
         is_shifted = self.batches.is_new(labels) & (corrected is not points and (corrected != points).any(1))
-        is_sorted = is_shifted & (is_shifted.any() and self.batches.clusters_of(corrected, labels) < 0)
-        # One type cannot show how much of a short shift is technical, and removing it mixes the type with relatives.
-        rows = np.flatnonzero(is_sorted)
-        if len(rows := rows[np.square(corrected[rows] - points[rows]).sum(1) < self.batches.centres.var(0).sum()]):
-            corrected[rows] = points[rows]
-        return Placed(corrected, labels.codes, is_shifted, is_sorted)
+        return Placed(corrected, labels.codes, is_shifted)
 
     def _uncorrected(self, query: Query, runtime: Runtime) -> np.ndarray:
         adata = query.adata

@@ -95,7 +95,7 @@ def transfer(reference: AnnData, key: str, query: Query, runtime: Runtime) -> _s
     entry = _store.read(reference, key, TOOL)
     cells = input_from_dict(entry["input"]).place(query, runtime)
     experiment = np.where(cells.is_shifted, cells.batch, -1)
-    posterior, novelty = load_model(entry).predict(cells.points, runtime, experiment, cells.is_sorted)
+    posterior, novelty = load_model(entry).predict(cells.points, runtime, experiment)
     of_known = np.ones(len(novelty), dtype=np.float32)
     if "detectors" in entry:
         terms, chances = added_types(query, entry, runtime)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 
-from sctree._stats import group_sums
+from sctree._stats import group_sums, kmeans, rows_by_group
 
 MIN_GROUP_SIZE = 3  # no smaller group's mean is stored, since it would reveal its cells
 # Smaller than a query's groups, so that the far end of a gradient within a type has a centroid too.
@@ -67,14 +66,7 @@ def large_groups(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def split_types(points: np.ndarray, terms: np.ndarray, size: int, most: int, seed: int) -> np.ndarray:
     """Up to `most` groups of about `size` cells within each type, by k-means, numbered from zero."""
-    from sklearn.cluster import KMeans
-    from sklearn.exceptions import ConvergenceWarning
-
     groups = terms.astype(np.int64) * most
-    for term in np.unique(terms):
-        rows = np.flatnonzero(terms == term)
-        if (n_groups := min(len(rows) // size, most)) > 1:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", ConvergenceWarning)  # identical cells give fewer groups
-                groups[rows] += KMeans(n_groups, n_init=1, max_iter=20, random_state=seed).fit_predict(points[rows])
+    for rows in rows_by_group(terms).values():
+        groups[rows] += kmeans(points[rows], min(len(rows) // size, most), seed)[1]
     return np.unique(groups, return_inverse=True)[1]

@@ -41,14 +41,19 @@ class NovelTypeConfig(Options):
     group_size: int = integer(18, 3)  # cells whose mean is tested together
     min_cells: int = integer(10, 3)  # in a new type
     min_batch_size: int = integer(100, 3)  # cells; smaller batches are pooled, since their shift cannot be estimated
-    min_unexplained: float = number(0.07, high=1, strict=True)  # of a group's squared distance from the others
+    min_unexplained: float = number(0.07, high=1, strict=True)  # of a group's squared distance from the mean profile
     batch_factor: float = number(6.0)  # times the known groups' unexplained share, which is added to `min_unexplained`
-    min_known: float = number(0.2, high=1, strict=True)  # the share of each batch that is assumed to be of known types
+    min_known: float = number(0.25, high=0.5, strict=True)  # the share of each batch that is taken to be of known types
     max_unexplained: float = number(0.22, high=1, strict=True)  # as `min_unexplained`, if a group lacks known markers
-    min_retained: float = number(0.78, high=1, strict=True)  # the share of a centroid's markers that a known type shows
-    min_marker_z: float = number(3.0)  # standard errors by which a close relative's own markers exceed the known types'
-    min_marker_score: float = number(15.0, strict=True)  # those, over the seventh power of the markers that it retains
+    n_markers: int = integer(30)  # genes of each centroid
+    min_retained: float = number(0.55, high=1, strict=True)  # the share of a centroid's markers that a known type shows
+    min_retained_if_sorted: float = number(0.78, high=1, strict=True)  # the same, if no other type is there to compare
+    min_z: float = number(3.0)  # standard errors by which a group's share, or its own marker, must exceed zero
+    min_marker_score: float = number(
+        0.9, strict=True
+    )  # that marker's z, times the share of known markers that are lost
     min_cosine: float = number(0.4, high=1, strict=True)  # between the residuals of two groups of one new type
+    min_to_join: float = number(0.8, high=1)  # the share of a threshold at which such a group joins a new type
 
 
 PRESETS = {

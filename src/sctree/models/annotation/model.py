@@ -83,21 +83,17 @@ class Annotator:
         return np.split(np.arange(self.widths.sum()), self.widths.cumsum()[:-1])
 
     def predict(
-        self,
-        points: np.ndarray,
-        runtime: Runtime = SERIAL,
-        experiment: np.ndarray | None = None,
-        is_sorted: np.ndarray | bool = False,
+        self, points: np.ndarray, runtime: Runtime = SERIAL, experiment: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The probability that each cell stops at each term, and its novelty from 0 to 1.
 
         `experiment` numbers the batches of cells from other experiments than the reference's, and is -1 for the rest.
-        Their posteriors are adapted, unless the batch `is_sorted` and so lacks most types.
+        Their posteriors are adapted to it.
         """
         experiment = np.full(len(points), -1) if experiment is None else experiment.astype(np.int64)
         posterior = np.zeros((len(points), self.n_terms), dtype=np.float32)
         distance = np.zeros(len(points))
-        is_adapted = (experiment >= 0) & ~np.asarray(is_sorted)
+        is_adapted = experiment >= 0
         foreign = np.flatnonzero(is_adapted)
         x = self._standardised(points[foreign[spread_rows(len(foreign), self.config.max_cells)]])
         adaptation = Adaptation.fit(x, probabilities(self.weights, x), self.prior) if len(x) else None

@@ -11,7 +11,7 @@ from sctree.models.annotation.centroids import Centroids, feature_weights
 from sctree.models.annotation.config import NovelTypeConfig
 from sctree.models.annotation.labels import shuffled_ranks
 from sctree.models.annotation.profiles import MAX_DENSE_VALUES, profile_weights
-from sctree.models.annotation.residuals import Blocks, Moments, Residuals
+from sctree.models.annotation.residuals import Blocks, Residuals, fit_residuals, group_moments
 
 Reader = Callable[[np.ndarray | None], Blocks]  # one pass over some sorted rows, or over all
 
@@ -55,20 +55,21 @@ class NoveltyTest:
         for code, (rows, own) in group_batches(points, batches, seed, _MOST_GROUPS, config.group_size, 1).items():
             group[rows] = len(batch) + own.group
             batch += [code] * len(own.sizes)
-        sample = np.flatnonzero(shuffled_ranks(group, np.random.default_rng(seed)) < 3 * config.group_size)
-        moments = Moments.read(self.read(sample), group, len(self.centroids.variance))
-        return group, Residuals.fit(moments, np.array(batch), self.centroids, config, has_zero=self.has_zero)
+        is_sampled = shuffled_ranks(group, np.random.default_rng(seed)) < 3 * config.group_size
+        blocks = self.read(np.flatnonzero(is_sampled))
+        groups = group_moments(blocks, np.where(is_sampled, group, -1), len(self.centroids.variance))
+        return group, fit_residuals(groups, np.array(batch), self.centroids, config, has_zero=self.has_zero)
 
 
 def top_genes(blocks: Blocks, types: np.ndarray, n_columns: int, n_genes: int) -> np.ndarray:
     """New types × `n_genes`: the columns of the genes that are most up-regulated against all other cells."""
-    moments = Moments.read(blocks, types + 1, n_columns)  # the known cells come first
-    others = moments.sizes * (1 - np.eye(len(moments.sizes))[1:]) + 1e-12
+    sizes, means, variances = group_moments(blocks, types + 1, n_columns)  # the known cells come first
+    others = sizes * (1 - np.eye(len(sizes))[1:]) + 1e-12
     others /= others.sum(1, keepdims=True)
-    mean = others @ moments.means
-    variance = (others @ (moments.variances + moments.means**2) - mean**2).clip(0)
+    mean = others @ means
+    variance = (others @ (variances + means**2) - mean**2).clip(0)
     # Relative to the other cells' spread, so that a gene which they lack comes before one that is merely high.
-    scores = (moments.means[1:] - mean) * np.apply_along_axis(feature_weights, 1, variance)
+    scores = (means[1:] - mean) * np.apply_along_axis(feature_weights, 1, variance)
     return np.argsort(-scores, kind="stable")[:, :n_genes]
 
 
@@ -97,4 +98,5 @@ def _join(residuals: Residuals, sizes: np.ndarray, may_be_new: np.ndarray, confi
     directions = residuals.values / (np.linalg.norm(residuals.values, axis=1, keepdims=True) + 1e-12)
     cosines = directions @ directions[seeds].T
     seed_types = connected_components(cosines[seeds] >= config.min_cosine)[1]
-    return np.where((excess > 0.8) & (cosines.max(1) > config.min_cosine), seed_types[cosines.argmax(1)], -1)
+    joins = (excess > config.min_to_join) & (cosines.max(1) > config.min_cosine)
+    return np.where(joins, seed_types[cosines.argmax(1)], -1)

@@ -36,9 +36,12 @@ NOVEL_TYPE_OPTIONS = Schema(
     "min_known",
     "min_cosine",
     "max_unexplained",
+    "n_markers",
     "min_retained",
-    "min_marker_z",
+    "min_retained_if_sorted",
+    "min_z",
     "min_marker_score",
+    "min_to_join",
 )
 MODEL = Schema("stops", "n_terms", "widths", "centre", "scale", "prior", committee="weights")
 NOVELTY = Schema("median", "limit", "spread", "usual_peak", "peak_weight", "tolerance")
