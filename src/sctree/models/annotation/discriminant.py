@@ -69,8 +69,10 @@ class Adaptation:
     biases: np.ndarray
 
     @classmethod
-    def fit(cls, points: np.ndarray, posterior: np.ndarray, prior: np.ndarray) -> Self:
-        """From a sample of the query's corrected `points`."""
+    def fit(cls, points: np.ndarray, posterior: np.ndarray, prior: np.ndarray) -> Self | None:
+        """From a sample of the query's corrected `points`; None if it lacks most of the reference's cell types."""
+        if np.minimum(posterior.mean(0), prior).sum() < 1 / 2:  # the absent types would take cells from the others
+            return None
         axes = leading_axes(points)
         weights, biases = fit_gaussians(_unit(points) @ axes, softmax(np.log(posterior / prior + 1e-30), axis=1))
         return cls(prior, axes @ weights, biases)
