@@ -8,9 +8,10 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from sctree._arguments import NotFoundError, check_present
+from sctree._arguments import check_present
 from sctree._columns import as_list, obs_column, obs_groups, select_cells
 from sctree._input.blocks import row_blocks
+from sctree._input.expression import InputMismatchError
 from sctree._input.space import InputSpace
 from sctree._results.tree import read_latent
 from sctree._settings import logger
@@ -29,7 +30,7 @@ def read_cells(adata: AnnData, stored: StoredTree, runtime: Runtime) -> Cells:
     space = InputSpace.from_dict(stored.entry["input"])
     try:
         features = space.of_fitted(adata, stored.entry, runtime)
-    except (ValueError, NotFoundError) as error:
+    except InputMismatchError as error:
         logger.warning(f"The tree's input is missing, so the pseudotime uses its latent space and is coarser. {error}")
     return Cells(stored.tree.leaf_number[stored.leaf], latent, features)
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from sctree._train.kmeans import kmeans
-from sctree._train.runtime import SERIAL, Runtime
+from sctree._train.runtime import SERIAL, Runtime, joined_rows
 
 _N_STRATA = 64
 _CELLS_FOR_STRATA = 8000
@@ -31,20 +31,18 @@ def training_sample(points: np.ndarray, size: int, seed: int, runtime: Runtime =
     centres = kmeans(probes, _N_STRATA, seed, rounds=5)[0] - mean
     norms = centres.square().sum(1)
 
-    def describe(start: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    def describe(start: int) -> np.ndarray:
         block = torch.tensor(points[start : start + _ROWS_PER_BLOCK], device=device).sub_(mean)
         nearest, stratum = torch.addmm(norms, block, centres.T, alpha=-2).min(1)
-        return stratum, nearest + block.square().sum(1), block.abs_().div_(deviation).amax(1)
+        distance = nearest + block.square().sum(1)
+        return torch.stack([stratum, distance, block.abs_().div_(deviation).amax(1)], 1).cpu().numpy()
 
-    blocks = runtime.map(describe, range(0, len(points), _ROWS_PER_BLOCK))
-    stratum, distance, extremity = (torch.cat(parts) for parts in zip(*blocks, strict=True))
-    n_outlying = max(1, round(_OUTLYING * len(points)))
-    outlying = (distance >= distance.topk(n_outlying)[0][-1]) | (extremity >= extremity.topk(n_outlying)[0][-1])
-    weight = (
-        (1 - _SHARE_BY_STRATUM - _SHARE_OF_OUTLIERS) / len(points)
-        + _SHARE_BY_STRATUM / (len(centres) * stratum.bincount().double()[stratum])
-        + _SHARE_OF_OUTLIERS * outlying.double() / outlying.sum()
-    )
+    described = joined_rows(runtime.map(describe, range(0, len(points), _ROWS_PER_BLOCK)), len(points))
+    stratum = described[:, 0].astype(np.int16)
+    is_outlying = np.any([own >= np.quantile(own, 1 - _OUTLYING, method="higher") for own in described.T[1:]], 0)
+    by_stratum = _SHARE_BY_STRATUM / (len(centres) * np.bincount(stratum).clip(1))
+    weight = (by_stratum + (1 - _SHARE_BY_STRATUM - _SHARE_OF_OUTLIERS) / len(points))[stratum]
+    weight[is_outlying] += _SHARE_OF_OUTLIERS / is_outlying.sum()
     # The smallest of these exponential waiting times are a weighted sample without replacement.
-    waits = torch.as_tensor(random.standard_exponential(len(points)), device=device) / weight
-    return np.sort(waits.topk(size, largest=False, sorted=False)[1].cpu().numpy())
+    waits = random.standard_exponential(len(points)) / weight
+    return np.sort(np.argpartition(waits, size)[:size])

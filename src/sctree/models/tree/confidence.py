@@ -10,8 +10,6 @@ from scipy.special import expit
 from sctree._stats import rows_by_group
 from sctree.models.tree.topology import Tree
 
-_CELLS_PER_BLOCK = 16_384
-
 
 @dataclass(frozen=True)
 class Routed:
@@ -28,8 +26,7 @@ def confidence(
     """Each cell's probability of its own cluster. Those `nodes` of a cut that share a `category` are one cluster."""
     total = np.zeros(len(cells.leaf), dtype=np.float32)
     for own, rows in rows_by_group(category[tree.cluster_of(nodes)][cells.leaf]).items():
-        for part in np.split(rows, range(_CELLS_PER_BLOCK, len(rows), _CELLS_PER_BLOCK)):
-            total[part] = sum(_probability(entry, tree, node, cells, part) for node in nodes[category == own])
+        total[rows] = sum(_probability(entry, tree, node, cells, rows) for node in nodes[category == own])
     return total.clip(0, 1, out=total)
 
 

@@ -19,6 +19,7 @@ from sctree.models.tree.stored import tree_of
 from sctree.models.tree.topology import Tree
 
 _MIXED = -1
+_CELLS_PER_BLOCK = 2**17
 
 
 def routers(entry: Mapping[str, Any]) -> dict[int, Mapping[str, Any]]:
@@ -73,12 +74,12 @@ class Routes:
         turns[rows[:, None], steps] = 1 if cells.turns is None else cells.turns
         return Routes(self.latent, nodes, turns)
 
-    def within(self, start: int, tree: Tree) -> tuple[np.ndarray, Routed]:
-        """The rows of the cells that passed one router, and their places in it."""
-        is_own = (self.nodes > start) & (self.nodes < start + len(tree))
-        rows = np.flatnonzero(is_own.any(1))
-        steps = is_own[rows].argmax(1)[:, None] + np.arange(tree.paths.shape[1])
-        leaf = (self.nodes[rows] * is_own[rows]).max(1).astype(np.int64) - start
+    def within(self, start: int, tree: Tree, rows: np.ndarray) -> tuple[np.ndarray, Routed]:
+        """Those of the `rows` whose cells passed one router, and their places in it."""
+        is_own = (self.nodes[rows] > start) & (self.nodes[rows] < start + len(tree))
+        rows, is_own = rows[is_own.any(1)], is_own[is_own.any(1)]
+        steps = is_own.argmax(1)[:, None] + np.arange(tree.paths.shape[1])
+        leaf = (self.nodes[rows] * is_own).max(1).astype(np.int64) - start
         return rows, Routed(self.latent[rows], leaf, None if self.turns is None else self.turns[rows[:, None], steps])
 
     def confidence(self, entry: Mapping[str, Any], category: np.ndarray) -> np.ndarray:
@@ -95,6 +96,7 @@ class Routes:
             # For the earlier routers, reaching this one is an outcome of its own, unless it leads to one cluster.
             outcome[start] = outcome.max() + 1 if own[0] == _MIXED else own[0]
             nodes = tree.cut_at(own[tree.splits] == _MIXED)
-            rows, cells = self.within(start, tree)
-            total[rows] *= confidence(router, tree, cells, nodes, own[nodes])
+            for block in np.array_split(np.arange(len(total)), len(total) // _CELLS_PER_BLOCK + 1):
+                rows, cells = self.within(start, tree, block)
+                total[rows] *= confidence(router, tree, cells, nodes, own[nodes])
         return total

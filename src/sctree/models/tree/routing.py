@@ -5,7 +5,7 @@ import torch
 from scipy.special import expit
 
 from sctree._train.device import rows_per_block
-from sctree._train.runtime import Runtime
+from sctree._train.runtime import Runtime, joined_rows
 from sctree.models.tree.topology import Tree
 
 _NEWTON_STEPS = 10
@@ -48,7 +48,7 @@ def route(
             node.index_copy_(0, rows, first + (along < border.index_select(0, first >> 1)))
         return node.cpu().numpy()
 
-    return np.concatenate([start[:0], *runtime.map(route_block, range(0, len(latent), step))])
+    return joined_rows(runtime.map(route_block, range(0, max(len(latent), 1), step)), len(latent))
 
 
 def separating_codes(tree: Tree, latent: np.ndarray, leaf: np.ndarray) -> np.ndarray:
