@@ -1,6 +1,6 @@
 """Reads any matrix that an AnnData can hold, in memory, backed or lazy, in row blocks."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -32,12 +32,8 @@ class Derived:
     shape: tuple[int, int]
 
 
-def columns_of(matrix: Any, columns: np.ndarray) -> Derived:
-    """Some columns of any matrix, without a copy."""
-    return Derived(matrix, partial(_take_columns, columns), (matrix.shape[0], len(columns)))
-
-
-def _take_columns(columns: np.ndarray, block: Block) -> Block:
+def take_columns(columns: np.ndarray, block: Block) -> Block:
+    """Some columns of a block, in C order if it is dense."""
     return block[:, columns] if sparse.issparse(block) else block.take(columns, axis=1)
 
 
@@ -199,19 +195,6 @@ def _joined(chunks: list[Any]) -> Any:
     if len(chunks) == 1:
         return chunks[0]
     return sparse.hstack(chunks, "csr") if sparse.issparse(chunks[0]) else np.hstack(chunks)
-
-
-def regrouped(blocks: Iterable[Block]) -> list[Block]:
-    """The same rows in blocks of the usual size; a sample that is read from disk comes a few rows at a time."""
-    groups: list[list[Block]] = []
-    n_rows = 0
-    for block in blocks:
-        n_rows += block.shape[0]
-        if not groups or n_rows * block.shape[1] > _VALUES_PER_BLOCK:
-            groups.append([])
-            n_rows = block.shape[0]
-        groups[-1].append(block)
-    return [stacked(group) for group in groups]
 
 
 def stacked(blocks: list[Block]) -> Block:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sctree._input.blocks import Block, dense, regrouped, row_blocks, row_sums, spread_rows
+from sctree._input.blocks import Block, dense, row_blocks, row_sums, spread_rows
 from sctree._input.expression import Expression, InputMismatchError
 from sctree._input.normalization import (
     LARGEST_TOTAL,
@@ -98,7 +98,7 @@ def _base_to_convert_from(
     genes: GeneSpace, query: Expression, column: np.ndarray, target: np.ndarray, share: float
 ) -> float | None:
     """The base of the query's logs if it must be normalised again; None if its values are used unchanged."""
-    blocks = regrouped(block for _, block in query.blocks(spread_rows(len(query.matrix.cells), CELLS_FOR_MEANS)))
+    blocks = [block for _, block in query.blocks(spread_rows(len(query.matrix.cells), CELLS_FOR_MEANS))]
     base = query.matrix.log_base or base_by_totals(blocks[0])
     base = base_by_steps(blocks[0]) if np.isnan(base) else base
     base = genes.base if np.isnan(base) or base == LINEAR else base

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -16,12 +17,12 @@ from scipy import sparse
 from sctree._arguments import check_choice, check_present, listing
 from sctree._input.blocks import (
     Block,
-    columns_of,
+    Derived,
     dense,
-    regrouped,
     row_blocks,
     spread_rows,
     stored_values,
+    take_columns,
 )
 from sctree._input.names import MISSING, GeneNames
 from sctree._input.normalization import (
@@ -174,7 +175,8 @@ def gene_matrix(
         return matrix
     kept = np.flatnonzero(is_gene)
     names = GeneNames(matrix.var.iloc[kept], gene_symbols)
-    return replace(matrix, values=columns_of(values, kept), names=names, whole=matrix, kept=kept)
+    genes = Derived(values, partial(take_columns, kept), (values.shape[0], len(kept)))
+    return replace(matrix, values=genes, names=names, whole=matrix, kept=kept)
 
 
 def _gene_features(var: pd.DataFrame) -> np.ndarray:
@@ -197,7 +199,7 @@ def detect_scale(
 ) -> Expression:
     """Check every value (of `rows`, if given) in one pass, and detect the scale unless it is given.
 
-    Of a matrix on disk, the pass also keeps the samples of up to `largest_kept` cells.
+    Of a matrix on disk, the pass also keeps those `rows`, or else the samples of up to `largest_kept` cells.
     """
     if scale is not None:
         check_choice("input_scale", scale, get_args(Scale))
@@ -229,7 +231,7 @@ def _guess_scale(matrix: GeneMatrix, found: Survey, rows: np.ndarray | None) -> 
     if found.whole_numbers:
         return "counts"
     rows = spread_rows(len(matrix.cells), CELLS_FOR_CHECK) if rows is None else rows
-    sample = regrouped(block for _, block in row_blocks(matrix.values, rows))[0]
+    _, sample = next(row_blocks(matrix.values, rows))
     base = base_by_steps(sample)
     if base == LINEAR or has_equal_totals(found.totals):  # normalised, but never logged
         return "counts"

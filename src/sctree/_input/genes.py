@@ -13,7 +13,7 @@ import pandas as pd
 from sctree._arguments import check_present
 from sctree._columns import as_flags
 from sctree._input.alignment import check_overlap, check_row_numbers, match_genes, padded_genes
-from sctree._input.blocks import Block, dense, regrouped, row_blocks, row_sums, spread_rows
+from sctree._input.blocks import Block, dense, row_blocks, row_sums, spread_rows
 from sctree._input.conversion import Converted, convert, sample_of
 from sctree._input.expression import Expression, GeneMatrix, Scale
 from sctree._input.imputation import Completion, noise_variances, posterior_weights
@@ -149,7 +149,7 @@ class GeneSpace:
         matrix = expression.matrix
         is_scaled = expression.scale == "scaled"
         rows = spread_rows(len(matrix.cells), CELLS_FOR_MEANS)
-        blocks = regrouped(block for _, block in expression.blocks(rows))
+        blocks = [block for _, block in expression.blocks(rows)]
         values = np.concatenate([dense(block[:, used]) for block in blocks])
         log_base, likely_base = _log_base(expression, blocks[0])
         base = likely_base or log_base

@@ -160,9 +160,8 @@ def _axes(expression: Expression, used: np.ndarray, runtime: Runtime) -> tuple[n
 
 def _checked_sample(matrix: GeneMatrix, runtime: Runtime = SERIAL) -> Expression | None:
     """The matrix, checked in the samples that describe its genes. It is not the fit's input, so a fault gives None."""
-    rows = sampled_rows(len(matrix.cells), CELLS_FOR_VARIANCE)
     try:
-        return detect_scale(matrix, rows=rows, runtime=runtime, largest_kept=CELLS_FOR_VARIANCE)
+        return detect_scale(matrix, rows=sampled_rows(len(matrix.cells), CELLS_FOR_VARIANCE), runtime=runtime)
     except InputMismatchError:
         return None
 

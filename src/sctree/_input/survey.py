@@ -34,16 +34,17 @@ def sampled_rows(n_cells: int, largest: int = CELLS_FOR_PCA) -> np.ndarray:
 
 
 def survey(values: Any, rows: np.ndarray | None, runtime: Runtime, largest_kept: int) -> tuple[Survey, Any]:
-    """The survey of all `values` or of some `rows`, and the matrix, which now caches its `sampled_rows` if on disk."""
-    numbers = np.arange(values.shape[0]) if rows is None else rows
-    is_kept = np.isin(numbers, sampled_rows(values.shape[0], largest_kept)) & (not is_in_memory(values))
+    """The survey of all `values` or of some `rows`, and the matrix, which now caches those or a sample if on disk."""
+    is_kept = np.zeros(values.shape[0], dtype=bool)
+    is_kept[sampled_rows(len(is_kept), largest_kept) if rows is None else rows] = not is_in_memory(values)
     cache = RowCache(values)
+    kept_among_rows = is_kept if rows is None else is_kept[rows]
     parts = []
-    blocks = map_blocks(_summarize, values, rows, is_kept, label="Checking", runtime=runtime, on_workers=True)
+    blocks = map_blocks(_summarize, values, rows, kept_among_rows, label="Checking", runtime=runtime, on_workers=True)
     for own, (part, kept) in blocks:
         parts.append(part)
         if kept is not None:
-            cache.add(own[is_kept[numbers.searchsorted(own)]], kept)
+            cache.add(own[is_kept[own]], kept)
     found = Survey(
         lowest=min(part.lowest for part in parts),
         highest=max(part.highest for part in parts),

@@ -9,7 +9,7 @@ from anndata import AnnData
 from sctree import _store
 from sctree._arguments import Seed, check_number, listing, public, seed_from
 from sctree._columns import as_list, obs_groups
-from sctree._input.blocks import regrouped, row_blocks, spread_rows, stored_values
+from sctree._input.blocks import row_blocks, spread_rows, stacked, stored_values
 from sctree._input.expression import gene_matrix
 from sctree._input.normalization import LARGEST_TOTAL, LINEAR, base_by_steps
 from sctree._input.survey import CELLS_FOR_CHECK
@@ -178,7 +178,7 @@ def _gene_shares(adata: AnnData, rows: np.ndarray, sample: np.ndarray, options: 
     if layer is None and adata.raw is None and (adata.X is None or not adata.n_vars):
         return None
     matrix = gene_matrix(adata, layer=layer, use_raw=layer is None and adata.raw is not None)
-    block = regrouped(own for _, own in row_blocks(matrix.values, rows[spread_rows(len(rows), CELLS_FOR_CHECK)]))[0]
+    block = stacked([own for _, own in row_blocks(matrix.values, rows[spread_rows(len(rows), CELLS_FOR_CHECK)])])
     values = stored_values(block)
     if not (values.any() and (values >= 0).all()):
         return None
