@@ -7,7 +7,7 @@ from scipy import sparse
 
 QUICK = {"n_steps": 12}  # for tests of behaviour that does not depend on a good fit
 # Options under which the top sees only the classes of `nested_types`, so that refits have to find its types.
-DEEP = {"n_latent": 2, "resolution": 0.01}
+DEEP = {"n_latent": 2, "resolution": 0.01, "marker_effect": 100}
 
 
 def from_points(points, **columns):

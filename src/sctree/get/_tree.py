@@ -9,7 +9,7 @@ from anndata import AnnData
 
 from sctree._arguments import public
 from sctree._results.tree import read_tree
-from sctree.models.tree.bimodality import adjusted_p_values, p_values
+from sctree.models.tree.bimodality import GAP_LEVEL, adjusted_p_values, p_values
 from sctree.models.tree.stored import edit_table, given_names
 
 
@@ -136,7 +136,7 @@ def nodes(adata: AnnData, *, key: str = "hdtree") -> pd.DataFrame:
     splits = {
         "pval": p_values(scores),
         "padj": adjusted_p_values(tree, scores, stored.entry["nodes"]["size"]),
-        "gap": pd.arrays.BooleanArray(p_values(scores) <= 0.05, np.isnan(scores)),
+        "gap": pd.arrays.BooleanArray(p_values(scores) <= GAP_LEVEL, np.isnan(scores)),
         "support": np.nan if stored.support is None else stored.support,
     }
     return table.join(pd.DataFrame(splits, index=tree.splits))[tree.holds]

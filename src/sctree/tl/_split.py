@@ -115,10 +115,9 @@ def _cluster_anew(edit: Edit, node: int, n_clusters: int | None, seed: int, runt
     edit.points, features = fitted_input(edit.adata, stored.entry, model, runtime, latent, to_split=True)
     rows = np.flatnonzero(stored.tree.is_under(stored.leaf, node) & ~stored.is_dropped)
     features = features.take(rows)
-    inputs = model.inputs(edit.points[rows], features, runtime)
     config = replace(model.config, depth=int(model.config.depth - stored.tree.depth[node]))
     n_leaves = min((stored.tree.n_below[node] + 1) // 2, len(rows) // _CELLS_PER_CLUSTER)
-    below = grow_subtree(inputs, latent[rows], features, config, n_clusters or 2, n_leaves, seed, runtime)
+    below = grow_subtree(latent[rows], features, config, n_clusters or 2, n_leaves, seed, runtime)
     cells = descend(below, latent[rows], features, runtime)
 
     shared = cross_counts(cells.leaf, stored.leaf[rows], (len(below.tree), len(stored.tree)))

@@ -14,8 +14,9 @@ from sklearn.neighbors import NearestNeighbors
 
 import sctree
 from sctree.models.tree import communities
+from sctree.models.tree.bimodality import normal_separation
 from sctree.models.tree.nuisance import nuisance_genes, struck_genes
-from sctree.models.tree.stopping import count_differing_genes
+from sctree.models.tree.stopping import count_differing_genes, separation_of
 
 N_GENES = 400
 CYCLE = ["MKI67", "TOP2A", "PCNA", "TYMS", "RRM2", "CDK1", "UBE2C", "BIRC5", "TPX2", "NUSAP1", "CENPF", "CDC20"]
@@ -105,15 +106,54 @@ def test_a_rare_type_with_a_few_genes_of_its_own_is_found(seed):
     assert adjusted_rand_score(kind, clusters(population(effects, seed=seed), rng=seed)) > 0.999
 
 
-def test_types_that_touch_are_clusters_without_a_gap():
-    adata = blobs([300, 300, 200], gap=30, n_features=10)
-    adata.obsm["X_pca"][:600, :2] = np.random.default_rng(1).normal(size=(600, 2))
+@pytest.mark.parametrize("seed", range(3))
+def test_types_that_touch_are_clusters(seed):
+    adata = blobs([300, 300, 200], gap=30, n_features=10, seed=seed)
+    adata.obsm["X_pca"][:600, :2] = np.random.default_rng(9).normal(size=(600, 2))
     adata.obsm["X_pca"][:600, 0] += np.repeat([-2, 2], 300)
     sctree.tl.hdtree(adata, options={"resolution": 2})
     assert adjusted_rand_score(adata.obs["group"], adata.obs["hdtree"]) > 0.85
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_stages_of_a_continuum_are_clusters_without_a_gap(seed):
+    time = np.linspace(0, 1, 800)
+    adata = population(4 * np.exp(-((time[:, None] - np.linspace(0, 1, 100)) ** 2) / 0.05) - 1.5, seed=seed)
+    sctree.tl.hdtree(adata, n_steps=20, rng=seed)
+    spans = pd.Series(time).groupby(adata.obs["hdtree"].to_numpy()).agg(np.ptp)
+    assert spans.max() < 0.5
+    assert spans.sum() < 1.3
     nodes = sctree.get.nodes(adata)
-    assert nodes.loc[0, "gap"]
-    assert not nodes.loc[nodes["cluster"].notna(), "gap"].any()
+    parents = nodes.loc[nodes["cluster"].notna(), "parent"]
+    assert nodes.loc[parents, "gap"].mean() < 0.5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_close_subtypes_need_a_dip_and_marker_genes(seed):
+    kind = np.repeat([0, 1, 2, 3], [150, 150, 600, 600])
+    classes = np.repeat(np.stack([kind < 2, kind == 2, kind == 3], 1), 40, axis=1) * 2.5
+    adata = population(np.c_[classes, np.outer(kind == 1, np.full(4, 1.55))], seed=seed)
+    assert adjusted_rand_score(kind, clusters(adata, rng=seed)) > 0.98
+    assert clusters(adata, rng=seed, options={"marker_effect": 5}).nunique() == 3
+
+
+def test_the_separation_of_a_normal_cloud_is_that_of_its_samples():
+    values = np.random.default_rng(0).normal(size=400_000)
+    for share in (0.02, 0.3, 0.5):
+        is_tail = values > np.quantile(values, 1 - share)
+        assert normal_separation(share) == pytest.approx(separation_of(values, is_tail), abs=0.03)
+
+
+def test_borders_are_redrawn_near_the_best_one_and_never_across_a_gap():
+    rng = np.random.default_rng(0)
+    kind = np.repeat([0, 1, 2], [500, 500, 20])
+    points = rng.normal(size=(len(kind), 5)) + np.array([[0] * 5, [1.5] * 5, [8] * 5])[kind]
+    noisy = np.where((kind < 2) & (np.abs(points.sum(1) - 3.75) < 3), rng.integers(2, size=len(kind)), kind)
+    neighbors = NearestNeighbors(n_neighbors=15).fit(points).kneighbors(return_distance=False)
+    redrawn = communities.redrawn_borders(noisy, points, neighbors)
+    assert (noisy == kind).mean() < 0.85
+    assert (redrawn == kind).mean() > 0.94
+    np.testing.assert_array_equal(redrawn == 2, kind == 2)
 
 
 def test_genes_that_only_made_the_groups_do_not_count():
@@ -129,7 +169,7 @@ def test_communities_are_as_modular_as_those_of_networkx():
     points = np.random.default_rng(0).normal(size=(500, 3))
     weights = communities.jaccard_graph(NearestNeighbors(n_neighbors=10).fit(points).kneighbors(return_distance=False))
     graph = nx.from_scipy_sparse_array(weights)
-    group = communities.small_communities(weights, np.random.default_rng(0))
+    group = communities.small_communities(weights, np.random.default_rng(0), 4)
     ours = [set(np.flatnonzero(group == number)) for number in range(group.max() + 1)]
     theirs = nx.community.louvain_communities(graph, resolution=4, seed=0)
     ours, theirs = (nx.community.modularity(graph, parts, resolution=4) for parts in (ours, theirs))

@@ -1,11 +1,12 @@
 """Tests whether two groups of cells are one population, by looking for a dip in the density between them."""
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from sctree.models.tree.topology import Tree
 
 FEWEST_CELLS = 5
+GAP_LEVEL = 0.05  # a dip with at most this p-value is a gap
 _FOLDS = 5
 _MOST_FEATURES = 100
 _MAX_DIP_RATIO = 0.85  # a density above this share of its flanks is no dip, however many cells show it
@@ -37,7 +38,14 @@ def dip_score(position: np.ndarray) -> float:
     return float(score if valley > _MIN_VALLEY else min(score, valley))
 
 
-def p_values(scores: np.ndarray) -> np.ndarray:
+def normal_separation(share: float) -> float:
+    """The distance in pooled standard deviations between a tail with this `share` of a normal cloud and the rest."""
+    border = ndtri(share)
+    means = np.exp(-(border**2) / 2) / np.sqrt(2 * np.pi) / np.array([-share, 1 - share])
+    return float((means[1] - means[0]) / np.sqrt((1 + border * means - means**2).mean()))
+
+
+def p_values(scores: np.ndarray | float) -> np.ndarray:
     """From `dip_score`, with Bonferroni's correction for the windows that were tried."""
     return np.minimum(_CENTRE.size * ndtr(-scores), 1)
 

@@ -1,17 +1,22 @@
 """Neighbour graphs, and their small communities, from which clusters are merged."""
 
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 
-_RESOLUTION = 4.0  # of modularity; high, so that a community seldom holds two types
+from sctree._stats import group_sums
+
 _ROUNDS = 12
 
 
 def jaccard_graph(neighbors: np.ndarray) -> sparse.csr_array:
     """Cells × cells, symmetric: links between neighbours, weighted by the Jaccard index of their neighbourhoods."""
     listed = _listed(neighbors)
-    around = (listed + sparse.eye_array(len(neighbors), dtype=bool)).astype(np.float32)
-    graph = sparse.csr_array((around @ around.T).multiply(listed + listed.T))
+    around = (listed + sparse.eye_array(len(neighbors), dtype=bool)).astype(np.uint16)
+    shared = around[listed.indices].multiply(around[np.arange(len(neighbors)).repeat(np.diff(listed.indptr))]).sum(1)
+    graph = sparse.csr_array((shared.astype(np.float32), listed.indices, listed.indptr), listed.shape)
+    graph = graph.maximum(graph.T)
     graph.data /= 2 * (neighbors.shape[1] + 1) - graph.data
     return graph
 
@@ -38,17 +43,16 @@ def links_between(graph: sparse.csr_array, group: np.ndarray) -> sparse.csr_arra
     return sparse.csr_array(members.T @ (graph @ members))
 
 
-def small_communities(graph: sparse.csr_array, rng: np.random.Generator) -> np.ndarray:
-    """Each cell's community, numbered from 0, by the Louvain method (Blondel et al. 2008) at a high resolution."""
-    group = move_nodes(graph, np.arange(graph.shape[0]), rng)
-    while (joined := move_nodes(links_between(graph, group), np.arange(group.max() + 1), rng)).max() < group.max():
+def small_communities(graph: sparse.csr_array, rng: np.random.Generator, resolution: float) -> np.ndarray:
+    """Each cell's community, numbered from 0, by the Louvain method (Blondel et al. 2008)."""
+    move = partial(move_nodes, rng=rng, resolution=resolution)
+    group = move(graph, np.arange(graph.shape[0]))
+    while (joined := move(links_between(graph, group), np.arange(group.max() + 1))).max() < group.max():
         group = joined[group]
-    return move_nodes(graph, group, rng)
+    return move(graph, group)
 
 
-def move_nodes(
-    graph: sparse.csr_array, group: np.ndarray, rng: np.random.Generator, resolution: float = _RESOLUTION
-) -> np.ndarray:
+def move_nodes(graph: sparse.csr_array, group: np.ndarray, rng: np.random.Generator, resolution: float) -> np.ndarray:
     """Move nodes to the group that raises modularity most. A random half moves at once, since all would only swap."""
     degree = graph.sum(1)
     # A trace of a self-link keeps a node's own group among its choices, and breaks ties in its favour.
@@ -62,10 +66,29 @@ def move_nodes(
         is_best = gain == np.maximum.reduceat(gain, links.indptr[:-1])[node]
         best = group.copy()
         best[node[is_best]] = links.indices[is_best]
-        if (best == group).all():
+        if (best != group).sum() <= len(group) // 200:
             break
         group = np.where(rng.random(len(group)) < 0.5, best, group)
     return np.unique(group, return_inverse=True)[1]
+
+
+def redrawn_borders(cluster: np.ndarray, points: np.ndarray, neighbors: np.ndarray, ridge: float = 0.01) -> np.ndarray:
+    """The clusters after each cell has repeatedly joined the likeliest among its neighbours' and its own.
+
+    The likelihood is that of linear discriminant analysis. Borders on a graph follow the noise in single neighbours.
+    """
+    near = np.c_[np.arange(len(cluster)), neighbors]
+    squares = points.T @ points
+    for _ in range(_ROUNDS):
+        sizes = np.bincount(cluster)
+        means = group_sums(cluster, points, len(sizes)) / sizes[:, None]
+        covariance = (squares - (means.T * sizes) @ means) / len(points)
+        covariance += ridge * (covariance.diagonal().mean() + 1e-30) * np.eye(len(covariance))
+        weights = np.linalg.solve(covariance, means.T)
+        likelihood = points @ weights - (means * weights.T).sum(1) / 2 + np.log(sizes)
+        best = np.take_along_axis(likelihood, cluster[near], 1).argmax(1)
+        cluster = np.unique(cluster[near[np.arange(len(near)), best]], return_inverse=True)[1]
+    return cluster
 
 
 def _members(group: np.ndarray) -> sparse.csr_array:

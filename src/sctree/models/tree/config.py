@@ -36,11 +36,13 @@ class HDTreeConfig(Options):
     codebook_share: float = number(0.0, high=0.9)
     refit: bool = choice(True, False)
     anchor_weight: float = number(10.0)
+    community_resolution: float = number(8.0, strict=True)  # of modularity; high, so that few hold two types
     resolution: float = number(1.0, strict=True)
     min_cells: int = integer(10, low=6)
     min_genes: int = integer(3, low=0, high=20)
-    min_separation: float = number(3.0)  # in pooled standard deviations; the halves of a normal cloud reach 2.65
+    min_separation: float = number(3.25)  # in pooled standard deviations; the halves of a normal cloud reach 2.65
     gap_separation: float = number(5.0)  # likewise; two normal clouds then overlap by 1%
+    marker_effect: float = number(1.75)  # likewise, in one gene; that gene then has an AUC of 0.89
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -62,5 +64,6 @@ PRESETS = {
         refit=False,
         anchor_weight=0.0,
         max_cells=60_000,
+        community_resolution=4.0,
     ),
 }

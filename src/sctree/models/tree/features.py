@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from sctree._input.batches import BatchCorrection
 from sctree._input.blocks import row_blocks, stacked, with_cached_rows
 from sctree._input.normalization import Normalization
 from sctree._train.runtime import Runtime
+from sctree.models.tree.communities import jaccard_graph
 
 
 @dataclass(frozen=True)
@@ -62,12 +64,16 @@ class Sample:
     whitened: np.ndarray
     neighbors: np.ndarray  # as positions in the sample
 
+    @cached_property
+    def graph(self) -> sparse.csr_array:
+        """The weighted links between neighbours."""
+        return jaccard_graph(self.neighbors)
+
 
 @dataclass(frozen=True)
 class EncodedCells:
     """All cells, after the encoder was trained."""
 
-    inputs: np.ndarray  # the encoder's, centred
     latent: np.ndarray
     features: Features
     rows: np.ndarray  # of the sample

@@ -77,7 +77,7 @@ def finish(
 ) -> CodeTree:
     """Divide the draft's leaves into clusters, and those by up to `n_small` more splits, or into `n_leaves`."""
     if config.refit:
-        deepen(draft, cells.features, cells.inputs, config, seed, runtime)
+        deepen(draft, cells.features, cells.latent, config, seed, runtime)
     tree, nodes, refits, leaf = draft.numbered()
     n_clusters = len(tree.leaves)
     codes = np.nan_to_num(tree.means(leaf, without_single_cells(cells.latent, leaf))).astype(np.float32)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from sctree._stats import group_sums
-from sctree.models.tree.communities import jaccard_graph, links_between, mutual_graph
+from sctree.models.tree.communities import links_between, mutual_graph
 from sctree.models.tree.features import Sample
 from sctree.models.tree.topology import Tree
 
@@ -40,7 +40,7 @@ def relate(group: np.ndarray, sample: Sample, depth: int, *, evenly: bool = Fals
     If the tree is too deep, the last ``2**depth`` groups are joined within `depth` levels, whatever that costs.
     """
     sizes = np.bincount(group[group >= 0])
-    graph = mutual_graph(sample.neighbors) if evenly else jaccard_graph(sample.neighbors)
+    graph = mutual_graph(sample.neighbors) if evenly else sample.graph
     links = links_between(graph, group + 1).toarray()[1:, 1:]
     means, inputs = (group_sums(group, own, len(sizes)) / sizes[:, None] for own in (sample.whitened, sample.inputs))
     merge = partial(_merge, means, dissimilarity(inputs, np.arange(len(sizes))), sizes, links, depth, evenly)

@@ -17,7 +17,7 @@ from sctree._train.loop import Curves
 from sctree._train.mlp import apply_in_blocks, export_weights, load_weights
 from sctree._train.runtime import SERIAL, Runtime
 from sctree._train.sample import training_sample
-from sctree.models.tree.communities import jaccard_graph, small_communities
+from sctree.models.tree.communities import redrawn_borders, small_communities
 from sctree.models.tree.confidence import Routed
 from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.descent import descend, project
@@ -144,7 +144,7 @@ class HDTree:
         if not (needs_top or n_with_codes):
             self.losses = {"encoder": train()}
             return None
-        curves, (tree, leaf) = trainer.runtime.both(train, partial(self._top, trainer.sample(), genes, seed))
+        curves, (tree, leaf) = trainer.runtime.both(train, partial(self._top, trainer.sample, genes, seed))
         self.losses = {"encoder": curves}
         codes = separating_codes(tree, encode(), leaf)
         if n_with_codes and len(tree) > 1:
@@ -155,10 +155,10 @@ class HDTree:
         """The top of the tree, and the leaf of each training cell. They do not depend on the encoder."""
         config = self.config
         if config.codebook == "staged":
-            group = small_communities(jaccard_graph(sample.neighbors), np.random.default_rng(seed))
+            group = small_communities(sample.graph, np.random.default_rng(seed), config.community_resolution)
         else:
             community, cluster = find_clusters(sample, genes, config, seed)
-            group = cluster[community]
+            group = redrawn_borders(cluster[community], sample.whitened, sample.neighbors)
         tree, leaf = relate(group, sample, config.depth, evenly=config.codebook == "staged")
         return tree, leaf[group]
 
@@ -179,8 +179,7 @@ class HDTree:
         The cells are then routed as a query's would be, except that one with a label goes to that label's node.
         """
         latent = apply_in_blocks(self.encoder, inputs, trainer.runtime)
-        centred = inputs - inputs.mean(0) if self.components is None else inputs
-        cells = EncodedCells(centred, latent, features, rows, trainer.sample())
+        cells = EncodedCells(latent, features, rows, trainer.sample)
         self.code_tree = grow_tree(cells, self.config, top, labels, max(n_leaves, 2), rng, trainer.runtime)
         target = None
         if labels is not None:

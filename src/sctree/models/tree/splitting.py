@@ -35,7 +35,6 @@ def count_new_links(
 
 
 def grow_subtree(
-    inputs: np.ndarray,
     latent: np.ndarray,
     features: Features,
     config: HDTreeConfig,
@@ -45,7 +44,6 @@ def grow_subtree(
     runtime: Runtime,
 ) -> CodeTree:
     """The tree of one node's cells: its separate types if they are enough, and else k-means in its own components."""
-    inputs = inputs - inputs.mean(0)
     priority = np.random.default_rng(seed).random(len(latent), dtype=np.float32)
     rows = node_sample(np.arange(len(latent)), priority, latent)
     (values,) = features.read([rows], runtime)
@@ -53,7 +51,7 @@ def grow_subtree(
     if pca is None:
         raise ValueError("The cells of this cluster are identical, so it cannot be split.")
     sample = pca.sample(config)
-    group, kind = find_clusters(sample, pca.genes, config, seed, inputs[rows])
+    group, kind = find_clusters(sample, pca.genes, config, seed)
     if kind.max() + 1 < n_clusters:
         angles = as_angles(torch.as_tensor(sample.whitened, device=runtime.device))
         group = _best_kmeans(angles, n_clusters, config.min_cells, seed)
@@ -64,7 +62,7 @@ def grow_subtree(
     draft = Draft.start(len(latent), config.depth)
     split_root(draft, pca, sample, group, kind, seed)
     apply_refits(draft.as_tree(), draft.refits, draft.leaf, features, runtime)
-    cells = EncodedCells(inputs, latent, features, rows, sample)
+    cells = EncodedCells(latent, features, rows, sample)
     return finish(draft, cells, config, n_clusters, n_leaves, seed, runtime)
 
 

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
 from sctree._stats import group_sums
-from sctree.models.tree.bimodality import held_out_positions, reduced
-from sctree.models.tree.communities import jaccard_graph, links_between, move_nodes, small_communities
+from sctree.models.tree.bimodality import GAP_LEVEL, dip_score, held_out_positions, normal_separation, p_values, reduced
+from sctree.models.tree.communities import links_between, move_nodes, small_communities
 from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.features import Sample
 from sctree.models.tree.merging import contact, dissimilarity
 
-_CELLS_PER_SIDE = 200  # in a test, so that the many cells of a large cluster make no slight difference significant
-_SLICE_SEPARATION = 3.6  # slices of a flat cloud lie √12 = 3.5 apart
+_CELLS_PER_SIDE = (
+    200  # in the test of genes, so that a large cluster's many cells make no slight difference significant
+)
 _GAP_CONTACT = 0.2  # groups with more contact have no gap, which spares their test
-# The factors of the limit on contact at a `resolution` of 1.
-_CONTACT_IF_LARGE = 1.9
-_CONTACT_IF_UNLIKE = 3.4
+# Borders between tiny communities are redrawn between groups of nearly the final size, at these resolutions.
+_FIRST_MERGE, _REDRAW = 2.5, 1.5
+_CONTACT_FACTOR = 1.8  # of the limit on contact, at a `resolution` of 1
 
 
 def find_clusters(
@@ -34,66 +35,59 @@ def find_clusters(
     """Each cell's community, and each community's cluster, both numbered from 0.
 
     Communities are merged until each has `min_cells` and differs from its nearest neighbour in `min_genes`, and the two
-    either have a gap between them, or are more than one cloud and have little contact for their dissimilarity and size.
+    either have little contact for their dissimilarity and size, or have a gap between them.
 
     `genes` are the sample's normalised values, if the input is genes. Below the root, `profiles` are its cells'
-    components at the root, and `share` is the node's share of all cells.
+    latent positions, and `share` is the node's share of all cells.
     """
     rng = np.random.default_rng(seed)
-    graph = jaccard_graph(sample.neighbors)
-    group = small_communities(graph, rng)
-    profiles = sample.inputs if profiles is None else profiles
-    # Borders that were drawn between tiny communities are redrawn between groups of nearly the final size.
-    lenient = replace(config, resolution=2.5 * config.resolution)
-    group = move_nodes(graph, _merge(graph, group, profiles, share, lenient, lambda *_: True)[group], rng, 1.5)
-    coordinates = reduced(sample.whitened, seed)
-
-    def differ(first: np.ndarray, second: np.ndarray, separation: float) -> bool:
-        pair = (rng.permutation(rows)[:_CELLS_PER_SIDE] for rows in (first, second))
-        return _differ(next(pair), next(pair), coordinates, separation, genes, config, rng)
-
-    return group, _merge(graph, group, profiles, share, config, differ)
+    merge = partial(_merge, sample.graph, sample.inputs if profiles is None else profiles, share, config.min_cells)
+    group = small_communities(sample.graph, rng, config.community_resolution)
+    group = merge(group, _FIRST_MERGE * config.resolution, lambda *_: True)[group]
+    group = move_nodes(sample.graph, group, rng, _REDRAW)
+    return group, merge(group, config.resolution, partial(_differ, reduced(sample.whitened, seed), genes, config, rng))
 
 
 def _merge(
     graph: sparse.csr_array,
-    group: np.ndarray,
     profiles: np.ndarray,
-    share: float,
-    config: HDTreeConfig,
-    differ: Callable[[np.ndarray, np.ndarray, float], bool],
+    node_share: float,
+    min_cells: int,
+    group: np.ndarray,
+    resolution: float,
+    differ: Callable[[np.ndarray, np.ndarray, bool], bool],
 ) -> np.ndarray:
-    """Each group's cluster. `differ` tests two sets of rows, given the separation that they need."""
+    """Each group's cluster. `differ` tests two sets of rows, given whether they need a gap."""
     links = links_between(graph, group).toarray().astype(np.float64)
     sums = group_sums(group, profiles, len(links))
     kind = np.arange(len(links))
     is_tested = np.zeros(links.shape, dtype=bool)  # the pairs that have proved distinct
     while len(links) > 1:
-        nearest, affinity, needed = _nearest(links, sums, np.bincount(kind[group]), share, config)
-        waiting = np.lexsort((-affinity, np.isfinite(needed)))
+        sizes = np.bincount(kind[group])
+        nearest, affinity, contacts, limit = _nearest(links, sums, sizes, node_share)
+        needs_gap = contacts >= resolution * limit
+        may_differ = (sizes >= min_cells) & (~needs_gap | (contacts < _GAP_CONTACT))
+        waiting = np.lexsort((-affinity, may_differ))
         for own, other in zip(waiting, nearest[waiting], strict=True):
-            if np.isinf(needed[own]):
+            if not may_differ[own]:
                 break
             if not is_tested[own, other]:
-                if not differ(np.flatnonzero(kind[group] == own), np.flatnonzero(kind[group] == other), needed[own]):
+                if not differ(np.flatnonzero(kind[group] == own), np.flatnonzero(kind[group] == other), needs_gap[own]):
                     break
                 is_tested[own, other] = is_tested[other, own] = True
         else:
             break
         is_tested[own] = is_tested[:, own] = False
-        is_tested = np.delete(np.delete(is_tested, other, 0), other, 1)
-        merged = np.delete(np.eye(len(links)), other, 0)
-        merged[:, other] = merged[:, own]
-        links = merged @ links @ merged.T
-        sums = merged @ sums
-        kind = merged.argmax(0)[kind]
+        for totals in (links, links.T, sums):
+            totals[own] += totals[other]
+        is_left = np.arange(len(links)) != other
+        links, is_tested, sums = links[is_left][:, is_left], is_tested[is_left][:, is_left], sums[is_left]
+        kind = (is_left.cumsum() - 1)[np.where(kind == other, own, kind)]
     return kind
 
 
-def _nearest(
-    links: np.ndarray, sums: np.ndarray, sizes: np.ndarray, node_share: float, config: HDTreeConfig
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each group's nearest other, their links relative to chance, and the separation that would keep them apart."""
+def _nearest(links: np.ndarray, sums: np.ndarray, sizes: np.ndarray, node_share: float) -> tuple[np.ndarray, ...]:
+    """Each group's nearest other, their links relative to chance, their contact, and the limit on that."""
     groups = np.arange(len(links))
     contacts = contact(links, links.sum(1) + 1e-30, groups)
     unlike = dissimilarity(sums / sizes[:, None], groups)
@@ -101,47 +95,54 @@ def _nearest(
     affinity = contacts / share - 1e-6 * unlike  # which only decides among groups without links
     np.fill_diagonal(affinity, -np.inf)
     pairs = (groups, affinity.argmax(1))
-    of_all = node_share * share[pairs]
-    limit = unlike[pairs] * np.maximum(_CONTACT_IF_LARGE * of_all, _CONTACT_IF_UNLIKE * unlike[pairs] * np.sqrt(of_all))
-    if node_share < 1:  # these cells were one cluster in other coordinates
-        limit /= 2
-    needed = np.where(contacts[pairs] < _GAP_CONTACT, config.gap_separation, np.inf)
-    needed[contacts[pairs] < config.resolution * limit] = config.min_separation
-    return pairs[1], affinity[pairs], np.where(sizes >= config.min_cells, needed, np.inf)
+    limit = _CONTACT_FACTOR * np.sqrt(unlike[pairs].clip(0) ** 3 * share[pairs] * node_share)
+    return pairs[1], affinity[pairs], contacts[pairs], limit
 
 
 def _differ(
-    first: np.ndarray,
-    second: np.ndarray,
     coordinates: np.ndarray,
-    separation: float,
     genes: sparse.csr_array | None,
     config: HDTreeConfig,
     rng: np.random.Generator,
+    first: np.ndarray,
+    second: np.ndarray,
+    needs_gap: bool,
 ) -> bool:
-    """Whether two sets of rows lie `separation` pooled deviations apart, and differ in enough genes."""
+    """Whether two sets of rows are more than one normal cloud, have a gap if they need one, and differ in genes."""
     rows = np.append(first, second)
     is_second = np.arange(len(rows)) >= len(first)
     position = held_out_positions(coordinates[rows], is_second, rng)
-    halves = (position[~is_second], position[is_second])
-    found = (halves[1].mean() - halves[0].mean()) / np.sqrt((halves[0].var() + halves[1].var()) / 2 + 1e-30)
-    if found <= separation:
+    separation = separation_of(position, is_second)
+    if separation - normal_separation(is_second.mean()) <= config.min_separation - normal_separation(0.5):
         return False
-    error = np.sqrt(1 / len(first) + 1 / len(second))  # small parts of one cloud lie further apart by chance
-    if genes is None and found - 2 * error > _SLICE_SEPARATION:  # types may differ along a single component
+    has_gap = p_values(dip_score(position)) <= GAP_LEVEL
+    if needs_gap and not has_gap:
+        return False
+    min_effect = config.marker_effect if needs_gap and separation <= config.gap_separation else 0
+    if genes is None and has_gap and not min_effect:  # types may differ along a single component
         return True
-    values = sparse.csr_array(coordinates[rows]) if genes is None else genes[rows]
-    return count_differing_genes(values, is_second) >= config.min_genes
+    tested = np.concatenate(
+        [rng.permutation(np.flatnonzero(side))[:_CELLS_PER_SIDE] for side in (~is_second, is_second)]
+    )
+    values = sparse.csr_array(coordinates[rows[tested]]) if genes is None else genes[rows[tested]]
+    return count_differing_genes(values, is_second[tested], min_effect) >= config.min_genes
+
+
+def separation_of(values: np.ndarray, is_second: np.ndarray) -> np.ndarray:
+    """The difference of two groups' means in pooled standard deviations (Cohen's d)."""
+    first, second = values[~is_second], values[is_second]
+    return (second.mean(0) - first.mean(0)) / np.sqrt((first.var(0) + second.var(0)) / 2 + 1e-30)
 
 
 def count_differing_genes(
-    values: sparse.csr_array, is_second: np.ndarray, n_candidates: int = 20, min_t: float = 3.0
+    values: sparse.csr_array, is_second: np.ndarray, min_effect: float = 0, n_candidates: int = 20, min_t: float = 3.0
 ) -> float:
     """The number of genes that differ between two groups of cells, on cells that did not choose them.
 
     Half of the cells choose candidates. For each candidate, the cells of the other half are assigned to the groups by
     the other candidates alone, since any gene differs between groups that it helped to make. The count is the mean of
     both ways round. Sequencing depth, with its slopes within the groups, and a shift of all genes are removed.
+    A gene must also differ by `min_effect` pooled standard deviations in that other half.
     """
     sides = np.stack([~is_second, is_second])
     is_detected = values > 0
@@ -165,7 +166,8 @@ def count_differing_genes(
         best = np.argpartition(-(gap**2) / variance, min(n_candidates, len(gap) - 1))[:n_candidates]
         held_out = values[~chooses][:, best].toarray() - covariates[~chooses] @ slopes[:, best]
         votes = (held_out - means[:, best].mean(0)) * gap[best] / variance[best]
-        count += (_t_statistics(votes, votes.sum(1, keepdims=True) > votes) > min_t).sum()
+        is_significant = _t_statistics(votes, votes.sum(1, keepdims=True) > votes) > min_t
+        count += (is_significant & (separation_of(votes, is_second[~chooses]) > min_effect)).sum()
     return count / 2
 
 

@@ -41,11 +41,13 @@ OPTIONS = Schema(
     "codebook_share",
     "refit",
     "anchor_weight",
+    "community_resolution",
     "resolution",
     "min_cells",
     "min_genes",
     "min_separation",
     "gap_separation",
+    "marker_effect",
     label="HDTreeConfig",
 )
 _COMPONENTS = Schema("are_genes", "genes", "mean", "scale", "axes")

@@ -1,5 +1,6 @@
 """Trains HDTree's encoder and codebook on cells that are resident on the device."""
 
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -99,6 +100,7 @@ class Trainer:
         curves = self.run(n_steps, "Codebook", codebook, None if leaf is None else torch.tensor(leaf, device=device))
         return codebook.codes.detach().cpu().numpy(), curves
 
+    @cached_property
     def sample(self) -> Sample:
         """The training cells."""
         return Sample(self.points - self.points.mean(0), self.features.cpu().numpy(), self.neighbors.cpu().numpy())
