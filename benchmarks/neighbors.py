@@ -1,6 +1,7 @@
 """The search for neighbours, beside scikit-learn's and pynndescent's."""
 
 import torch
+from sklearn.neighbors import NearestNeighbors
 
 from sctree._train.neighbors import nearest_neighbors
 from sctree._train.threads import one_thread
@@ -15,16 +16,17 @@ def search_twice(method):
     def search():
         if method == "sctree":
             with one_thread():
-                return nearest_neighbors(torch.tensor(points), 15)
+                return nearest_neighbors(torch.tensor(points), 15)[1].numpy()
         if method == "scikit-learn":
-            from sklearn.neighbors import NearestNeighbors
-
-            return NearestNeighbors(n_neighbors=15).fit(points).kneighbors()
+            return NearestNeighbors(n_neighbors=15).fit(points).kneighbors(return_distance=False)
         from pynndescent import NNDescent
 
-        return NNDescent(points, n_neighbors=16).neighbor_graph
+        return NNDescent(points, n_neighbors=16).neighbor_graph[0][:, 1:]
 
-    return {"method": method, "first, s": timed(search)[0], "warm, s": timed(search)[0]}
+    first, (warm, found) = timed(search)[0], timed(search)
+    exact = NearestNeighbors(n_neighbors=15).fit(points).kneighbors(return_distance=False)
+    recall = (exact[:, :, None] == found[:, None]).any(2).mean()
+    return {"method": method, "first, s": first, "warm, s": warm, "recall": recall}
 
 
 if __name__ == "__main__":

@@ -29,22 +29,24 @@ if TYPE_CHECKING:
 
 def read_tree_input(
     adata: AnnData, key: str, source: Mapping[str, Any], runtime: Runtime
-) -> tuple[ModelInput, HDTree, Features] | None:
-    """The input, the model and the features of the tree `key`, unless it does not suit a map of this `source`."""
+) -> tuple[ModelInput, HDTree, Features, np.ndarray | None] | None:
+    """The input, model, features and any latent space of the tree `key`, unless it does not suit this `source`."""
     entry = _store.read(adata, key, TREE)
     params = entry["params"]
     if (objection := _objection(adata, entry, source)) is None:
         model = tree.load_model(entry, runtime.device)
+        latent = None if foreign_cells(adata, key) else adata.obsm.get(TreeKeys(key).latent[1])
+        latent = None if latent is None else np.asarray(latent, dtype=np.float32)
         try:
-            points, features = tree.fitted_input(adata, entry, model, runtime)
+            points, features = tree.fitted_input(adata, entry, model, runtime, latent)
         except InputMismatchError as error:
-            objection = f"Its input cannot be computed again. {error}"
+            objection = str(error)
     if objection is not None:
         logger.info(f"The map does not use the tree {key!r}. {objection}")
         return None
     space = InputSpace.from_dict(entry["input"])
     logger.info(f"Using the tree {key!r} and its input, {space.description}.")
-    return ModelInput(points, space, {name: params.get(name) for name in source}, None), model, features
+    return ModelInput(points, space, {name: params.get(name) for name in source}, None), model, features, latent
 
 
 def _objection(adata: AnnData, entry: Mapping[str, Any], source: Mapping[str, Any]) -> str | None:
@@ -60,14 +62,6 @@ def _objection(adata: AnnData, entry: Mapping[str, Any], source: Mapping[str, An
     if is_mapped or 2 * adata.n_obs < entry["nodes"]["size"][0] or _store.input_has_changed(adata, entry):
         return "It was fitted on other cells, or its input has changed."
     return None
-
-
-def fitted_latent(adata: AnnData, tree_key: str) -> np.ndarray | None:
-    """The tree's latent space, if adata still holds it as it was written."""
-    name = TreeKeys(tree_key).latent[1]
-    if name not in adata.obsm or foreign_cells(adata, tree_key):
-        return None
-    return np.asarray(adata.obsm[name], dtype=np.float32)
 
 
 def map_fields(key: str, points: np.ndarray) -> dict[Field, Any]:

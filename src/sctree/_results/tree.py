@@ -14,9 +14,11 @@ from sctree import _store
 from sctree._arguments import check_present
 from sctree._columns import as_list, obs_groups
 from sctree._input.batches import query_batches
-from sctree._input.expression import Expression
+from sctree._input.blocks import spread_rows
+from sctree._input.expression import Expression, InputMismatchError
 from sctree._input.genes import GeneSpace
 from sctree._input.space import InputSpace, Query
+from sctree._input.survey import CELLS_FOR_CHECK
 from sctree._results.novelty import added_types, report_unexplained, unexplained_cells
 from sctree._settings import logger
 from sctree._store.fields import TreeKeys
@@ -207,16 +209,21 @@ def fitted_input(
     has_none = model.components is None and not model.code_tree.refits
     needs_genes = reads_genes(entry) or (has_none and (model.config.refit or to_split))
     genes = refit_genes(adata, space, points, entry["params"], runtime, checked) if needs_genes else None
+    rows = spread_rows(len(points), CELLS_FOR_CHECK)
     if genes is not None and entry["provenance"].get("mapped"):
+        rows = np.arange(len(points))  # the offsets of a new batch come from all its cells
         is_unexplained = unexplained_cells(query, space.place(query, runtime), entry, runtime)
         genes = replace(genes, cluster=query_genes(query, space, is_unexplained, runtime).cluster)
-    error = 0 if latent is None else np.square(model.encode(points, genes, runtime) - latent).sum(1)
+    features = genes or Features.of_points(points)
+    if latent is None:
+        return points, features
+    error = np.square(model.encode(points[rows], features.take(rows), runtime) - latent[rows]).sum(1)
     if np.median(error) > _TOLERANCE * model.code_tree.codes.var(0).sum():
-        raise ValueError(
+        raise InputMismatchError(
             f"The tree's input, {space.description}, has changed since the fit. "
             "Restore it, or call `sctree.tl.hdtree` again."
         )
-    return points, genes or Features.of_points(points)
+    return points, features
 
 
 def tree_result(

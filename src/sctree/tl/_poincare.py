@@ -12,7 +12,7 @@ from sctree._arguments import Seed, configure, public, seed_from
 from sctree._input.expression import Scale
 from sctree._input.neighbors import stored_neighbors
 from sctree._input.space import read_input
-from sctree._results.poincare import fitted_latent, map_fields, read_tree_input
+from sctree._results.poincare import map_fields, read_tree_input
 from sctree._results.tree import refit_genes
 from sctree._store.fields import MapKeys
 from sctree._store.tools import POINCARE, TREE
@@ -119,8 +119,8 @@ def poincare(
         tree_key = None
     with start_runtime(device) as runtime:
         found = None if tree_key is None else read_tree_input(adata, tree_key, source, runtime)
-        cells, tree, genes = found or (read_input(adata, **source, seed=seed, runtime=runtime), None, None)
-        latent = fitted_latent(adata, tree_key) if found and tree_key else None
+        cells = found[0] if found else read_input(adata, **source, seed=seed, runtime=runtime)
+        tree, genes, latent = found[1:] if found else (None, None, None)
         if tree is None and not is_plain:
             genes = refit_genes(adata, cells.space, cells.points, cells.params, runtime, cells.expression)
             if genes is not None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scanpy as sc
 import torch
 from planted import DEEP, QUICK, nested_types
 
@@ -92,8 +93,17 @@ def test_the_border_of_a_node_cuts_no_link():
     assert (own[found] == own[:, None])[~crosses].all()
 
 
-def test_a_tree_whose_genes_are_gone_is_not_used(deep):
-    adata = deep[:, :10].copy()
+def test_a_tree_is_used_after_a_normalisation_of_its_counts(deep):
+    sc.pp.normalize_total(deep, target_sum=1e4)
+    sc.pp.log1p(deep)
+    sctree.tl.poincare(deep, **QUICK)
+    assert deep.uns["poincare"]["params"]["tree_key"] == "hdtree"
+
+
+@pytest.mark.parametrize("change", ["few genes", "other values"])
+def test_a_tree_whose_genes_have_changed_is_not_used(deep, change):
+    adata = deep[:, :10].copy() if change == "few genes" else deep
+    adata.X = adata.X[::-1] if change == "other values" else adata.X
     sctree.tl.poincare(adata, **QUICK)
     assert adata.uns["poincare"]["params"]["tree_key"] is None
 
