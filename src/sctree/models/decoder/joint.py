@@ -69,7 +69,8 @@ def fit_jointly(
     curves = run(step, optimizer, n_steps=n_steps, label="Joint", anneal=config.anneal, batches=trainer.batches)
     decoder.losses["joint"] = model.losses["joint"] = curves
     top = (tree, codebook.codes.detach().cpu().numpy())
-    routed = model.grow(trainer, rows, inputs, features, top=top, n_leaves=n_leaves, rng=rng)
+    latent = apply_in_blocks(model.encoder, inputs, runtime)
+    routed = model.grow(trainer, rows, latent, features, top=top, n_leaves=n_leaves, rng=rng)
     # Cells have changed leaves and nodes their numbers, so the denoiser is trained again on the final tree.
     cells = cells._replace(leaf=routed.leaf[rows])
     decoder.set_tree(cells, coords, model.code_tree.tree, model.code_tree.codes)

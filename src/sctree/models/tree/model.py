@@ -83,8 +83,9 @@ class HDTree:
         features = features or Features.of_points(points)
         trainer, rows, inputs, genes = self._start(points, features, rng, runtime, labels, neighbors, checkpoint)
         top = self._train(trainer, genes, labels is None, rng)
-        del genes
-        return self.grow(trainer, rows, inputs, features, top=top, labels=labels, n_leaves=n_leaves, rng=rng)
+        latent = apply_in_blocks(self.encoder, inputs, runtime)
+        del inputs, genes
+        return self.grow(trainer, rows, latent, features, top=top, labels=labels, n_leaves=n_leaves, rng=rng)
 
     def fit_encoder(self, points: np.ndarray, features: Features, *, rng: int, runtime: Runtime) -> np.ndarray:
         """Train the encoder alone, and return the latent positions. The tree is only a root."""
@@ -166,7 +167,7 @@ class HDTree:
         self,
         trainer: Trainer,
         rows: np.ndarray,
-        inputs: np.ndarray,
+        latent: np.ndarray,
         features: Features,
         *,
         top: tuple[Tree, np.ndarray] | None,
@@ -174,11 +175,10 @@ class HDTree:
         n_leaves: int,
         rng: int,
     ) -> Routed:
-        """Replace the tree by that of `grow_tree`, after `trainer` has trained on the `inputs` at `rows`.
+        """Replace the tree by that of `grow_tree`, after `trainer` has trained on the cells at `rows`.
 
         The cells are then routed as a query's would be, except that one with a label goes to that label's node.
         """
-        latent = apply_in_blocks(self.encoder, inputs, trainer.runtime)
         cells = EncodedCells(latent, features, rows, trainer.sample)
         self.code_tree = grow_tree(cells, self.config, top, labels, max(n_leaves, 2), rng, trainer.runtime)
         target = None
