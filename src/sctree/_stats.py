@@ -16,10 +16,13 @@ def add_by_group(totals: np.ndarray, group: np.ndarray, values: Any) -> None:
     """
     rows = np.flatnonzero(group >= 0)
     present, local = np.unique(group[rows], return_inverse=True)
-    ones = np.ones(len(rows), dtype=totals.dtype)
-    members = sparse.csr_array((ones, (local, rows)), shape=(len(present), len(group)))
-    sums = members @ values
-    totals[present] += sums.toarray() if sparse.issparse(sums) else sums
+    if sparse.issparse(values):
+        entries = (values if len(rows) == len(group) else values[rows]).tocoo(copy=False)
+        moved = (entries.data.astype(totals.dtype), (local[entries.row], entries.col))
+        totals[present] += sparse.coo_array(moved, (len(present), values.shape[1])).toarray()
+    else:
+        ones = np.ones(len(rows), dtype=totals.dtype)
+        totals[present] += sparse.csr_array((ones, (local, rows)), shape=(len(present), len(group))) @ values
 
 
 def group_sums(group: np.ndarray, values: Any, n_groups: int) -> np.ndarray:

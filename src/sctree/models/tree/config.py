@@ -29,7 +29,7 @@ class HDTreeConfig(Options):
     quantization: str = choice("hierarchical", "leaves")
     quantization_weight: float = number(0.003)
     n_steps: int | None = integer(None)
-    batch_size: int = integer(256, low=2, high=16_384)
+    batch_size: int = integer(128, low=2, high=16_384)
     learning_rate: float = number(5e-3, strict=True)
     anneal: bool = choice(True, False)
     max_cells: int = integer(20_000, low=100)

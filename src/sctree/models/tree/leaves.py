@@ -10,6 +10,7 @@ from sctree.models.tree.routing import margins
 from sctree.models.tree.topology import Tree
 
 _CELLS_FOR_CODES = 1000
+_ROWS_PER_BLOCK = 16_384
 
 
 def with_leaves(
@@ -34,7 +35,8 @@ def with_leaves(
         propose(node, tree.depth[node], rows)
     while waiting and (len(parent) + 1) // 2 < n_leaves:
         _, node, level, rows, pair = heapq.heappop(waiting)
-        goes_second = margins(pair[0], pair[1], latent[rows]) < 0
+        blocks = np.array_split(rows, len(rows) // _ROWS_PER_BLOCK + 1)
+        goes_second = np.concatenate([margins(pair[0], pair[1], latent[block]) < 0 for block in blocks])
         for half in (rows[~goes_second], rows[goes_second]):
             propose(len(parent), level + 1, half)
             leaf[half] = len(parent)

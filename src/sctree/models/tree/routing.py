@@ -1,5 +1,7 @@
 """Greedy routing down a tree of codes, and the codes that make it follow given groups."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from scipy.special import expit
@@ -16,7 +18,8 @@ def margins(first: np.ndarray, second: np.ndarray, latent: np.ndarray) -> np.nda
     """Each cell's squared distance to the `second` code minus that to the `first`. Codes may differ by cell."""
     first = first.astype(np.float64)
     second = second.astype(np.float64)
-    return np.einsum("...i,...i->...", 2 * latent - first - second, first - second)
+    along = partial(np.einsum, "...i,...i->...", first - second)
+    return 2 * along(latent) - along(first + second)
 
 
 def route(
