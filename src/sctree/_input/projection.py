@@ -174,7 +174,7 @@ def recover_projection(adata: AnnData, points: np.ndarray, runtime: Runtime) -> 
         return None
     loadings = np.nan_to_num(np.asarray(adata.varm["PCs"], dtype=np.float32)[:, : points.shape[1]])
     matrix = gene_matrix(adata, layer=layer)
-    if matrix.whole is not None and np.delete(loadings, matrix.kept, 0).any():
+    if matrix.whole is not None and matrix.kept is not None and np.delete(loadings, matrix.kept, 0).any():
         matrix = matrix.whole
         warn(
             "obsm['X_pca'] was computed from antibody tags or other features beside the genes; see "

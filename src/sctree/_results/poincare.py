@@ -53,7 +53,7 @@ def _objection(adata: AnnData, entry: Mapping[str, Any], source: Mapping[str, An
     """Why a tree does not suit a map of this `source`, as far as that shows without reading its input."""
     params = entry["params"]
     for name, value in source.items():
-        default = 1.0 if name == "batch_strength" else None
+        default: Any = 1.0 if name == "batch_strength" else None
         if not (np.array_equal(value, default) or np.array_equal(value, params.get(name))):
             return f"It was fitted with another `{name}`."
     if params.get("groupby") is not None or "components" not in entry:

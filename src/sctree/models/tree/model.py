@@ -145,7 +145,8 @@ class HDTree:
         if not (needs_top or n_with_codes):
             self.losses = {"encoder": train()}
             return None
-        curves, (tree, leaf) = trainer.runtime.both(train, partial(self._top, trainer.sample, genes, seed))
+        curves, top = trainer.runtime.both(train, partial(self._top, trainer.sample, genes, seed))
+        tree, leaf = top
         self.losses = {"encoder": curves}
         codes = separating_codes(tree, encode(), leaf)
         if n_with_codes and len(tree) > 1:
