@@ -22,6 +22,7 @@ SORTED_SETS = {
     "kang18_ifnb": ("donor", "condition"),
 }
 STUDY_SETS = ["baron16", "kang21", "lohoff22", "packer19", "pancreas"]
+SUBSET_SETS = ["paul15", "bastidas19", "moignard15", "treutlein16"]
 # Whole lineages, by a pattern in their labels.
 LINEAGES = {
     "tenx16_pbmc3k": ["^B", "Mono|DC", "T$|NK"],
@@ -115,6 +116,21 @@ def unexplained():
                 yield {"set": f"{name} {pattern}", "column": column, "value": values.mean()}
 
 
+def subsets():
+    """A quarter of the cells is held out. The share of cells that get the same cluster in a subset as in the whole."""
+    for name in SUBSET_SETS:
+        cells = genes_of(load(name))
+        is_held_out = np.arange(cells.n_obs) % 4 == 0
+        reference = sctree.get.reference(sctree.tl.hdtree(cells[~is_held_out], copy=True))
+        for side, part in (("own", cells[~is_held_out]), ("held out", cells[is_held_out])):
+            whole = sctree.tl.ingest(part, reference, copy=True).obs["hdtree"].astype(str)
+            depth = np.asarray((part.X != 0).sum(1)).ravel()
+            for kind, groups in (("cluster", whole), ("depth", pd.qcut(depth, 4, duplicates="drop"))):
+                for _, own in whole.groupby(groups, observed=True):
+                    alone = sctree.tl.ingest(part[own.index], reference, copy=True).obs["hdtree"].astype(str)
+                    yield {"set": name, "column": f"{side}, by {kind}", "value": np.mean(alone == own)}
+
+
 def correction():
     """Among a cell's 12 neighbours: the share of its type, and that of other batches over what its type would give."""
     from harmonypy import run_harmony
@@ -156,7 +172,7 @@ def scaling():
 
 
 PARTS = {"sorted": sorted_queries} | {
-    part.__name__: part for part in (panels, studies, unexplained, correction, scaling)
+    part.__name__: part for part in (panels, studies, unexplained, subsets, correction, scaling)
 }
 
 if __name__ == "__main__":

@@ -23,6 +23,8 @@ batch_strength
 use_raw
     Whether to read ``.raw``. By default, if there is one and no `layer` is given.
 {gene_symbols}""",
+    "query_raw": """use_raw
+    Whether to read the query's ``.raw``. By default, only if ``X`` is scaled and the model starts from logs.""",
     "layer": """layer
     The layer to read instead of ``X``.""",
     "gene_symbols": """gene_symbols
@@ -144,6 +146,11 @@ Representation and Lineage Analysis*.""",
 --------
 >>> adata = sctree.datasets.simulate_tree(200)
 >>> sctree.tl.annotate(adata, "branch", n_steps=50)""",
+    "examples_without_a_type": """Examples
+--------
+>>> query = sctree.datasets.simulate_tree(400, n_tips=2)
+>>> reference = query[query.obs["branch"] != "B2"].copy()
+>>> sctree.tl.annotate(reference, "branch", n_steps=50)""",
 }
 
 _PLACEHOLDER = re.compile(r"^( *)\{(\w+)\}$", re.MULTILINE)

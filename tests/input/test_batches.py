@@ -1,8 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scanpy as sc
 from comparing import refuses
 from planted import QUICK, from_points
+from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_rand_score
 
 import sctree
@@ -135,6 +137,47 @@ def test_cells_of_the_references_own_experiment_are_not_moved():
     )
     for cells in (query, query[:100], query[:1]):
         assert correction.apply(cells, pd.Categorical(["new"] * len(cells))) is cells
+
+
+@pytest.fixture(scope="module")
+def continuum():
+    """Three branches whose cells differ in depth: their components, which of them are the reference, and its fit."""
+    adata = sctree.datasets.simulate_tree(1500, n_genes=300, n_tips=3)
+    depth = np.asarray((adata.X > 0).sum(1)).ravel()
+    sc.pp.normalize_total(adata)
+    sc.pp.log1p(adata)
+    in_reference = np.arange(adata.n_obs) % 3 > 0
+    values = adata.to_df().to_numpy()
+    points = PCA(30, random_state=0).fit(values[in_reference]).transform(values).astype(np.float32)
+    labels = pd.Categorical(["own"] * in_reference.sum())
+    correction = BatchCorrection.fit(points[in_reference], labels, key="batch", seed=0)
+    scores = [*points[:, :6].T, depth, *values[:, np.argsort(-values.var(0))[:4]].T]
+    subsets = [score >= np.quantile(score, 0.7) for score in scores] + [score <= np.median(score) for score in scores]
+    subsets += list(pd.get_dummies(adata.obs["branch"]).to_numpy().T)
+    return points, in_reference, subsets, correction
+
+
+@pytest.mark.parametrize("own_cells", [True, False])
+def test_no_part_of_a_continuum_is_taken_for_a_batch(continuum, own_cells):
+    points, in_reference, subsets, correction = continuum
+    for subset in subsets:
+        cells = points[subset & (in_reference == own_cells)]
+        assert correction.apply(cells, pd.Categorical(["new"] * len(cells))) is cells
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_shift_of_a_continuum_is_removed(continuum, seed):
+    points, in_reference, _, correction = continuum
+    cells = points[~in_reference]
+    shift = np.random.default_rng(seed).normal(scale=np.sqrt(correction.variance / 100), size=30).astype(np.float32)
+    left = correction.apply(cells + shift, pd.Categorical(["new"] * len(cells))) - cells
+    assert np.square(left).sum(1).mean() < 0.2 * shift @ shift
+
+
+def test_a_sorted_type_is_not_moved_onto_a_diverse_batch_that_lacks_it():
+    adata = in_batches([[150, 150, 0], [0, 0, 100]], 0)
+    adata.obsm["X_pca"][300:, :2] += 5  # it differs equally from both, as a type with an axis of its own does
+    np.testing.assert_allclose(corrected(adata)[1], adata.obsm["X_pca"], atol=1e-4)
 
 
 def fitted_correction(**arguments):

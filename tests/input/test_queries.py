@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 
 import sctree
 from sctree._input.expression import detect_scale, gene_matrix
-from sctree._input.imputation import posterior_weights
+from sctree._input.imputation import Completion
 from sctree._input.space import InputSpace, Query, read_input
 from sctree._store import storable
 from sctree._store.migrations.version_3 import input_step
@@ -223,7 +223,9 @@ def test_the_posterior_mean_is_that_of_the_joint_normal():
     measured = np.arange(9) % 3 > 0
     covariance = factors @ factors.T + np.diag(noise)
     expected = np.linalg.solve(covariance[measured][:, measured], covariance[measured][:, ~measured])
-    np.testing.assert_allclose(posterior_weights(factors, noise, measured) @ factors[~measured].T, expected)
+    np.testing.assert_allclose(
+        Completion(measured, np.zeros(9), factors, noise).weights @ factors[~measured].T, expected
+    )
 
 
 @pytest.mark.parametrize("use_factors", [True, False])

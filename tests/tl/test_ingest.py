@@ -38,6 +38,26 @@ def test_own_cells_reproduce_their_results_from_a_file_without_cells(fitted, reo
     assert sctree.get.tree(reopen(query), key="coarse").nodes[0]["n_cells"] == query.n_obs
 
 
+def test_each_cluster_mapped_alone_keeps_its_cells(fitted):
+    for cluster, cells in fitted.obs.groupby("hdtree", observed=True).groups.items():
+        query = genes_only(fitted[cells])
+        assert_lands_on(query, fitted)
+        assert (query.obs["hdtree"] == cluster).all()
+
+
+def test_a_type_that_expresses_few_genes_is_not_taken_for_another_normalisation():
+    rng = np.random.default_rng(0)
+    is_detected = rng.random((200, 120)) < np.repeat([0.7, 0.1], 100)[:, None]
+    reference = ad.AnnData((is_detected * rng.uniform(1, 3, is_detected.shape)).astype(np.float32))
+    reference.var_names = [f"gene{number}" for number in range(120)]
+    sctree.tl.hdtree(reference, **QUICK)
+    assert_lands_on(genes_only(reference[100:]), reference)
+    query = genes_only(reference)
+    query.X *= 3
+    with refuses(query, ValueError, "3 times the reference's"):
+        sctree.tl.ingest(query, reference, input_scale="log")
+
+
 def test_gene_order_and_extra_genes_change_nothing(fitted):
     extra = ad.AnnData(fitted.X[:, :9] * 50, obs=fitted.obs[[]], var=pd.DataFrame(index=[f"x{i}" for i in range(9)]))
     assert_lands_on(ad.concat([extra, genes_only(fitted)[:, ::-1]], axis=1), fitted)

@@ -20,7 +20,7 @@ from scipy.spatial.distance import cdist
 
 from sctree._columns import as_list, obs_column
 from sctree._input.blocks import spread_rows
-from sctree._input.matching import Groups, group_batches, is_technical, match, similarity, spacing_of
+from sctree._input.matching import divide, group_batches, is_technical, match, similarity, spacing_of
 from sctree._stats import group_sums, rows_by_group
 from sctree._store import Schema
 from sctree._train.runtime import SERIAL, Runtime
@@ -108,8 +108,11 @@ class BatchCorrection:
         cls, points: np.ndarray, labels: pd.Categorical, *, key: BatchKey | None, seed: int, strength: float = 1.0
     ) -> BatchCorrection:
         """Match the batches, cluster the matched cells, and regress on the batch within those clusters."""
+        if len(labels.categories) == 1:  # the clusters serve only to match queries, so a sample is enough
+            rows = spread_rows(len(points), _MOST_CELLS)
+            points, labels = points[rows], labels[rows]
         matched, is_sorted = _matched(points, labels, seed)
-        group = Groups.fit(matched, seed).group
+        group = divide(matched, seed).group
         cluster = group + (group.max() + 1) * is_sorted[labels.codes]  # no other batch is moved towards a sorted one
         correction = cls._regress(points, matched, labels, cluster, strength)
         is_sorted = is_sorted[: len(correction.names)]
@@ -166,10 +169,6 @@ class BatchCorrection:
         weight = kernel @ sizes + 1
         local = kernel @ (residuals - sizes * shift) / weight
         local *= weight > _MIN_CLUSTER_SIZE  # the offset of one or two cells would give them away
-        # As in James and Stein's estimator, an offset is shrunk by its sampling noise. A third is enough, since what
-        # is left of an offset divides a type, whereas removing noise does no harm.
-        noise = self.variance * (kernel**2 @ sizes) / weight**2
-        local *= (1 - noise / 3 / (np.square(local).sum(2, keepdims=True) + 1e-12)).clip(0)
         return (shift + local).astype(np.float32)
 
     def is_new(self, labels: pd.Categorical) -> np.ndarray:
@@ -229,8 +228,9 @@ class BatchCorrection:
         else:
             for code, (_, groups) in group_batches(new_points - self.origin, batch, 0).items():
                 if (found := match(groups, self.centres, self.variance)) is not None:
-                    of_batch[code] = (found.offsets, strength)
-        return Offsets(self.origin, self.centres, of_batch)
+                    of_batch[code] = (found[0], strength)
+        moved = {code: own for code, own in of_batch.items() if own[1] and own[0].any()}
+        return Offsets(self.origin, self.centres, moved)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
@@ -247,7 +247,7 @@ def _matched(points: np.ndarray, labels: pd.Categorical, seed: int) -> tuple[np.
     if len(labels.categories) == 1:
         return points, np.zeros(1, dtype=bool)
     batches = group_batches(points, labels.codes, seed)
-    variance = sum(groups.squares.sum() for _, groups in batches.values()) + 1e-12
+    variance = sum(groups.squares for _, groups in batches.values()) + 1e-12
     variance /= max(sum((groups.sizes - 1).sum() for _, groups in batches.values()), 1)
     breadth = np.zeros(len(labels.categories))  # the variance between each batch's groups
     breadth[list(batches)] = [groups.means.var(0).sum() for _, groups in batches.values()]
@@ -260,10 +260,12 @@ def _matched(points: np.ndarray, labels: pd.Categorical, seed: int) -> tuple[np.
         rows, groups = batches[code]
         means = groups.means
         if (found := match(groups, centres, variance, is_in_fit=True)) is not None:
-            offsets = found.pairing @ found.offsets
+            at_centres, pairing = found
+            offsets = pairing @ at_centres
             matched[rows] -= offsets[groups.group]
             means = means - offsets
-            is_matched[[code, np.bincount(owner, groups.sizes @ found.pairing).argmax()]] = True
+            partner = np.bincount(owner, groups.sizes @ pairing).argmax()
+            is_matched[code] = is_matched[partner] = True
         # Populations that the earlier batches lack can be shared with later ones.
         is_own = cdist(means, centres, "sqeuclidean").min(1) > spacing_of(centres) + variance / groups.sizes
         centres = np.vstack([centres, means[is_own & (groups.sizes >= _MIN_CLUSTER_SIZE)]])

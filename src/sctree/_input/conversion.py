@@ -150,8 +150,11 @@ def _other_level(genes: GeneSpace, query: Expression, column: np.ndarray) -> str
             f"The query holds counts, but the model was fitted on logs whose normalisation is unknown. {remedy}"
         )
     found = column[genes.used] >= 0
-    ratio = sample_of(genes, query, column).mean() / (genes.mean[found].mean() + 1e-12)
-    if len(query.matrix.cells) < 10 or 0.5 < ratio < 2:
+    values = sample_of(genes, query, column)
+    ratio = values.mean() / (genes.mean[found].mean() + 1e-12)
+    # One cell type may express few of the genes, but it expresses those at the usual level.
+    fewer = 1 if genes.detection is None else np.mean(values != 0) / (genes.detection[genes.used][found].mean() + 1e-12)
+    if len(query.matrix.cells) < 10 or 0.5 < ratio < 2 or 0.5 * fewer < ratio < 2 * fewer:
         return None
     return f"The query's values are {ratio:.2g} times the reference's, whose log base and total are unknown. {remedy}"
 

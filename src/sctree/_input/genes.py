@@ -16,7 +16,7 @@ from sctree._input.alignment import check_overlap, check_row_numbers, match_gene
 from sctree._input.blocks import Block, dense, row_blocks, row_sums, spread_rows
 from sctree._input.conversion import Converted, convert, sample_of
 from sctree._input.expression import Expression, GeneMatrix, Scale
-from sctree._input.imputation import Completion, noise_variances, posterior_weights
+from sctree._input.imputation import Completion, noise_variances
 from sctree._input.normalization import LINEAR, Normalization, base_by_steps, base_by_totals, unlog
 from sctree._input.survey import CELLS_FOR_MEANS, CELLS_FOR_VARIANCE
 from sctree._settings import warn
@@ -234,10 +234,7 @@ class GeneSpace:
             warn(converted.caveat)
         column = converted.column[self.used]
         measured = column >= 0
-        completion = None if measured.all() else Completion(self.mean, measured)
-        if completion is not None and self.factors is not None and self.noise is not None:
-            weights = posterior_weights(self.factors, self.noise, measured)
-            completion = replace(completion, weights=weights, factors=self.factors)
+        completion = None if measured.all() else Completion(measured, self.mean, self.factors, self.noise)
         return GeneReader(converted.normalization, column[measured], completion)
 
     def as_fitted(self, query: Expression) -> Expression:

@@ -4,8 +4,7 @@ Lengths are squared distances. `variance` is the mean one between a cell and its
 is the usual one between neighbouring centres. docs/batches.md gives the reasons for each rule.
 """
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
@@ -27,58 +26,44 @@ _MIN_SHIFT = 0.035  # in variances; subsets of one experiment stay below it (`be
 _OVER_CHANCE = 3  # so a shift needs more than three groups that agree
 _MIN_EVIDENCE = 0.04  # the squared shared variance over the diversity and the length; see `is_technical`
 
+Match = tuple[np.ndarray, np.ndarray]  # a batch's offsets at each centre, and groups × centres of weights
 
-@dataclass(frozen=True)
-class Groups:
+
+class Groups(NamedTuple):
     """Cells divided by k-means."""
 
     group: np.ndarray
     means: np.ndarray
     sizes: np.ndarray
-    squares: np.ndarray  # each group's sum of squared distances from its mean
-
-    @classmethod
-    def fit(
-        cls,
-        points: np.ndarray,
-        seed: int,
-        most: int = _MOST_GROUPS,
-        size: int = _CELLS_PER_GROUP,
-        fewest: int = _FEWEST_GROUPS,
-    ) -> Self:
-        """Up to `most` groups of about `size` cells from a sample, and as many again for rare types that it missed."""
-        from sklearn.metrics import pairwise_distances_argmin_min
-
-        def centres_of(cells: np.ndarray, count: int) -> np.ndarray:
-            return kmeans(cells[spread_rows(len(cells), count * _CELLS_SAMPLED_PER_GROUP)], count, seed)[0]
-
-        n_groups = max(min(len(points) // size, most), fewest)
-        centres = centres_of(points, n_groups)
-        group, distance = pairwise_distances_argmin_min(points, centres)
-        outlying = np.flatnonzero(distance**2 > _OUTLYING * np.mean(distance**2))
-        if len(points) > n_groups * _CELLS_SAMPLED_PER_GROUP and len(outlying):
-            rare = centres_of(points[outlying], min(len(outlying) // size + 1, most))
-            group, distance = pairwise_distances_argmin_min(points, np.vstack([centres, rare]))
-        group = np.unique(group, return_inverse=True)[1]
-        sizes = np.bincount(group)
-        means = group_sums(group, points, len(sizes)) / sizes[:, None]
-        return cls(group, means, sizes, np.bincount(group, distance**2))
+    squares: float  # the sum of the cells' squared distances from their centres
 
 
-class Match(NamedTuple):
-    """A batch with a technical shift."""
+def divide(
+    points: np.ndarray, seed: int, most: int = _MOST_GROUPS, size: int = _CELLS_PER_GROUP, fewest: int = _FEWEST_GROUPS
+) -> Groups:
+    """Up to `most` groups of about `size` cells from a sample, and as many again for rare types that it missed."""
+    from sklearn.metrics import pairwise_distances_argmin_min
 
-    offsets: np.ndarray  # at each centre
-    pairing: np.ndarray  # groups × centres: the weights of the centres that each group is matched to
+    n_groups = max(min(len(points) // size, most), fewest)
+    n_sampled = n_groups * _CELLS_SAMPLED_PER_GROUP
+    centres = kmeans(points[spread_rows(len(points), n_sampled)], n_groups, seed)[0]
+    group, distance = pairwise_distances_argmin_min(points, centres)
+    outlying = np.flatnonzero(distance**2 > _OUTLYING * np.mean(distance**2))
+    if len(points) > n_sampled and len(outlying):
+        rare = kmeans(points[outlying[spread_rows(len(outlying), n_sampled)]], min(len(outlying) // size, most), seed)
+        group, distance = pairwise_distances_argmin_min(points, np.vstack([centres, rare[0]]))
+    group = np.unique(group, return_inverse=True)[1]
+    sizes = np.bincount(group)
+    return Groups(group, group_sums(group, points, len(sizes)) / sizes[:, None], sizes, float(distance @ distance))
 
 
 def group_batches(
-    points: np.ndarray, batch: np.ndarray, seed: int, most: int = _MOST_GROUPS, *limits: int
+    points: np.ndarray, batch: np.ndarray, seed: int, most: int = _MOST_GROUPS, **limits: int
 ) -> dict[int, tuple[np.ndarray, Groups]]:
-    """The rows of each batch, and its groups under the further `limits` of `Groups.fit`."""
+    """The rows of each batch, and its groups under the further `limits` of `divide`."""
     members = rows_by_group(batch)
     most = max(min(_GROUPS_IN_ALL // max(len(members), 1), most), 1)
-    return {code: (rows, Groups.fit(points[rows], seed, most, *limits)) for code, rows in members.items()}
+    return {code: (rows, divide(points[rows], seed, most, **limits)) for code, rows in members.items()}
 
 
 def similarity(first: np.ndarray, second: np.ndarray, variance: float) -> np.ndarray:
@@ -116,7 +101,7 @@ def match(groups: Groups, centres: np.ndarray, variance: float, *, is_in_fit: bo
         weight = mutual / (_squared(residuals) + spacing) / (_squared(residuals - shift) + variance)
         shift = weight @ residuals / weight.sum()
 
-    length = _squared(shift)
+    length = shift @ shift
     diversity = centres.var(0).sum()
     weight = mutual / mutual.sum()
     shared = weight @ ((means - weight @ means) * targets).sum(1)  # the covariance of the groups and their matches
@@ -124,7 +109,7 @@ def match(groups: Groups, centres: np.ndarray, variance: float, *, is_in_fit: bo
     is_foreign = length > diversity > variance and np.var(centres @ shift) < length * variance / len(shift)
     if is_in_fit:  # its components give any sorted type an axis of its own
         is_foreign &= means.var(0).sum() > variance
-    if is_foreign or is_technical(shared, diversity, length):
+    if is_foreign or is_technical(shared, diversity, float(length)):
         return _with_local_offsets(groups, centres, shift, spacing, variance)
     return None
 
@@ -158,7 +143,7 @@ def _with_local_offsets(
         kernel = similarity(centres, targets, variance) * mutual * (_squared(residuals - own_shift) < limit)
         offsets = shift + kernel @ (residuals - shift) / (kernel.sum(1, keepdims=True) + noise.mean() / length)
         moved = groups.means - pairing @ offsets
-    return Match(offsets, pairing)
+    return offsets, pairing
 
 
 def _pair(means: np.ndarray, centres: np.ndarray, softness: float, spacing: float) -> tuple[np.ndarray, np.ndarray]:

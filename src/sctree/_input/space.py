@@ -147,7 +147,7 @@ class InputSpace:
                 raise InputMismatchError(
                     f"The fit's input, obsm[{self.use_rep!r}], has changed since the fit. Restore it, or fit again."
                 )
-            logger.info(f"obsm[{self.use_rep!r}] is not the fit's input any more, so that is computed from the genes.")
+            logger.info(f"obsm[{self.use_rep!r}] has changed since the fit, so it is computed from the genes again.")
         return self.transform(cells, runtime)
 
     def _corrected(self, points: np.ndarray, query: Query, runtime: Runtime) -> Placed:

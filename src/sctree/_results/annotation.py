@@ -35,7 +35,7 @@ def read_posterior(adata: AnnData, key: str) -> np.ndarray:
     n_terms = len(_store.read(adata, key, TOOL)["ontology"]["names"])
     posterior = np.asarray(_store.read_field(adata, *AnnotationKeys(key).posterior, TOOL))
     if posterior.shape[1:] != (n_terms,):
-        raise ValueError(f"adata.obsm['{key}_posterior'] is not from the fit in adata.uns[{key!r}]. Annotate again.")
+        raise ValueError(f"adata.obsm['{key}_posterior'] is from another fit. Call `sctree.{TOOL}` again.")
     return posterior
 
 

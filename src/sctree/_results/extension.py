@@ -42,10 +42,11 @@ class NewTypes:
         rows = labels.sample(labels.is_exact, cells_in_memory(space), np.random.default_rng(self.seed))[0]
         read, measured = feature_reader(self.query, space, runtime)
         values = np.concatenate([block for _, block in read(rows)])
-        types = self.types[rows]
-        detectors = replace(Detectors.fit(values, measured, types, known, self.seed), targets=targets)
-        if "detectors" in entry:
-            detectors = detectors.after(Detectors(**DETECTORS.load(entry["detectors"])))
+        types = np.append(targets, KNOWN)[self.types[rows]]
+        mean = known.sizes @ known.means / known.sizes.sum()
+        detectors = Detectors(mean, np.zeros((len(mean), 0), np.float32), mean[:0], targets[:0])
+        detectors = replace(detectors, **DETECTORS.load(entry.get("detectors", {})))
+        detectors.add(values, measured, types, known, self.seed)
         new = Centroids.fit(values[types >= 0], values[types >= 0], types[types >= 0], self.seed)
         return {"centroids": CENTROIDS.dump(known.with_new(new, measured)), "detectors": DETECTORS.dump(detectors)}
 

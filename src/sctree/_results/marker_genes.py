@@ -10,12 +10,12 @@ from sctree._arguments import listing
 from sctree._input.expression import Expression, GeneMatrix, detect_scale, gene_matrix
 from sctree._input.names import AMBIGUOUS, MISSING, as_names, positions_in
 from sctree._input.space import Query
+from sctree._results.vocabulary import Vocabulary
 from sctree._settings import logger, warn
 from sctree._train.runtime import Runtime
+from sctree.models.annotation.config import AnnotatorConfig
 from sctree.models.annotation.labels import Labels
-from sctree.models.annotation.markers.options import MarkerOptions
 from sctree.models.annotation.markers.table import MarkerSource, read_markers
-from sctree.models.annotation.vocabulary import Vocabulary
 
 MAX_MARKER_GENES = 5000
 
@@ -42,7 +42,7 @@ class MarkerGenes(NamedTuple):
         return {"term": term, "gene": symbols[gene], "sign": signs[term, gene].astype(np.int8)}
 
 
-def find_markers(cells: Query, source: MarkerSource, options: MarkerOptions, runtime: Runtime) -> MarkerGenes:
+def find_markers(cells: Query, source: MarkerSource, options: AnnotatorConfig, runtime: Runtime) -> MarkerGenes:
     """Read the lists and match their genes. One warning tells of all that cannot be used."""
     matrix = gene_matrix(cells.adata, layer=cells.layer, use_raw=cells.use_raw, gene_symbols=cells.gene_symbols)
     table = pd.DataFrame(read_markers(source, lambda names: _find(matrix.including(names), names) != MISSING))
@@ -96,7 +96,7 @@ def labels_from_markers(
     vocabulary: Vocabulary,
     points: np.ndarray,
     rows: np.ndarray,
-    options: MarkerOptions,
+    options: AnnotatorConfig,
     runtime: Runtime,
 ) -> Labels:
     """The given labels, and for the cells `rows`, which lie at `points`, those that the markers imply."""

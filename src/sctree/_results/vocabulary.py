@@ -1,7 +1,7 @@
-"""Reads the cells' labels, and the ontology that they refer to, from an AnnData."""
+"""Reads the cells' labels from an AnnData, and matches them and the types of markers to an ontology's terms."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,21 @@ from anndata import AnnData
 
 from sctree._arguments import check_present, listing
 from sctree._columns import obs_column
-from sctree._ontology.ontology import Ontology
+from sctree._ontology.ontology import Ontology, term_numbers
+from sctree._ontology.stored import ontology_from_entry, ontology_to_entry
 from sctree._ontology.terms import clean, is_blank
-from sctree.models.annotation.vocabulary import Vocabulary, match_types
+from sctree._settings import logger
+
+MAX_TERMS_IN_USE = 2000
+
+
+class Vocabulary(NamedTuple):
+    """The terms in use, and what refers to them."""
+
+    ontology: Ontology  # restricted to the named terms and their ancestors
+    term: np.ndarray  # of each cell's label, or -1
+    is_exact: np.ndarray  # whether the cell stops there
+    marker_terms: np.ndarray  # of each type with markers
 
 
 def read_vocabulary(
@@ -45,7 +57,7 @@ def read_vocabulary(
     given = [text for text in texts if not is_blank(text) or text in whole]
     mapping = _read_mapping(adata, labels, label_terms, list(dict.fromkeys([*given, *marker_types])))
     origins = {f"The labels in adata.obs[{labels_key!r}]": given, "The types in `markers`": marker_types}
-    ontology, term_of = match_types(whole, origins, mapping) if given or marker_types else (whole, {})
+    ontology, term_of = _match_types(whole, origins, mapping) if given or marker_types else (whole, {})
     if len(set(term_of.values())) < 2 and not marker_types:
         raise ValueError(
             f"adata.obs[{labels_key!r}] must name at least two types, but it has {listing(given) or 'none'}."
@@ -54,6 +66,61 @@ def read_vocabulary(
     is_leaf = ontology.ancestor_matrix().to_numpy().sum(1) == 1
     is_exact = (term >= 0) & (is_leaf[term] | _flags(adata, exact_key))
     return Vocabulary(ontology, term, is_exact, np.array([term_of[text] for text in marker_types], dtype=np.int64))
+
+
+def _match_types(
+    whole: Ontology, names_by_origin: Mapping[str, Sequence[str]], mapping: Mapping[str, str]
+) -> tuple[Ontology, dict[str, int]]:
+    """The ontology of the terms in use, and each name's position in it. `mapping` gives some names their term."""
+    ids: dict[str, str] = {}
+    for origin, names in {"The values of `label_terms`": list(mapping), **names_by_origin}.items():
+        unmatched = [name for name in names if name not in ids]
+        numbers = term_numbers(whole, [mapping.get(name, name) for name in unmatched], origin)
+        ids |= zip(unmatched, np.array(whole.ids)[numbers].tolist(), strict=True)
+    ontology = whole.restrict(list(ids.values()))
+    if mapping:
+        ontology, ids = _in_own_spelling(ontology, ids, list(mapping))
+    if len(ontology) > MAX_TERMS_IN_USE:
+        raise ValueError(
+            f"The types in use and their ancestors make {len(ontology):,} terms; the limit is {MAX_TERMS_IN_USE:,}."
+        )
+    term_of = {name: ontology.ids.index(term) for name, term in ids.items()}
+    if renamed := [f"{name} = {ontology.names[n]}" for name, n in term_of.items() if name != ontology.names[n]]:
+        logger.info(f"These labels were matched to terms by their id, a synonym or another case: {listing(renamed)}.")
+    return ontology, term_of
+
+
+def _in_own_spelling(ontology: Ontology, ids: Mapping[str, str], own: Sequence[str]) -> tuple[Ontology, dict[str, str]]:
+    """The ontology with the `own` labels as names, and each label's id in it.
+
+    A label takes its term's place, and the term's name becomes a synonym. Labels that share a term become its subtypes.
+    """
+    entry = ontology_to_entry(ontology)
+    names = entry["names"]
+    synonyms = entry.setdefault("synonyms", {"term": [], "text": []})
+    edges = entry["edges"].tolist()
+    ids = dict(ids)
+    sharing = pd.Series(list(ids.values())).value_counts()
+    for label in own:
+        term = entry["ids"].index(ids[label])
+        if label == names[term]:
+            continue
+        if label in names:  # another term in use has this name
+            other = names.index(label)
+            names[other] = f"{label} ({entry['ids'][other] if entry['ids'][other] != label else 'general'})"
+        if sharing[ids[label]] == 1:
+            synonyms["term"].append(term)
+            synonyms["text"].append(names[term])
+            names[term] = label
+        else:
+            ids[label] = f"{ids[label]}: {label}"
+            edges.append([term, len(names)])
+            names.append(label)
+            entry["ids"].append(ids[label])
+    # Where the source has no ids, a term's id is its name, and must not go on answering to a label that moved.
+    moved = {old: f"{name}: {old}" for old, name in zip(entry["ids"], names, strict=True) if old in own and old != name}
+    entry["ids"] = [moved.get(term, term) for term in entry["ids"]]
+    return ontology_from_entry(entry | {"edges": edges}), {label: moved.get(term, term) for label, term in ids.items()}
 
 
 def _read_mapping(

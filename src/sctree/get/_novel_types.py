@@ -27,11 +27,7 @@ def novel_types(adata: AnnData, *, key: str = "annotation") -> pd.DataFrame:
     A row for each group, under its name: ``n_cells``, the ``nearest`` known term, the cells' median ``novelty``, and
     a list of the ``genes`` that set it apart from the other cells, best first.
 
-    Examples
-    --------
-    >>> query = sctree.datasets.simulate_tree(400, n_tips=2)
-    >>> reference = query[query.obs["branch"] != "B2"].copy()
-    >>> sctree.tl.annotate(reference, "branch", n_steps=50)
+    {examples_without_a_type}
     >>> sctree.tl.ingest(query, reference)
     >>> sctree.tl.novel_types(query)
     >>> genes = sctree.get.novel_types(query).loc["novel 1", "genes"]

@@ -119,10 +119,7 @@ def annotate(
 
     {references_stop_at_node}
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200)
-    >>> sctree.tl.annotate(adata, "branch", n_steps=50)
+    {examples_after_annotate}
     >>> bool((adata.obs["annotation"].astype(str) == adata.obs["branch"].astype(str)).mean() > 0.7)
     True
     """

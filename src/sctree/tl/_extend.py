@@ -54,8 +54,7 @@ def extend(
         The column of the query's ``obs`` with the groups, if not those of :func:`~sctree.tl.novel_types`. Its other
         cells must be of other types.
     {layer}
-    use_raw
-        Whether to read the query's ``.raw``. By default, only if ``X`` is scaled and the model starts from logs.
+    {query_raw}
     {gene_symbols}
     key
         The reference's results to include, with those that they depend on. By default, all.
@@ -71,11 +70,7 @@ def extend(
     ----------
     The method is set out in :doc:`/annotation`.
 
-    Examples
-    --------
-    >>> query = sctree.datasets.simulate_tree(400, n_tips=2)
-    >>> reference = query[query.obs["branch"] != "B2"].copy()
-    >>> sctree.tl.annotate(reference, "branch", n_steps=50)
+    {examples_without_a_type}
     >>> grown = sctree.tl.extend(reference, query, {"B2": "B2"}, groupby="branch")
     >>> sctree.get.ontology(grown).names
     ['cell', 'B0', 'B1', 'B2']

@@ -51,8 +51,7 @@ def ingest(
         The results to map, with those that they depend on. By default, all.
     layer
         The query's layer to read. By default the one that the model was fitted on, if the query has it, else ``X``.
-    use_raw
-        Whether to read the query's ``.raw``. By default, only if ``X`` is scaled and the model starts from logs.
+    {query_raw}
     gene_symbols
         The column of the query's ``var`` with names like the reference's.
     input_scale

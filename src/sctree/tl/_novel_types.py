@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from sctree import _store
-from sctree._arguments import Seed, check_integer, configure, public, seed_from
+from sctree._arguments import Seed, check_integer, configure, listing, public, seed_from
 from sctree._input.batches import joined_key, query_batches
 from sctree._input.expression import Scale, detect_scale, gene_matrix
 from sctree._input.space import Query
@@ -55,8 +55,7 @@ def novel_types(
     batch_key
         The column of ``obs`` with the query's batches. By default, as in :func:`~sctree.tl.ingest`.
     {layer}
-    use_raw
-        Whether to read ``.raw``. By default, only if ``X`` is scaled and the model starts from logs.
+    {query_raw}
     {gene_symbols}
     {input_scale}
     options
@@ -78,11 +77,7 @@ def novel_types(
     ----------
     The method is set out in :doc:`/annotation`.
 
-    Examples
-    --------
-    >>> query = sctree.datasets.simulate_tree(400, n_tips=2)
-    >>> reference = query[query.obs["branch"] != "B2"].copy()
-    >>> sctree.tl.annotate(reference, "branch", n_steps=50)
+    {examples_without_a_type}
     >>> sctree.tl.ingest(query, reference)
     >>> sctree.tl.novel_types(query)
     >>> query.obs["branch"][query.obs["annotation_novel_type"] == "novel 1"].mode()[0]
@@ -112,6 +107,7 @@ def novel_types(
             expression = detect_scale(matrix, None if matrix.source == "raw.X" else input_scale, runtime=runtime)
             columns = top_genes(expression.blocks(), types, len(matrix.genes), n_genes)
             found["genes"] = np.asarray(matrix.symbols, dtype=object)[columns]
-    logger.info(f"The reference does not explain {(types >= 0).sum()} of {len(types)} cells. Groups: {len(names)}.")
+    outcome = f"They form the groups {listing(names)}." if names else "No new type was found."
+    logger.info(f"The reference does not explain {(types >= 0).sum()} of {len(types)} cells. {outcome}")
     groups = pd.Categorical.from_codes(types, pd.Index(names, dtype=object))
     return _store.amend(adata, key, {"novel_types": found}, {column: groups}, copy=copy)

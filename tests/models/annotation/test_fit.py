@@ -341,7 +341,7 @@ def test_on_a_gpu(cells, gpu):
         ({"max_error": 5}, ValueError, "`max_error` must be below 1"),
         ({"max_novelty": "high"}, TypeError, "`max_novelty` must be a number"),
         ({"risk": np.ones((2, 2))}, ValueError, "8 terms are in use"),
-        ({"risk": pd.DataFrame(1, ["B"], ["B"])}, ValueError, "exactly one row"),
+        ({"risk": pd.DataFrame(1, ["B"], ["B"])}, ValueError, "needs one row"),
         ({"risk": -np.ones((8, 8))}, ValueError, "not negative"),
         ({"exact_key": "truth"}, TypeError, "True or False"),
         ({"batch_key": "label"}, ValueError, "is missing for cell"),

@@ -1,17 +1,17 @@
 """Removes the batches' offsets on the device; `sctree._input.batches` describes the method."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import torch
+from torch.nn.functional import normalize
 
 from sctree._input.blocks import map_blocks
 from sctree._input.tensors.rows import Rows
 from sctree._stats import rows_by_group
 from sctree._train.runtime import Runtime, joined_rows
 
-_SOFTNESS = 0.035
+_SOFTNESS = 0.035  # of the cosine by which a cell is assigned to the clusters; stored models depend on it
 
 
 @dataclass(frozen=True)
@@ -20,16 +20,11 @@ class Offsets:
 
     origin: np.ndarray
     centres: np.ndarray  # clusters × features
-    of_batch: dict[int, tuple[np.ndarray, float]]  # by the batch's code: its offsets, and the share that is removed
-
-    @cached_property
-    def moved(self) -> set[int]:
-        """The batches that are changed at all."""
-        return {code for code, (offsets, strength) in self.of_batch.items() if strength and offsets.any()}
+    of_batch: dict[int, tuple[np.ndarray, float]]  # by a moved batch's code: its offsets, and the share to remove
 
     def apply(self, points: np.ndarray, batch: np.ndarray, runtime: Runtime) -> np.ndarray:
         """As `remove`, for an array of any size. If no batch is moved, it is returned itself."""
-        if not self.moved:
+        if not self.of_batch:
             return points
 
         def correct(rows: np.ndarray, block: np.ndarray, own: np.ndarray) -> np.ndarray:
@@ -44,7 +39,7 @@ class Offsets:
         origin = corrected.new_tensor(self.origin)
         centres = corrected.new_tensor(self.centres)
         for code, own in rows_by_group(batch).items():
-            if code in self.moved:
+            if code in self.of_batch:
                 stored, strength = self.of_batch[code]
                 offsets = centres.new_tensor(stored)
                 rows = torch.as_tensor(own, device=points.device)
@@ -52,11 +47,7 @@ class Offsets:
         return corrected.float()
 
 
-def _unit(points: torch.Tensor) -> torch.Tensor:
-    return points / (points.norm(dim=1, keepdim=True) + 1e-12)
-
-
 def _assign(points: torch.Tensor, centres: torch.Tensor) -> torch.Tensor:
-    logits = _unit(points) @ (_unit(centres).T / _SOFTNESS)
+    logits = normalize(points) @ (normalize(centres).T / _SOFTNESS)
     # The floor keeps the weights clear of subnormal numbers, which are very slow.
     return logits.clamp_(min=logits.amax(1, keepdim=True) - 30).softmax(1)

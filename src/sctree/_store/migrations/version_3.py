@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from sctree._input.matching import spacing_of
 from sctree._stats import kmeans_centroids
 from sctree._store import tools
 from sctree._store.ragged import concatenate_records
@@ -29,7 +28,9 @@ def input_step(entry: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def _correction(batches: dict[str, Any]) -> dict[str, Any]:
     """The clusters' variance was not kept, but their spacing shows it roughly."""
-    variance = 3 * spacing_of(batches["centres"])
+    centres = batches["centres"]
+    spacing = np.sort(np.square(centres[:, None] - centres).sum(2))[:, :2].max(1)
+    variance = 3 * float(np.median(spacing)) + 1e-12
     is_sorted = np.zeros(len(batches["names"]), dtype=bool)
     return {"strength": 1.0, "variance": variance, "clusters": np.zeros(0, np.int64), "is_sorted": is_sorted} | batches
 

@@ -1,15 +1,14 @@
-"""The options of the annotator and of the search for new types. docs/annotation.md describes each."""
+"""The options of the annotator and of the search for new types. docs/annotation.md and markers.md describe them."""
 
 from dataclasses import dataclass, replace
 
 from sctree._arguments import Options, choice, integer, number
-from sctree.models.annotation.markers.options import MarkerOptions
 
 _STEP_RANGE = (300, 3000)
 
 
 @dataclass(frozen=True)
-class AnnotatorConfig(MarkerOptions):
+class AnnotatorConfig(Options):
     """The options of ``tl.annotate``."""
 
     n_steps: int | None = integer(None)
@@ -28,6 +27,13 @@ class AnnotatorConfig(MarkerOptions):
     stop_unexplained: bool = choice(True, False)  # whether a query's unexplained groups stop at the root
     novelty_sd: float = number(2.5)  # robust standard deviations above the labelled cells' median, for a novelty of 0.5
     novelty_quantile: float = number(0.97, high=1)  # the least share of labelled cells with a novelty below 0.5
+    marker_coverage: float = number(0.25)  # of a list that the data must hold, relative to the median list's share
+    marker_detection: float = number(0.2)  # the share of a type's markers that its cells must express
+    marker_level: float = number(0.25)  # of the way from the background to the highest score, that a cell must reach
+    # Pooling with neighbours leaves 0.37 of a score's standard deviation if it is noise, and nearly all for a type.
+    marker_noise_spread: float = number(0.55)
+    marker_type_spread: float = number(0.8)
+    marker_noise_sd: float = number(2.0)  # standard deviations above the background, for a noise-like score
 
     def steps_for(self, n_cells: int) -> int:
         """The number of training steps: by default, one for every ten labelled cells."""

@@ -136,5 +136,5 @@ def _positions(labels: pd.Index, axis: str, ontology: Ontology) -> np.ndarray:
     known = np.flatnonzero([label in ontology for label in labels])
     terms = term_numbers(ontology, labels[known])
     if len(faulty := np.array(ontology.names)[np.bincount(terms, minlength=len(ontology)) != 1]):
-        raise ValueError(f"`risk` needs exactly one {axis} for each term in use, but not so for {listing(faulty)}.")
+        raise ValueError(f"`risk` needs one {axis} for each term, but has none or several for {listing(faulty)}.")
     return known[terms.argsort()]

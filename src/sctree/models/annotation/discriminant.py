@@ -1,11 +1,11 @@
 """Linear discriminant analysis from exact and coarse labels."""
 
-from dataclasses import dataclass
-from typing import Self
-
 import numpy as np
 from scipy import linalg
 from scipy.special import softmax
+from sklearn.covariance import shrunk_covariance
+from sklearn.preprocessing import normalize
+from sklearn.utils.extmath import randomized_svd
 
 _SHRINKAGE = 0.2
 _WEIGHT_OF_COARSE = 0.1
@@ -17,15 +17,12 @@ def leading_axes(points: np.ndarray, max_dimensions: int = _MAX_DIMENSIONS) -> n
     """A basis of few enough dimensions for a covariance matrix: the identity, or else principal axes."""
     if points.shape[1] <= max_dimensions:
         return np.eye(points.shape[1])
-    from sklearn.utils.extmath import randomized_svd
-
     return randomized_svd(points - points.mean(0), min(max_dimensions, len(points)), random_state=0)[2].T
 
 
 def shrink(covariance: np.ndarray, share: float) -> np.ndarray:
     """A covariance matrix shrunk towards a multiple of the identity, so that it can be inverted."""
-    size = len(covariance)
-    return (1 - share) * covariance + (share * np.trace(covariance) / size + 1e-6) * np.eye(size)
+    return shrunk_covariance(covariance, share) + 1e-6 * np.eye(len(covariance))
 
 
 def fit_gaussians(points: np.ndarray, membership: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -57,31 +54,12 @@ def fit_discriminant(points: np.ndarray, allowed: np.ndarray, weight: np.ndarray
     return weights, biases
 
 
-@dataclass(frozen=True)
-class Adaptation:
-    """Adapts posteriors to another experiment, whose types have other shares and lie a little elsewhere.
+def adaptation(points: np.ndarray, posterior: np.ndarray, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Weights and biases for `points` of unit length, which adapt the log `posterior` to another experiment.
 
-    The reference's shares are divided out, and a discriminant is fitted to the query's cells under those posteriors.
+    Its types have other shares than the `prior`, and lie a little elsewhere. So the prior is divided out, and a
+    discriminant is fitted to the query's cells under those posteriors.
     """
-
-    prior: np.ndarray
-    weights: np.ndarray
-    biases: np.ndarray
-
-    @classmethod
-    def fit(cls, points: np.ndarray, posterior: np.ndarray, prior: np.ndarray) -> Self | None:
-        """From a sample of the query's corrected `points`; None if it lacks most of the reference's cell types."""
-        if np.minimum(posterior.mean(0), prior).sum() < 1 / 2:  # the absent types would take cells from the others
-            return None
-        axes = leading_axes(points)
-        weights, biases = fit_gaussians(_unit(points) @ axes, softmax(np.log(posterior / prior + 1e-30), axis=1))
-        return cls(prior, axes @ weights, biases)
-
-    def apply(self, points: np.ndarray, posterior: np.ndarray) -> np.ndarray:
-        """The adapted posterior."""
-        logits = _unit(points) @ self.weights + self.biases
-        return softmax(np.log(posterior / self.prior + 1e-30) + _WEIGHT_OF_QUERY * logits, axis=1)
-
-
-def _unit(points: np.ndarray) -> np.ndarray:
-    return points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-12)
+    axes = leading_axes(points)
+    weights, biases = fit_gaussians(normalize(points) @ axes, normalize(posterior / prior, "l1"))
+    return _WEIGHT_OF_QUERY * axes @ weights, _WEIGHT_OF_QUERY * biases - np.log(prior)

@@ -31,10 +31,10 @@ class TrainingSet(NamedTuple):
     folds: np.ndarray
 
 
-def probabilities(weights: Weights, x: np.ndarray) -> np.ndarray:
-    """Cells × outcomes. In float64, so that a cell's rounded result does not depend on the rows beside it."""
+def probabilities(weights: Weights, x: np.ndarray, added: np.ndarray | float = 0) -> np.ndarray:
+    """Cells × outcomes, with logits `added`. In float64, so that rounding does not depend on the other rows."""
     x = x.astype(np.float64)
-    return softmax(_network_logits(weights, x).mean(0) + x @ weights["linear_weight"].mean(0), axis=1)
+    return softmax(_network_logits(weights, x).mean(0) + x @ weights["linear_weight"].mean(0) + added, axis=1)
 
 
 def partial_label_loss(logits: torch.Tensor, allowed: torch.Tensor) -> torch.Tensor:

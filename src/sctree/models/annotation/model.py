@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
+from sklearn.preprocessing import normalize
 
 from sctree._input.blocks import spread_rows
 from sctree._input.space import MIN_CELLS
@@ -11,7 +12,7 @@ from sctree._train.conformal import error_bounds
 from sctree._train.runtime import SERIAL, Runtime
 from sctree.models.annotation.config import AnnotatorConfig
 from sctree.models.annotation.decisions import row_slices
-from sctree.models.annotation.discriminant import Adaptation
+from sctree.models.annotation.discriminant import adaptation
 from sctree.models.annotation.ensemble import TrainingSet, add_discriminants, probabilities, train_networks
 from sctree.models.annotation.labels import Labels, find_unnamed_subtypes, shuffled_ranks
 from sctree.models.annotation.novelty import Novelty
@@ -93,17 +94,17 @@ class Annotator:
         experiment = np.full(len(points), -1) if experiment is None else experiment.astype(np.int64)
         posterior = np.zeros((len(points), self.n_terms), dtype=np.float32)
         distance = np.zeros(len(points))
-        is_adapted = experiment >= 0
-        foreign = np.flatnonzero(is_adapted)
+        foreign = np.flatnonzero(experiment >= 0)
         x = self._standardised(points[foreign[spread_rows(len(foreign), self.config.max_cells)]])
-        adaptation = Adaptation.fit(x, probabilities(self.weights, x), self.prior) if len(x) else None
+        chances = probabilities(self.weights, x)
+        # If the query lacked most of the reference's types, those would take cells from the others.
+        is_adapted = len(x) and np.minimum(chances.mean(0), self.prior).sum() > 1 / 2
+        weights, biases = adaptation(x, chances, self.prior) if is_adapted else (np.zeros((x.shape[1], 1)), 0)
 
         def fill(rows: slice) -> None:
             x = self._standardised(points[rows])
-            chances = probabilities(self.weights, x)
-            if adaptation is not None:
-                chances = np.where(is_adapted[rows, None], adaptation.apply(x, chances), chances)
-            posterior[rows, self.stops] = chances
+            added = (normalize(x) @ weights + biases) * (experiment[rows, None] >= 0)
+            posterior[rows, self.stops] = probabilities(self.weights, x, added)
             distance[rows] = self.novelty.distance([x[:, view] for view in self.views], points[rows, x.shape[1] :])
 
         width = self.weights["hidden_bias"].size + self.weights["out_bias"].size

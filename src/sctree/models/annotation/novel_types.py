@@ -1,6 +1,7 @@
 """Divides a query into small groups, and finds those that the reference does not explain."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -11,7 +12,7 @@ from sctree.models.annotation.centroids import Centroids, feature_weights
 from sctree.models.annotation.config import NovelTypeConfig
 from sctree.models.annotation.labels import shuffled_ranks
 from sctree.models.annotation.profiles import MAX_DENSE_VALUES, profile_weights
-from sctree.models.annotation.residuals import Blocks, Residuals, fit_residuals, group_moments
+from sctree.models.annotation.residuals import Blocks, Mixtures, Residuals, group_moments
 
 Reader = Callable[[np.ndarray | None], Blocks]  # one pass over some sorted rows, or over all
 
@@ -19,14 +20,14 @@ _MOST_GROUPS = 250  # in one batch
 _N_COMPONENTS = 30
 
 
+@dataclass
 class NoveltyTest:
     """Tests the cells that `read` gives, as dense blocks of the centroids' features, group by group."""
 
-    def __init__(self, read: Reader, centroids: Centroids, config: NovelTypeConfig, *, has_zero: bool) -> None:
-        self.read = read
-        self.centroids = centroids
-        self.config = config
-        self.has_zero = has_zero
+    read: Reader
+    centroids: Centroids
+    config: NovelTypeConfig
+    has_zero: bool  # whether a value of zero means no expression
 
     def unexplained(self, points: np.ndarray, batches: np.ndarray) -> np.ndarray:
         """Which cells are far from all of the reference's. They are grouped by their `points` in its space."""
@@ -51,14 +52,16 @@ class NoveltyTest:
         config = self.config
         batches = np.where(np.bincount(batches)[batches] < config.min_batch_size, 0, batches.astype(np.int64) + 1)
         group = np.zeros(len(points), dtype=np.int64)
-        batch: list[int] = []
-        for code, (rows, own) in group_batches(points, batches, seed, _MOST_GROUPS, config.group_size, 1).items():
-            group[rows] = len(batch) + own.group
-            batch += [code] * len(own.sizes)
+        ends = [0]  # of each batch's groups
+        for rows, own in group_batches(points, batches, seed, _MOST_GROUPS, size=config.group_size, fewest=1).values():
+            group[rows] = ends[-1] + own.group
+            ends.append(ends[-1] + len(own.sizes))
         is_sampled = shuffled_ranks(group, np.random.default_rng(seed)) < 3 * config.group_size
         blocks = self.read(np.flatnonzero(is_sampled))
-        groups = group_moments(blocks, np.where(is_sampled, group, -1), len(self.centroids.variance))
-        return group, fit_residuals(groups, np.array(batch), self.centroids, config, has_zero=self.has_zero)
+        sizes, means, variances = group_moments(blocks, np.where(is_sampled, group, -1), len(self.centroids.variance))
+        mixtures = Mixtures(self.centroids, sizes @ variances / sizes.sum(), config, has_zero=self.has_zero)
+        parts = map(mixtures.test, *(np.split(values, ends[1:-1]) for values in (sizes, means, variances)))
+        return group, Residuals(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def top_genes(blocks: Blocks, types: np.ndarray, n_columns: int, n_genes: int) -> np.ndarray:

@@ -11,7 +11,6 @@ import numpy as np
 from scipy import linalg, optimize, stats
 
 from sctree._input.matching import is_technical
-from sctree._stats import rows_by_group
 from sctree.models.annotation.centroids import Centroids, feature_weights
 from sctree.models.annotation.config import NovelTypeConfig
 from sctree.models.tree.markers import add_moments, moments
@@ -37,42 +36,30 @@ def group_moments(blocks: Blocks, group: np.ndarray, n_features: int) -> tuple[n
     return sizes, means, variances
 
 
-def fit_residuals(
-    groups: tuple[np.ndarray, ...], batch: np.ndarray, centroids: Centroids, config: NovelTypeConfig, *, has_zero: bool
-) -> Residuals:
-    """From the `group_moments` and the `batch` of each group.
+class Mixtures:
+    """Fits groups whose cells have this pooled `variance` by mixtures of the centroids, in weighted features.
 
     If zero means no expression (`has_zero`), a group may also be a multiple of a mixture, as at another depth.
     """
-    sizes, means, variances = groups
-    weights = feature_weights((sizes @ variances / sizes.sum() + centroids.variance) / 2)
-    reference = _Reference(centroids, weights, config, has_zero=has_zero)
-    found = Residuals(np.zeros_like(means), *np.zeros((2, len(batch))))
-    for own in rows_by_group(batch).values():
-        parts = reference.test(sizes[own], means[own] * weights, variances[own] * weights**2)
-        found.values[own], found.excess[own], found.marker_excess[own] = parts
-    return found
 
-
-class _Reference:
-    """The centroids in weighted features."""
-
-    def __init__(self, centroids: Centroids, weights: np.ndarray, config: NovelTypeConfig, *, has_zero: bool) -> None:
+    def __init__(self, centroids: Centroids, variance: np.ndarray, config: NovelTypeConfig, *, has_zero: bool) -> None:
         self.config = config
-        self.means = centroids.means * weights
+        self.weights = feature_weights((variance + centroids.variance) / 2)
+        self.means = centroids.means * self.weights
         self.total = centroids.sizes @ self.means
-        self.variance = centroids.variance * weights**2
+        self.variance = centroids.variance * self.weights**2
         self.error = centroids.dispersion / centroids.sizes  # of each centroid, as a multiple of that variance
         # A large constant feature makes each mixture's weights sum to one.
         self.constant = 0 if has_zero else 10 * np.linalg.norm(self.means, axis=1).max()
         self.basis, self.triangle = linalg.qr(self._padded(self.means).T, mode="economic")
 
     def test(self, sizes: np.ndarray, means: np.ndarray, variances: np.ndarray) -> Residuals:
-        """The residuals of one batch's groups."""
+        """The residuals of one batch's groups, from their `group_moments`."""
         config = self.config
+        means, variances = means * self.weights, variances * self.weights**2
         is_large = sizes >= min(config.min_cells, sizes.max())
         apart = means - np.outer(means @ self.total / max(self.total @ self.total, 1e-12), self.total)
-        mixtures = self._mixtures(means)
+        mixtures = self._fit(means)
         fitted = mixtures @ self.means
         breadth = sizes @ np.square(fitted - sizes @ fitted / sizes.sum()).sum(1) / sizes.sum()
         # In a sorted sample, a shift that all groups share may be what makes their type new.
@@ -80,7 +67,7 @@ class _Reference:
             # Each feature's quantile nearest to zero. A median would follow a new type that is half the batch.
             bounds = np.quantile((means - fitted)[is_large], [config.min_known, 1 - config.min_known], axis=0)
             means = means - np.clip(0, *bounds)
-            mixtures = self._mixtures(means)
+            mixtures = self._fit(means)
         residuals = means - mixtures @ self.means
         noise = variances / sizes[:, None] + np.outer(mixtures**2 @ self.error, self.variance)
 
@@ -93,8 +80,8 @@ class _Reference:
         limit = config.min_unexplained + config.batch_factor * usual_share
         retained = self._retained(means)
         lacks_markers = retained < (config.min_retained if has_shift else config.min_retained_if_sorted)
-        limit = np.where(lacks_markers, min(limit, config.max_unexplained), limit)
-        excess = share / np.maximum(limit, by_chance / distance)
+        limits = np.where(lacks_markers, min(limit, config.max_unexplained), limit)
+        excess = share / np.maximum(limits, by_chance / distance)
 
         # A gene is no marker if it varies with the batch in other groups too.
         spread = np.median(np.abs(residuals[is_large]), axis=0) / stats.halfnorm.median()
@@ -102,7 +89,7 @@ class _Reference:
         lost = 1 - retained / max(np.median(np.repeat(retained, sizes)), 1e-12)
         return Residuals(residuals, excess, (marker_z > config.min_z) * marker_z * lost / config.min_marker_score)
 
-    def _mixtures(self, means: np.ndarray) -> np.ndarray:
+    def _fit(self, means: np.ndarray) -> np.ndarray:
         """Groups × centroids: the non-negative weights that fit each of the `means` best."""
         targets = self._padded(means) @ self.basis
         return np.stack([optimize.nnls(self.triangle, one, maxiter=30 * len(self.means))[0] for one in targets])

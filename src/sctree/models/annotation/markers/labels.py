@@ -13,9 +13,9 @@ from scipy.special import softmax
 
 from sctree._train.neighbors import nearest_neighbors
 from sctree._train.runtime import Runtime
+from sctree.models.annotation.config import AnnotatorConfig
 from sctree.models.annotation.discriminant import fit_gaussians, leading_axes
 from sctree.models.annotation.labels import Labels
-from sctree.models.annotation.markers.options import MarkerOptions
 
 _N_NEIGHBORS = 10  # also the number of cells whose mean is the highest level of a gene or a score
 _OWN_WEIGHT = 0.3  # of a cell beside its neighbours; without it, types of a few cells are smoothed away
@@ -38,7 +38,7 @@ def label_from_markers(
     signs: np.ndarray,
     given: Labels,
     ancestors: np.ndarray,
-    options: MarkerOptions,
+    options: AnnotatorConfig,
     runtime: Runtime,
 ) -> np.ndarray:
     """The term at which each cell stops; the root if it expresses no listed type's markers.
@@ -87,7 +87,7 @@ def _gather_evidence(
     signs: np.ndarray,
     is_labelled: np.ndarray,
     ancestors: np.ndarray,
-    options: MarkerOptions,
+    options: AnnotatorConfig,
 ) -> _Evidence:
     single = (values - values.mean(0)) / (values.std(0) + 1e-9)
     pooled = _pool(single, neighbors)
