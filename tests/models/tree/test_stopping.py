@@ -63,6 +63,15 @@ def test_depth_one_gene_and_copies_make_no_cluster():
     assert clusters(ad.concat([population(np.zeros((150, 0)))] * 3, index_unique="-")).nunique() == 1
 
 
+@pytest.mark.parametrize(("n_genes", "effect"), [(1, 6.0), (2, 4.0), (2, 5.5)])
+def test_one_or_two_strong_genes_divide_none_of_several_types(n_genes, effect):
+    kind = np.repeat([0, 1, 2], [400, 60, 300])
+    is_on = np.arange(len(kind)) % 3 == 0
+    types = np.c_[np.outer(kind == 1, np.full(12, 1.5)), np.outer(kind == 2, np.full(30, 1.5))]
+    adata = population(np.c_[np.outer(is_on, np.full(n_genes, effect + 3)) - 3, types])
+    assert adjusted_rand_score(kind, clusters(adata)) > 0.97
+
+
 def test_the_cell_cycle_makes_clusters_only_if_its_genes_are_kept(caplog):
     adata = population(in_half(len(CYCLE)), names=CYCLE)
     assert clusters(adata).nunique() == 1

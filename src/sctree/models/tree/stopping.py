@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import numpy as np
@@ -43,9 +43,10 @@ def find_clusters(
     rng = np.random.default_rng(seed)
     merge = partial(_merge, sample.graph, sample.inputs if profiles is None else profiles, share, config.min_cells)
     group = small_communities(sample.graph, rng, config.community_resolution)
-    group = merge(group, _FIRST_MERGE * config.resolution, lambda *_: True)[group]
+    group = merge(group, _FIRST_MERGE * config.resolution, lambda *_: True, lambda _: ())[group]
     group = move_nodes(sample.graph, group, rng, _REDRAW)
-    return group, merge(group, config.resolution, partial(_differ, reduced(sample.whitened, seed), genes, config, rng))
+    differ = partial(_differ, reduced(sample.whitened, seed), genes, config, rng)
+    return group, merge(group, config.resolution, differ, partial(_most_alike, genes, config.min_genes))
 
 
 def _merge(
@@ -56,34 +57,58 @@ def _merge(
     group: np.ndarray,
     resolution: float,
     differ: Callable[[np.ndarray, np.ndarray, bool], bool],
+    most_alike: Callable[[np.ndarray], Iterable[int]],
 ) -> np.ndarray:
-    """Each group's cluster. `differ` tests two sets of rows, given whether they need a gap."""
+    """Each group's cluster.
+
+    `differ` tests two sets of rows, given whether they need a gap. `most_alike` gives each cluster a second one to
+    differ from, given each cell's cluster.
+    """
     links = links_between(graph, group).toarray().astype(np.float64)
     sums = group_sums(group, profiles, len(links))
     kind = np.arange(len(links))
-    is_tested = np.zeros(links.shape, dtype=bool)  # the pairs that have proved distinct
-    while len(links) > 1:
+    is_distinct = np.zeros(links.shape, dtype=bool)
+
+    def are_distinct(own: int, other: int, needs_gap: bool = False) -> bool:
+        if not is_distinct[own, other]:
+            rows = (np.flatnonzero(kind[group] == own), np.flatnonzero(kind[group] == other))
+            is_distinct[own, other] = is_distinct[other, own] = differ(*rows, needs_gap)
+        return is_distinct[own, other]
+
+    def pair_to_merge() -> tuple[int, int] | None:
         sizes = np.bincount(kind[group])
         nearest, affinity, contacts, limit = _nearest(links, sums, sizes, node_share)
         needs_gap = contacts >= resolution * limit
         may_differ = (sizes >= min_cells) & (~needs_gap | (contacts < _GAP_CONTACT))
-        waiting = np.lexsort((-affinity, may_differ))
-        for own, other in zip(waiting, nearest[waiting], strict=True):
-            if not may_differ[own]:
-                break
-            if not is_tested[own, other]:
-                if not differ(np.flatnonzero(kind[group] == own), np.flatnonzero(kind[group] == other), needs_gap[own]):
-                    break
-                is_tested[own, other] = is_tested[other, own] = True
-        else:
-            break
-        is_tested[own] = is_tested[:, own] = False
+        for own in np.lexsort((-affinity, may_differ)):
+            if not (may_differ[own] and are_distinct(own, nearest[own], needs_gap[own])):
+                return own, nearest[own]
+        return next((pair for pair in enumerate(most_alike(kind[group])) if not are_distinct(*pair)), None)
+
+    while len(links) > 1 and (pair := pair_to_merge()):
+        own, other = pair
+        is_distinct[own] = is_distinct[:, own] = False
         for totals in (links, links.T, sums):
             totals[own] += totals[other]
         is_left = np.arange(len(links)) != other
-        links, is_tested, sums = links[is_left][:, is_left], is_tested[is_left][:, is_left], sums[is_left]
+        links, is_distinct, sums = links[is_left][:, is_left], is_distinct[is_left][:, is_left], sums[is_left]
         kind = (is_left.cumsum() - 1)[np.where(kind == other, own, kind)]
     return kind
+
+
+def _most_alike(genes: sparse.csr_array | None, min_genes: int, cluster: np.ndarray, n_genes: int = 500) -> list[int]:
+    """For each cluster, the other with the least difference in means, beyond the few genes that may not count.
+
+    One or two strong genes can move a part of a type so far that it has no links to the rest.
+    """
+    if genes is None or cluster.max() < 2:
+        return []
+    sizes = np.bincount(cluster)
+    means = group_sums(cluster, genes, len(sizes)) / sizes[:, None]
+    means = means[:, np.argsort(means.var(0))[-n_genes:]]
+    distances = np.array([np.sort(np.abs(means - own))[:, -max(min_genes, 1)] for own in means])
+    np.fill_diagonal(distances, np.inf)
+    return distances.argmin(1).tolist()
 
 
 def _nearest(links: np.ndarray, sums: np.ndarray, sizes: np.ndarray, node_share: float) -> tuple[np.ndarray, ...]:
@@ -145,14 +170,13 @@ def count_differing_genes(
     A gene must also differ by `min_effect` pooled standard deviations in that other half.
     """
     sides = np.stack([~is_second, is_second])
-    is_detected = values > 0
-    depth = np.log1p(is_detected.sum(1))
+    depth = np.log1p((values > 0).sum(1))
     within = depth - (sides @ depth / sides.sum(1)) @ sides
-    # Normalising by a total that a few genes dominate shifts all others, wherever they are detected.
-    detection = is_detected.sum(0) / len(depth)
-    shift = values @ detection / (detection @ detection + 1e-30)
+    # Normalising by a total that a few genes dominate scales all others, which shifts log(1 + x) by x / (1 + x).
+    response = -(-abs(values)).expm1().mean(0)
+    shift = values @ response / (response @ response + 1e-30)
     covariates = np.c_[shift, depth]
-    slopes = np.stack([detection, (within @ values - within @ shift * detection) / (within @ within + 1e-9)])
+    slopes = np.stack([response, (within @ values - within @ shift * response) / (within @ within + 1e-9)])
     squares = values.power(2)
     count = 0
     for chooses in (np.arange(len(depth)) % 2 == 0, np.arange(len(depth)) % 2 == 1):
