@@ -110,4 +110,4 @@ def test_codes_separate_a_small_group_that_means_would_lose():
     centres = {3: [0, 0], 4: [8, 8], 2: [10, 0]}
     latent = np.array([centres[node] for node in leaf]) + np.random.default_rng(0).normal(0, 0.5, (len(leaf), 2))
     assert (route(tree, tree.means(leaf, latent), latent, SERIAL)[leaf == 4] == 2).all()
-    assert np.array_equal(route(tree, separating_codes(tree, latent, leaf), latent, SERIAL), leaf)
+    assert np.array_equal(route(tree, separating_codes(tree, latent, leaf, SERIAL), latent, SERIAL), leaf)

@@ -148,7 +148,7 @@ class HDTree:
         curves, top = trainer.runtime.both(train, partial(self._top, trainer.sample, genes, seed))
         tree, leaf = top
         self.losses = {"encoder": curves}
-        codes = separating_codes(tree, encode(), leaf)
+        codes = separating_codes(tree, encode(), leaf, trainer.runtime)
         if n_with_codes and len(tree) > 1:
             codes, self.losses["codebook"] = trainer.run_with_codes(n_with_codes, tree, codes, leaf)
         return tree, codes

@@ -54,19 +54,23 @@ def route(
     return joined_rows(runtime.map(route_block, range(0, max(len(latent), 1), step)), len(latent))
 
 
-def separating_codes(tree: Tree, latent: np.ndarray, leaf: np.ndarray) -> np.ndarray:
+def separating_codes(tree: Tree, latent: np.ndarray, leaf: np.ndarray, runtime: Runtime) -> np.ndarray:
     """Each node's mean, with siblings rotated and shifted so that their border is a logistic regression's.
 
     The border halfway between two means would cut through a small cluster that lies aside from its relatives.
     """
     codes = tree.means(leaf, latent)
-    for pair, (rows, is_first) in zip(tree.children[tree.splits], tree.halves(leaf), strict=True):
+
+    def separate(split: tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]) -> None:
+        pair, (rows, is_first) = split
         middle = codes[pair].mean(0)
         gap = max(float(np.linalg.norm(codes[pair[0]] - codes[pair[1]])), 1e-12)
         weights = _logistic_regression(np.c_[(latent[rows] - middle) / gap, np.ones(len(rows))], is_first)
         if (norm := np.linalg.norm(weights[:-1])) > _RIDGE:
             along = gap * (np.array([0.5, -0.5]) - weights[-1] / norm)
             codes[pair] = middle + along[:, None] * weights[:-1] / norm
+
+    list(runtime.map(separate, zip(tree.children[tree.splits], tree.halves(leaf), strict=True)))
     return codes.astype(np.float32)
 
 
