@@ -133,6 +133,13 @@ Representation and Lineage Analysis*.""",
 >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
 >>> sctree.tl.hdtree(adata, n_steps=100)
 >>> sctree.tl.lineage(adata, "B0", groupby="branch", terminals=["B1", "B2"])""",
+    "examples_after_compare": """Examples
+--------
+>>> adata = sctree.datasets.simulate_tree(200, n_genes=40)
+>>> adata.obs["mouse"] = np.arange(adata.n_obs) % 6
+>>> adata.obs["treated"] = adata.obs["mouse"] < 3
+>>> sctree.tl.hdtree(adata, n_steps=50)
+>>> sctree.tl.compare(adata, "treated", sample_key="mouse")""",
     "examples_after_decoder": """Examples
 --------
 >>> adata = sctree.datasets.simulate_tree(200)

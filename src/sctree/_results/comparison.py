@@ -20,7 +20,7 @@ from sctree._store import tools
 from sctree._store.fields import ComparisonKeys
 from sctree._train.runtime import Runtime
 from sctree.models.comparison.design import Design
-from sctree.models.comparison.model import load_design
+from sctree.models.comparison.model import DESIGN
 from sctree.models.tree.stored import StoredTree
 
 # The categories in obs, and their colours.
@@ -92,8 +92,10 @@ def read_comparison(adata: AnnData, key: str) -> StoredComparison:
     """The comparison under `key`."""
     entry = _store.read(adata, key, tools.COMPARISON)
     params = entry["params"]
-    tree = read_tree(adata, params["tree_key"])
-    return StoredComparison(key, entry, load_design(entry), tree, params["sample_key"], params["fdr"])
+    design = Design(**DESIGN.load(entry["design"]))
+    return StoredComparison(
+        key, entry, design, read_tree(adata, params["tree_key"]), params["sample_key"], params["fdr"]
+    )
 
 
 def comparison_behind(adata: AnnData, column: str) -> str | None:
@@ -127,11 +129,9 @@ def node_groups(stored: StoredTree, nodes: str | int | Sequence[str | int] | Non
 
 def cells_of(stored: StoredTree, groups: Sequence[np.ndarray]) -> list[np.ndarray]:
     """The rows of each group's cells. Groups may overlap, as a node does with its parent."""
-    rank = stored.tree.rank
-    kept = np.flatnonzero(~stored.is_dropped)
-    order = kept[np.argsort(rank[stored.leaf[kept]], kind="stable")]  # makes the cells of each node adjacent
-    starts, ends = np.searchsorted(rank[stored.leaf[order]], [rank, rank + stored.tree.n_below])
-    return [np.concatenate([order[starts[node] : ends[node]] for node in group]) for group in groups]
+    nodes = np.arange(len(stored.tree))[:, None]
+    is_inside = (stored.tree.is_under(nodes, group).any(1)[stored.leaf] for group in groups)
+    return [np.flatnonzero(own & ~stored.is_dropped) for own in is_inside]
 
 
 def count_matrix(

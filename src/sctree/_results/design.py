@@ -57,7 +57,7 @@ def read_design(
     )
     _check_estimable(design, sample_key, covariates)
     _warn_of_shared_donors(table.drop(columns=condition_key), design, sample_key)
-    logger.info(f"Testing {listing(design.tested)} {design.against}; pass `reference` to compare with another group.")
+    logger.info(f"The test is of {listing(design.tested)} {design.against}. Pass `reference` to choose the control.")
     return design, table[list(dict.fromkeys([condition_key, *aliases]))]
 
 
@@ -116,9 +116,8 @@ def _formula(covariates: str | Sequence[str] | None, columns: pd.Index) -> tuple
 
     if not (isinstance(covariates, str) and covariates.lstrip().startswith("~")):
         return " + ".join(["1", *map(alias, [] if covariates is None else as_list(covariates))]), aliases
-    return _WORD.sub(
-        lambda word: alias(name) if (name := word[1] or word[2]) in columns else word[0], covariates
-    ), aliases
+    text = _WORD.sub(lambda word: alias(name) if (name := word[1] or word[2]) in columns else word[0], covariates)
+    return text, aliases
 
 
 def _covariate_matrix(text: str, aliases: dict[str, str], table: pd.DataFrame, covariates: object) -> np.ndarray:
@@ -129,9 +128,8 @@ def _covariate_matrix(text: str, aliases: dict[str, str], table: pd.DataFrame, c
     for name, alias in aliases.items():
         column = table[name]
         is_argument = re.search(rf"(\w\([^)]*|\{{[^}}]*){alias}\b", text)
-        if _is_number(column) and (
-            is_argument or (column % 1).any() or column.duplicated(False).mean() < _REPEATED_IDS
-        ):
+        is_repeated = column.duplicated(False).mean() >= _REPEATED_IDS
+        if _is_number(column) and (is_argument or (column % 1).any() or not is_repeated):
             logger.info(f"The covariate {name!r} is taken as a number. If it names groups, make it categorical.")
             columns[alias] = column.to_numpy(dtype=float)
         else:
@@ -169,7 +167,7 @@ def _check_estimable(design: Design, sample_key: str, covariates: object) -> Non
                 "Leave out that covariate. If it names donors or litters with several samples, pass it as `sample_key`."
             )
         if contrast.degrees_of_freedom < 1:
-            raise ValueError(f"`covariates={covariates!r}` leaves no replicates among the samples of {contrast.name}.")
+            raise ValueError(f"`covariates={covariates!r}` has too many terms for the samples of {contrast.name}.")
 
 
 def _warn_of_shared_donors(table: pd.DataFrame, design: Design, sample_key: str) -> None:

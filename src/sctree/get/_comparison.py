@@ -52,13 +52,7 @@ def comparison(
     ``"progress"``
         A row for each ``lineage``. The ``effect`` is the difference in the mean pseudotime on it.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200)
-    >>> adata.obs["mouse"] = np.arange(adata.n_obs) % 6
-    >>> adata.obs["treated"] = adata.obs["mouse"] < 3
-    >>> sctree.tl.hdtree(adata, n_steps=50)
-    >>> sctree.tl.compare(adata, "treated", sample_key="mouse")
+    {examples_after_compare}
     >>> changes = sctree.get.comparison(adata, "abundance").query("reported")
     >>> list(changes.columns[-6:])
     ['effect', 'ci_low', 'ci_high', 'pvalue', 'padj', 'reported']
@@ -86,12 +80,8 @@ def _abundance(stored: StoredComparison, node: str | int | None) -> pd.DataFrame
         table = table[table["node"].isin(tree.nodes_of(node))]
     nodes = table["node"].to_numpy()
     cluster = np.array([*tree.cut.names, None])[tree.tree.cluster_of(tree.cut.nodes)[nodes]]
-    table = table.assign(
-        name=node_names(tree, nodes.tolist()),
-        cluster=pd.Categorical(cluster, tree.cut.categories),
-        n_cells=tree.sizes[nodes],
-        size=table["effect"].abs(),
-    )
+    table = table.assign(name=node_names(tree, nodes.tolist()), n_cells=tree.sizes[nodes], size=table["effect"].abs())
+    table["cluster"] = pd.Categorical(cluster, tree.cut.categories)
     table = table.sort_values(["reported", "shifted", "padj", "size"], ascending=[False, False, True, False])
     columns = ["node", "name", "cluster", "n_cells", "condition", "type", "shifted", *_ESTIMATES, "reported"]
     return table[columns].reset_index(drop=True)

@@ -50,13 +50,7 @@ def abundance(
     {ax}
     {show_and_returns}
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200)
-    >>> adata.obs["mouse"] = np.arange(adata.n_obs) % 6
-    >>> adata.obs["treated"] = adata.obs["mouse"] < 3
-    >>> sctree.tl.hdtree(adata, n_steps=50)
-    >>> sctree.tl.compare(adata, "treated", sample_key="mouse")
+    {examples_after_compare}
     >>> axes = sctree.pl.abundance(adata, [1, 2], show=False)
     """
     stored = read_comparison(adata, key)
@@ -158,13 +152,7 @@ def volcano(
     {ax}
     {show_and_returns}
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_genes=40)
-    >>> adata.obs["mouse"] = np.arange(adata.n_obs) % 6
-    >>> adata.obs["treated"] = adata.obs["mouse"] < 3
-    >>> sctree.tl.hdtree(adata, n_steps=50)
-    >>> sctree.tl.compare(adata, "treated", sample_key="mouse")
+    {examples_after_compare}
     >>> sctree.tl.compare_genes(adata, nodes=0)
     >>> ax = sctree.pl.volcano(adata, 0, show=False)
     """

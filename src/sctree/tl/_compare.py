@@ -70,7 +70,7 @@ def compare(
         over all nodes and conditions together. It does not bound the share of false nodes beside a true change.
     within_clusters
         Whether to test the nodes within the clusters too. With ``False``, only whole clusters and the nodes above
-        them are compared.
+        them are compared, as is always the case if the depth differs or a type has shifted.
     tree_key
         The tree's key, or the column of one of its cuts.
     lineage_key

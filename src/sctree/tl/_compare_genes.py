@@ -65,13 +65,7 @@ def compare_genes(
     Muzellec et al. (2023), *PyDESeq2: a python package for bulk RNA-seq differential expression analysis*,
     Bioinformatics 39, btad547.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_genes=40)
-    >>> adata.obs["mouse"] = np.arange(adata.n_obs) % 6
-    >>> adata.obs["treated"] = adata.obs["mouse"] < 3
-    >>> sctree.tl.hdtree(adata, n_steps=50)
-    >>> sctree.tl.compare(adata, "treated", sample_key="mouse")
+    {examples_after_compare}
     >>> sctree.tl.compare_genes(adata, nodes=0)
     >>> len(sctree.get.comparison(adata, "genes", node=0))
     40
@@ -98,12 +92,12 @@ def compare_genes(
                 table = pd.concat(tables)
                 tested[tuple(group)] = table.assign(gene=matrix.symbols[table["gene"]])
             bar.update()
-    need = f"at least {min_cells} cells (`min_cells`) in enough samples of both conditions, and ten expressed genes"
+    reason = f"too few samples have {min_cells} cells (`min_cells`) there, or too few genes are expressed"
     if not tested:
-        raise ValueError(f"No node has {need}. Pass larger `nodes`.")
+        raise ValueError(f"No node can be tested, because {reason}. Pass larger `nodes`.")
     if skipped := [group_name(stored.tree, group.tolist()) for group in groups if tuple(group) not in tested]:
         tell = logger.info if nodes is None else warn
-        tell(f"The genes of {listing(skipped)} were not tested: a node needs {need}.")
+        tell(f"The genes of {listing(skipped)} were not tested, because {reason}.")
     if is_padded.any():
         warn(
             f"One condition has no counts at all of {listing(matrix.symbols[is_padded.any(0)])}, as after an outer "

@@ -6,8 +6,9 @@ from scipy import stats
 
 from sctree.models.comparison.abundance import AbundanceTest
 from sctree.models.comparison.design import Contrast, Design
-from sctree.models.comparison.model import Cells, Comparison, load_design
+from sctree.models.comparison.model import Cells, Comparison
 from sctree.models.comparison.options import ComparisonOptions
+from sctree.models.tree.leaves import with_leaves
 from sctree.models.tree.topology import Tree
 
 TREE = Tree.balanced(5)  # the leaves are 31 to 62
@@ -19,7 +20,7 @@ def counts_of(treated, folds=None, *, seed=0, spread=0.25, n_cells=3000, shifts=
     rates = np.exp(rng.normal(0, spread, (32, len(treated))) + shifts)
     for node, fold in (folds or {}).items():
         rates[np.ix_(TREE.is_under(TREE.leaves, node), treated)] *= fold
-    counts = np.zeros((len(TREE), len(treated)))
+    counts = np.zeros((len(TREE), len(treated)), dtype=int)
     counts[TREE.leaves] = rng.poisson(rates / rates.sum(0) * n_cells)
     return counts
 
@@ -28,19 +29,48 @@ def fit(counts, treated, cut, alike=()):
     """The estimator on cells with these counts, and their leaves. Each cluster lies at a random point, and those
     that are `alike` near one another.
     """
-    counts = counts.astype(int)
     leaf, sample = (index.repeat(counts[counts > 0]) for index in np.nonzero(counts))
     points = np.random.default_rng(0).normal(size=(len(TREE), 100))
     points[list(alike)] = points[0] + 0.3 * points[list(alike)]
     latent = points[cut[TREE.cluster_of(cut)[leaf]]]
+    return Comparison().fit(TREE, cut, Cells(leaf, sample, latent), design_of(treated), seed=0), leaf
+
+
+def design_of(treated):
     names = np.arange(len(treated)).astype(str)
-    design = Design(names, np.array(["wild", "mutant"]), treated.astype(int), np.ones((len(treated), 1)))
-    return Comparison().fit(TREE, cut, Cells(leaf, sample, latent), design, seed=0), leaf
+    return Design(names, np.array(["wild", "mutant"]), treated.astype(int), np.ones((len(treated), 1)))
 
 
-def compare(counts, x, covariates=(), *, fdr=0.05):
-    contrast = Contrast(np.arange(len(x)), x.astype(float), np.column_stack([np.ones(len(x)), *covariates]))
-    return AbundanceTest(TREE, counts, contrast, ComparisonOptions(fdr), fdr, seed=0).run()[1:]
+def changes(points, sample, cluster):
+    """The call of each cell, where odd samples are treated. Clusters are numbered from 0, and get small leaves."""
+    n_clusters = cluster.max() + 1
+    tree = Tree((np.arange(2 * n_clusters - 1) - 1) // 2)
+    cut = tree.leaves
+    points = points.astype(np.float32)
+    tree, _, leaf = with_leaves(tree, np.zeros((len(tree), points.shape[1])), points, cut[cluster], 40, 32)
+    model = Comparison().fit(tree, cut, Cells(leaf, sample, points), design_of(np.arange(12) % 2), seed=0)
+    rows = model.predict(tree, cut, leaf)
+    return np.where(
+        rows["reported"].eq(True),
+        np.where(rows["effect"] < 0, "lower", "higher"),
+        np.where(rows["shifted"], "shifted", "same"),
+    )
+
+
+def types(n_types, rng, n_cells=1200):
+    """Each cell's position, sample and type. The types are normal clouds, and the first two are related."""
+    sample = rng.integers(12, size=n_cells)
+    kind = (rng.normal(0, 0.15, (12, n_types))[sample] + rng.gumbel(size=(n_cells, n_types))).argmax(1)
+    centres = 10 * np.eye(12)[:n_types]
+    centres[1:2] = centres[0] + 0.6 * centres[1:2]
+    return centres[kind] + rng.normal(size=(n_cells, 12)), sample, kind
+
+
+def compare(counts, x, covariates=(), *, fdr=0.05, **options):
+    contrast = Contrast(
+        np.arange(len(x)), x.astype(float), np.column_stack([np.ones(len(x)), *covariates]), np.ones(len(x))
+    )
+    return AbundanceTest(TREE, counts, contrast, ComparisonOptions(fdr, **options), fdr, seed=0).run()[1:]
 
 
 def sides(n_reference, n_treated):
@@ -132,7 +162,6 @@ def test_the_estimator_gives_cells_the_change_of_their_node():
     np.testing.assert_array_equal(rows["reported"], TREE.is_under(leaf, 9))
     assert rows["effect"][rows["reported"]].to_numpy() == pytest.approx(-2, abs=0.3)
     assert rows["effect"][~rows["reported"]].abs().max() < 0.4
-    np.testing.assert_array_equal(load_design(model.to_dict()).contrast(1).treated, treated)
 
 
 def test_cells_that_move_within_a_cluster_are_a_shift_and_a_loss_elsewhere_is_reported():
@@ -157,7 +186,51 @@ def test_a_type_that_moves_to_two_states_stays_whole_while_a_large_type_is_lost(
     np.testing.assert_array_equal(model.predict(TREE, TREE.cut(8), leaf)["reported"], TREE.is_under(leaf, 9))
 
 
-@pytest.mark.parametrize(("n_small", "n_large"), [(5, 5), (12, 12), (3, 9)])
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("n_others", [0, 1, 4])
+@pytest.mark.parametrize("borders", [None, ([], []), ([], [0]), ([], [-0.5, 1.6]), ([0.5], [-0.3])])
+def test_a_population_that_moves_is_shifted_however_it_is_divided_and_whatever_is_beside_it(borders, n_others, seed):
+    """The tree keeps it in one cluster, or gives each side its own and divides those at the given `borders`."""
+    points, sample, kind = types(1 + n_others, np.random.default_rng(seed), 600 + 300 * n_others)
+    treated = sample % 2
+    points[:, -1] += (2.5 if borders is None else 6) * treated * (kind == 0)
+    points[:, -2] *= 2
+    state = 0
+    if borders is not None:
+        parts = [np.digitize(points[:, -2] / 2, own) for own in borders]
+        state = np.where(treated, len(borders[0]) + 1 + parts[1], parts[0])
+    found = changes(points, sample, np.where(kind == 0, n_others + state, kind - 1))
+    assert not np.isin(found, ["lower", "higher"]).any()
+    assert (found[kind == 0] == "shifted").mean() > 0.9
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("shift", [0, 6])
+@pytest.mark.parametrize(("kept", "side"), [(0, 0), (0, 1), (0.25, 1)])
+def test_a_loss_or_gain_is_reported_beside_a_related_type_whether_or_not_all_types_shift(kept, side, shift, seed):
+    rng = np.random.default_rng(seed)
+    points, sample, kind = types(5, rng)
+    points[:, -1] += shift * (sample % 2)
+    stays = (kind != 1) | (sample % 2 != side) | (rng.random(len(kind)) < kept)
+    cluster = np.unique((2 * kind + (sample % 2) * (shift > 0))[stays], return_inverse=True)[1]
+    found = changes(points[stays], sample[stays], cluster)
+    assert set(found[kind[stays] == 1]) == {"lower" if side else "higher"}
+    assert set(found[kind[stays] != 1]) == {"shifted" if shift else "same"}
+
+
+def test_what_many_leaves_share_between_samples_does_not_hide_a_change():
+    """Two unmeasured factors, such as the degree of inflammation, act on every population in their own way."""
+    treated = sides(10, 10)
+    n_found = np.zeros(2)
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        shifts = rng.normal(0, 0.7, (32, 2)) @ rng.normal(size=(2, 20))
+        counts = counts_of(treated, {40: 0.3}, seed=seed, shifts=shifts)
+        n_found += [compare(counts, treated, ridge=ridge).padj[40] <= 0.05 for ridge in (ComparisonOptions.ridge, 1e6)]
+    assert n_found[0] >= n_found[1] + 4
+
+
+@pytest.mark.parametrize(("n_small", "n_large"), [(5, 5), (12, 12), (3, 9), (50, 50)])
 def test_ten_times_the_cells_on_one_side_raise_no_alarm(n_small, n_large):
     treated = sides(n_small, n_large)
     n_cells = np.where(treated, 300, 30)
@@ -190,10 +263,10 @@ def test_estimates_are_those_of_least_squares_and_never_surer_than_counting_allo
     rng = np.random.default_rng(0)
     treated = sides(5, 7) * 1.0
     values, age = rng.normal(size=(2, 12))
-    contrast = Contrast(np.arange(12), treated, np.c_[np.ones(12), age, 2 * age])  # with a redundant column
+    contrast = Contrast(np.arange(12), treated, np.c_[np.ones(12), age, 2 * age], np.ones(12))  # one is redundant
     model = np.c_[np.ones(12), age, treated]
     coefficients, squares, *_ = np.linalg.lstsq(model, values)
     unit = np.sqrt(np.linalg.inv(model.T @ model)[2, 2])
     for counting, deviation in ((0, np.sqrt(squares[0] / 9)), (25, 5)):
-        estimate = contrast.estimate(values, np.ones(12), np.full(12, counting))
+        estimate = contrast.estimate(values, np.full(12, counting))
         assert estimate == pytest.approx((coefficients[2], unit * deviation))

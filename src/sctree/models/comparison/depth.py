@@ -15,7 +15,7 @@ from scipy import sparse
 from sctree._input.blocks import row_blocks, spread_rows
 from sctree._input.normalization import unlog
 from sctree._stats import group_sums
-from sctree.models.comparison.design import Contrast, sample_weights
+from sctree.models.comparison.design import Contrast
 from sctree.models.comparison.options import ComparisonOptions
 
 
@@ -66,7 +66,7 @@ class GeneShares:
     def depth_differs(self, contrast: Contrast) -> bool:
         """Whether the number of detected genes goes with the condition."""
         depth = self._means(np.log1p(self.n_genes)[:, None])[contrast.rows, 0]
-        effect, error = contrast.estimate(depth, np.ones(len(depth)), np.zeros(len(depth)))
+        effect, error = contrast.estimate(depth, np.zeros(len(depth)))
         is_large = abs(effect) * np.ptp(contrast.x) > self.options.depth_difference
         return is_large and contrast.pvalue(effect, error) <= self.options.fdr
 
@@ -88,7 +88,7 @@ class GeneShares:
         spread = self.residuals[members].std(0)
         sizes = np.bincount(self.sample, members)[contrast.rows] + 1  # a sample without members gets the mean
         sums = group_sums(self.sample[members], own - own.mean(0), self.sample.max() + 1)[contrast.rows]
-        effect, error = contrast.estimate(sums.T / sizes, sample_weights(sizes), spread[:, None] ** 2 / sizes)
+        effect, error = contrast.weighted(sizes).estimate(sums.T / sizes, spread[:, None] ** 2 / sizes)
         is_far = np.abs(effect) * np.ptp(contrast.x) > self.options.min_shift * spread
         return bool((is_far & (contrast.pvalue(effect, error) * len(spread) <= alpha)).any())
 

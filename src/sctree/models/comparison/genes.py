@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ def unmeasured_genes(sums: np.ndarray, contrast: Contrast, options: GeneOptions)
 
     Such genes have no counts there at all. Genes that are switched off more often have a few counts than none.
     """
-    observed = np.stack([sums[contrast.rows[side]].sum(0) for side in (contrast.treated, ~contrast.treated)])
+    observed = np.stack([sums[contrast.rows[side]].sum(0) for side in contrast.sides.T])
     is_zero = observed == 0
     depth = observed[:, ~is_zero.any(0)].sum(1, keepdims=True) + 1
     is_off = (observed / depth)[::-1] * depth >= options.min_counts * np.maximum(observed, 1)
@@ -90,7 +91,7 @@ def sampling_pvalues(
     ratios = counts[:, is_control] / counts[:, is_control].sum(0)
     size = np.where(np.median(ratios, 1) > 0, np.median(ratios, 1), counts.sum(1) / counts.sum())
     expected = np.outer(size / size.sum(), counts.sum(0))
-    x = contrast.residuals(contrast.x, size) / np.sqrt(size)
+    x = replace(contrast, weights=size).residuals(contrast.x) / np.sqrt(size)
     # The dispersion between cells, weighted by their depth or, if that gives more, all alike.
     spread = expected**2 / n_cells[:, None]
     pairs = squares - counts

@@ -8,7 +8,7 @@ from scipy import special, stats
 
 from sctree._stats import group_sums
 from sctree.models.comparison.depth import GeneShares
-from sctree.models.comparison.design import Design, sample_weights
+from sctree.models.comparison.design import Design
 from sctree.models.comparison.options import ComparisonOptions
 
 _MIN_WEIGHT = 1e-3  # of a cell, so that a sample of uncommitted cells still has shares
@@ -26,6 +26,8 @@ def compare_lineages(
 
     Where the depth goes with the condition, a change must also show in the genes' `shares`.
     """
+    from sklearn.preprocessing import normalize
+
     known = np.isfinite(time) & table.notna().to_numpy().all(1)
     time = np.where(known, time, 0)
     fates = np.where(known[:, None], table.to_numpy(np.float64), 0)
@@ -38,8 +40,8 @@ def compare_lineages(
 
     # Uncommitted cells are divided by their own sample's shares. Otherwise a sample that avoids a fate would have few
     # late cells on that lineage but as many early ones, and would seem to lag.
-    preference = _normalized(_normalized(decided) / np.maximum(_normalized(decided.sum(0)), _MIN_WEIGHT))
-    membership = _normalized(fates * preference[sample])
+    preference = normalize(decided / np.maximum(decided.sum(0), _MIN_WEIGHT), "l1")
+    membership = normalize(fates * preference[sample], "l1")
     tables = {}
     for kind, pair in {"fates": (fates.T, commitment), "progress": (time, membership.T)}.items():
         lineages = zip(table.columns, *np.broadcast_arrays(*pair), strict=True)
@@ -51,11 +53,6 @@ def compare_lineages(
         tested = found["pvalue"].dropna()
         tables[kind] = found.assign(padj=pd.Series(stats.false_discovery_control(tested), tested.index))
     return tables
-
-
-def _normalized(values: np.ndarray) -> np.ndarray:
-    totals = values.sum(-1, keepdims=True)
-    return values / np.where(totals > 0, totals, 1)
 
 
 def _test(
@@ -77,11 +74,11 @@ def _test(
     influence = weights * (values - sums.sum() / sizes.sum()) / weights.mean()
     influence -= (np.bincount(sample, influence) / np.bincount(sample))[sample]
     counting = np.sum(influence**2) * weights.mean() ** 2 / squares.sum() * squares[rows] / sizes[rows] ** 2
-    trust = sample_weights(sizes[rows])
-    effect, error = contrast.estimate(means, trust, counting)
+    contrast = contrast.weighted(sizes[rows])
+    effect, error = contrast.estimate(means, counting)
     pvalue = contrast.pvalue(effect, error)
     if shares is not None and shares.depth_differs(design.contrast(number)):
         (means,), (counting,) = shares.predict(influence[None] @ shares.residuals, np.sum(influence**2), contrast)
-        linear, linear_error = contrast.estimate(means, trust, counting)
+        linear, linear_error = contrast.estimate(means, counting)
         pvalue = max(pvalue, contrast.pvalue(linear if linear * effect > 0 else 0, linear_error))
     return contrast.interval(effect, error, pvalue)

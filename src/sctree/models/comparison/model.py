@@ -1,13 +1,12 @@
 """The comparison estimator: tests the nodes of a tree, and the lineages, between conditions."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from sctree._settings import logger, warn
-from sctree._stats import cross_counts
+from sctree._stats import cross_counts, group_sums, rows_by_group
 from sctree._store import Schema
 from sctree.models.comparison.abundance import AbundanceTest
 from sctree.models.comparison.depth import GeneShares
@@ -17,7 +16,7 @@ from sctree.models.comparison.options import ComparisonOptions
 from sctree.models.comparison.shifts import ShiftFinder
 from sctree.models.tree.topology import Tree
 
-_DESIGN = Schema("samples", "conditions", "condition", "covariates", "values", "variable")
+DESIGN = Schema("samples", "conditions", "condition", "covariates", "values", "variable")
 
 
 class Cells(NamedTuple):
@@ -54,29 +53,30 @@ class Comparison:
         alpha = options.fdr / n_contrasts
         cluster = cut[tree.cluster_of(cut)[cells.leaf]]
         shares = cells.shares if cells.shares and cells.shares.depth_differs(contrast) else None
-        if shares:  # within a cluster, depth decides much of where a cell goes
-            logger.info(f"The depth differs in {contrast.name}, so nodes within clusters are not tested.")
+        if shares:
+            logger.info(f"The sequencing depth differs in {contrast.name}, so nodes within clusters are not tested.")
         node = cells.leaf if options.within_clusters and not shares else cluster
-
-        def test_of(node: np.ndarray) -> AbundanceTest:
-            counts = cross_counts(node, cells.sample, (len(tree), len(self.design.samples)))
-            return AbundanceTest(tree, counts[:, contrast.rows].astype(float), contrast, options, alpha, seed)
-
-        test = test_of(node)
+        shape = len(tree), len(self.design.samples)
+        counts = cross_counts(node, cells.sample, shape)[:, contrast.rows]
+        test = AbundanceTest(tree, counts, contrast, options, alpha, seed)
         table = test.run()
         host = np.full(len(tree), -1)
         if len(changed := np.flatnonzero(table["padj"] <= alpha)) or shares:
-            host[cut] = ShiftFinder(test, cut).types(cluster, cells.sample, cells.latent, cells.shares, changed)
+            host[cut] = _shifted_types(test, cut, changed, cells)
         hosts = shifted = np.unique(host[host >= 0])
         n_states = tree.totals((host[:, None] == hosts).astype(int))
         divides_type = ((n_states > 0) & (n_states < n_states[0])).any(1) & (host < 0)
         if len(hosts) or shares:
-            node = np.where(host[cluster] >= 0, host[cluster], node)
-            test = test_of(node)
+            node = np.where(host[cluster] >= 0, host[cluster], cluster)
+            counts = cross_counts(node, cells.sample, shape)
+            test = AbundanceTest(tree, counts[:, contrast.rows], contrast, options, alpha, seed)
+            linear = None
             if shares:
-                test.confirm_with(shares, node)
+                products = tree.totals(group_sums(node, shares.residuals, len(tree)))
+                totals = tree.totals(counts)
+                linear = shares.predict(products, (totals * (1 - totals / totals[0])).sum(1), contrast)
                 shifted = hosts[[shares.have_moved(contrast, node == own, alpha / len(hosts)) for own in hosts]]
-            table = test.run(~divides_type)
+            table = test.run(~divides_type, linear)
         table = table.loc[np.where(host >= 0, host, table.index)].reset_index(drop=True)
         table = table.assign(padj=np.minimum(n_contrasts * table["padj"], 1), type=host, shifted=np.isin(host, shifted))
 
@@ -91,7 +91,7 @@ class Comparison:
                 "baseline, and some changes may only reflect others. If the conditions share types, fit the tree "
                 "with `groupby` or `batch_key`."
             )
-        logger.info(f"In {contrast.name}, {test.found.sum()} nodes change in abundance and {len(shifted)} types shift.")
+        logger.info(f"In {contrast.name}, {table.reported.sum()} of the nodes changed in abundance.")
         return table[((test.share > 0) & (test.share < 1) & ~divides_type) | (host >= 0)]
 
     def predict(self, tree: Tree, cut: np.ndarray, leaf: np.ndarray) -> pd.DataFrame:
@@ -104,24 +104,31 @@ class Comparison:
         for number in range(1, len(self.design.tested) + 1):
             table = self.tables["abundance"].query(f"condition == {number}")
             is_reported = tree.mask(table["node"][table["reported"]].to_numpy())
-            ends = is_reported | tree.mask(cut)
-            is_split = (tree.totals(ends.astype(np.int64)) > ends) & ~tree.path_totals(is_reported)
+            is_split = (tree.totals(is_reported) | (tree.cluster_of(cut) < 0)) & ~tree.path_totals(is_reported)
             nodes = tree.cut_at(is_split[tree.splits])
-            rows.append(table.set_index("node").reindex(nodes[tree.cluster_of(nodes)]).assign(condition=number))
-        found = pd.concat(rows, ignore_index=True)
-        # Reported nodes come first, then shifted types, then all others.
-        evidence = found["pvalue"].fillna(2).mask(found["shifted"].eq(True), -1)
-        evidence = evidence.mask(found["reported"].eq(True), found["padj"] - 3)
-        best = evidence.to_numpy().reshape(-1, len(tree)).argmin(0) * len(tree) + np.arange(len(tree))
-        return found.iloc[best[leaf]]
+            own = table.set_index("node").reindex(nodes[tree.cluster_of(nodes)])
+            rows.append(own.reset_index().assign(condition=number))
+        found = pd.concat(rows).sort_values(["reported", "shifted", "pvalue"], ascending=[False, False, True])
+        return found[~found.index.duplicated()].loc[leaf]
 
     def to_dict(self) -> dict[str, Any]:
         """Plain arrays."""
         tables = {kind: {name: table[name].to_numpy() for name in table} for kind, table in self.tables.items()}
-        design = {name: part for name, part in _DESIGN.dump(self.design).items() if part is not None}
+        design = {name: part for name, part in DESIGN.dump(self.design).items() if part is not None}
         return {"design": design} | {kind: {"table": table} for kind, table in tables.items()}
 
 
-def load_design(entry: Mapping[str, Any]) -> Design:
-    """The design of a stored comparison."""
-    return Design(**_DESIGN.load(entry["design"]))
+def _shifted_types(test: AbundanceTest, cut: np.ndarray, changed: np.ndarray, cells: Cells) -> np.ndarray:
+    """For each cluster with moved cells, the node that stands for its type, or else -1. `changed` lists nodes."""
+    finder = ShiftFinder(test, cut)
+    position = test.tree.cluster_of(cut)
+    points = cells.latent if cells.shares is None else cells.shares.components
+    kind = finder.types(position[cells.leaf], cells.sample, points)
+    has_moved = np.bincount(kind)[kind] > 1
+    inner = np.setdiff1d(changed[position[changed] >= 0], cut)
+    for number, nodes in rows_by_group(position[inner]).items():
+        baseline = finder.baseline(np.where(kind == kind[number], -1, kind))
+        for part in test.totals[inner[nodes]]:
+            others = np.vstack([finder.counts[number] - part, test.totals[position == number]])
+            has_moved[number] |= finder.is_balanced(part, others, baseline)
+    return np.where(has_moved, cut[kind], -1)

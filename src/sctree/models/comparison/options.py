@@ -10,22 +10,30 @@ class ComparisonOptions:
     fdr: float = 0.05
     within_clusters: bool = True
 
-    # Added to each share before its logit, as a part of the node's mean share, so that zeros do not dominate.
-    pseudo_share: float = 0.25
+    min_permutations: int = 200  # fewer cannot give a two-sided p-value of 0.01, so random rotations replace them
+    min_samples_to_rotate: int = 3  # in each condition; with two, the normal model of rotations cannot be checked
+    unequal_sizes: float = 1.5  # if one condition has this many times the cells in a sample, they are subsampled
+
+    pseudo_share: float = 1.0  # of a node's mean share, added before the logit so that zeros do not dominate
     prior_samples: int = 20  # the weight of the typical variance against a node's own, in samples
-    # A node's prior odds rise with this power of its share of the cells, since small nodes are far more numerous.
-    size_power: float = 0.7
+    ridge: float = 2.0  # added to the diagonal of the samples' covariance, in units of its mean eigenvalue
+    # A node's prior odds rise with its share of the cells, since small nodes are that much more numerous.
     common_share: float = 0.05  # of all cells; the odds stop rising here, or large nodes would hide a type's change
 
     baseline_node_share: float = 0.05  # of all cells: the size of the nodes that the baseline is chosen from
     baseline_deviations: float = 3.0  # the most by which their effects differ from the median, in median deviations
+    baseline_weight_ratio: float = 2.0  # a node weighs at most this many times its share of the other condition
     min_baseline_share: float = 0.05  # of each side's cells; with less, there is no baseline
 
+    min_effect_ratio: float = 0.5  # an estimate agrees with a change if it shows at least this part of it
+    unadjusted_level: float = 0.05  # the p-value of a change that may be a shift
+
     absent_ratio: float = 10.0  # a condition lacks a cluster whose share is this many times larger in the other
+    cells_to_match: int = 300  # of each cluster in each condition
+    n_neighbors: int = 15  # of each of those cells, in the other condition
+    min_similarity: float = 0.6  # the cosine to such a neighbour, as a part of that to one in the cell's own condition
+    min_moved: float = 0.5  # two types are one if the cells that move between them make up this part of a change
     min_shift: float = 2.0  # in standard deviations; the loss of half a cluster moves its mean by less
-    min_similarity: float = 0.6  # the cosine between two states of one type
-    min_closeness: float = 0.9  # of the best cosine that either state has; such matches are taken as equally good
-    similarity_ridge: float = 0.1  # of the cells' variance; makes states near the mean similar, as in a sorted type
 
     depth_difference: float = 0.1  # in the mean logarithm of the number of detected genes; less is ignored
     n_components: int = 30  # of the genes' shares, from which changes are confirmed when the depth differs
