@@ -57,7 +57,7 @@ def read_design(
     )
     _check_estimable(design, sample_key, covariates)
     _warn_of_shared_donors(table.drop(columns=condition_key), design, sample_key)
-    logger.info(f"The test is of {listing(design.tested)} {design.against}. Pass `reference` to choose the control.")
+    logger.info(f"The effects are those of {listing(design.tested)} {design.against}. `reference` sets the control.")
     return design, table[list(dict.fromkeys([condition_key, *aliases]))]
 
 

@@ -54,7 +54,7 @@ class AbundanceTest:
         )
         overall = np.maximum(first.padj, least_padj)
         best = np.lexsort([-first.score, overall])[0]
-        scan = self.scanner.scan(*logits(self.totals, outside, self.options.pseudo_share), is_tested)
+        scan = self.scanner.scan(*logits(self.totals, outside), is_tested)
         padj = np.where(scan.is_higher == (effect > 0), np.maximum(scan.padj, least_padj), 1).clip(overall[best])
         # The best node has passed already, unless its change only reflects changes elsewhere.
         if self.shows(effect, fold_changes(self.totals, others, self.contrast)[0])[best]:
