@@ -14,10 +14,18 @@ LARGEST_TOTAL = 1e7  # ten times counts per million
 LINEAR = 1.0  # stands for the base of values that were never logged
 _BASES = (math.e, 2.0, 10.0)
 _FEWEST_CELLS = 5  # with fewer, equal totals may be chance
+_FEWEST_GENES = 5  # likewise, for deviations of 1
 _CELLS_FOR_STEPS = 50
 _STEPS = 4
 _SKEWNESS_OF_COUNTS = 2.0  # the least, among non-zero values
 _LOG2_RANGE_OF_TOTALS = 6.0
+_RANGE_OF_EQUAL_TOTALS = 0.05  # over their median, once logs are undone
+_GENES_AT_FIRST_STEP = 3  # at least, in a cell whose least value is to stand for one molecule
+_STEP_ERROR = 0.02  # in molecules, under the right base
+_NEAR_WHOLE = 0.15  # so 30% of logs are near a whole number by chance
+_SHARE_NEAR_WHOLE = 0.6  # at least, of counts after a small correction
+_LEAST_SCALED_VARIANCE = 0.25  # as a mean over the genes; scaling gives 1
+_SHARE_UNCLIPPED = 0.2  # at least, of scaled genes
 
 
 @dataclass(frozen=True)
@@ -61,7 +69,7 @@ def base_by_totals(block: Block) -> float:
     for base in _BASES if block.shape[0] >= _FEWEST_CELLS else ():
         with np.errstate(over="ignore", invalid="ignore"):
             totals = row_sums(unlog(block, base))
-            if np.ptp(totals) < 0.05 * np.median(totals):
+            if np.ptp(totals) < _RANGE_OF_EQUAL_TOTALS * np.median(totals):
                 return base
     return np.nan
 
@@ -74,7 +82,7 @@ def base_by_steps(block: Block) -> float:
     steps = []
     for cell in dense(block[spread_rows(block.shape[0], _CELLS_FOR_STEPS)]):
         values, repeats = np.unique(cell[cell > 0], return_counts=True)
-        if len(values) >= _STEPS and repeats[0] >= 3:
+        if len(values) >= _STEPS and repeats[0] >= _GENES_AT_FIRST_STEP:
             steps.append(values[:_STEPS])
     if len(steps) < min(block.shape[0], _CELLS_FOR_STEPS) / 2:
         return np.nan
@@ -89,7 +97,7 @@ def base_by_steps(block: Block) -> float:
     best, second = sorted(errors, key=errors.__getitem__)[:2]
     # Rounded values also come in even steps, but in the same ones in every cell.
     may_be_rounding = best == LINEAR and len(np.unique(least[:, 0])) < max(len(least) / 2, _FEWEST_CELLS)
-    is_clear = errors[best] < 0.02 and errors[second] > 2 * errors[best] + ROUNDING
+    is_clear = errors[best] < _STEP_ERROR and errors[second] > 2 * errors[best] + ROUNDING
     return best if is_clear and not may_be_rounding else np.nan
 
 
@@ -106,9 +114,10 @@ def are_fractional_counts(block: Block) -> bool:
     low, high = np.percentile(highest, [10, 90])
     if high - low > _LOG2_RANGE_OF_TOTALS or high > np.log2(LARGEST_TOTAL):
         return True
-    # Shallow counts have no high values, but a small correction leaves them near whole numbers. Of logs, 30% are.
+    # Shallow counts have no high values, but a small correction leaves them near whole numbers.
     several = np.unique(values[values > 1.5])
-    return len(several) >= _CELLS_FOR_STEPS and bool((np.abs(several - several.round()) < 0.15).mean() > 0.6)
+    is_near_whole = np.abs(several - several.round()) < _NEAR_WHOLE
+    return len(several) >= _CELLS_FOR_STEPS and bool(is_near_whole.mean() > _SHARE_NEAR_WHOLE)
 
 
 def has_equal_totals(totals: np.ndarray) -> bool:
@@ -128,8 +137,8 @@ def scaling_constants(var: pd.DataFrame) -> tuple[np.ndarray, np.ndarray] | None
 def is_scaled_without_centring(values: Any, var: pd.DataFrame, sample: Block) -> bool:
     """Whether each gene of these values, none of which is negative, was divided by its standard deviation."""
     constants = scaling_constants(var)
-    if constants is None and dense(sample[:_CELLS_FOR_STEPS]).var(0).mean() < 0.25:
-        return False  # far from 1, which spares most logs the pass below
+    if constants is None and dense(sample[:_CELLS_FOR_STEPS]).var(0).mean() < _LEAST_SCALED_VARIANCE:
+        return False  # which spares most logs the pass below
     n_cells = values.shape[0]
     sums = np.zeros((2, values.shape[1]))
     for _, block in row_blocks(values):
@@ -138,7 +147,7 @@ def is_scaled_without_centring(values: Any, var: pd.DataFrame, sample: Block) ->
     seen = mean > 0
     deviation = np.sqrt(np.maximum(square - mean**2, 0) * n_cells / max(n_cells - 1, 1))[seen]
     # Clipping lowers the deviation of rare genes, which may be most.
-    if (np.abs(deviation - 1) < ROUNDING).sum() >= max(seen.sum() / 5, 5):
+    if (np.abs(deviation - 1) < ROUNDING).sum() >= max(_SHARE_UNCLIPPED * seen.sum(), _FEWEST_GENES):
         return True
     if constants is None or not (seen := seen & (constants[0] > 0)).any():
         return False

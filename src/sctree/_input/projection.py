@@ -108,16 +108,11 @@ class Projection:
         return Converted(query, column, objection=None if is_same else f"{SCALED_WITHIN} Pass its counts or logs.")
 
     def _project(self, cells: Rows) -> Tensor:
-        if self.shift is None and self.loadings is not None:
-            values = cells.times(cells.values.new_tensor(self.loadings))
-        else:
-            values = cells.dense().double()  # so that rounding does not depend on which cells share a block
-            if self.shift is not None and self.spread is not None and self.clip is not None:
-                values.sub_(values.new_tensor(self.shift)).div_(values.new_tensor(self.spread)).clamp_(
-                    *self.clip.tolist()
-                )
-            if self.loadings is not None:
-                values = values @ values.new_tensor(self.loadings)
+        if self.shift is not None and self.spread is not None and self.clip is not None:
+            scaled = cells.dense().double()
+            scaled.sub_(scaled.new_tensor(self.shift)).div_(scaled.new_tensor(self.spread))
+            cells = type(cells)(scaled.clamp_(*self.clip.tolist()).float(), cells.shape)
+        values = cells.dense() if self.loadings is None else cells.times(cells.values.new_tensor(self.loadings))
         return values if self.offset is None else values - values.new_tensor(self.offset)
 
     def to_dict(self) -> dict[str, Any]:

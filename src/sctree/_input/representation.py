@@ -21,6 +21,8 @@ FIT_ON_GENES = "fit the reference on its genes, by passing `layer` or `mask_var`
 _N_LANDMARKS = 50
 _CELLS_PER_LANDMARK = 5  # at least, so that no landmark gives away a cell
 _N_ROTATIONS = 100
+_NULL_PERCENTILE = 5
+_SHARE_OF_POWER = 1 / 3  # of the landmarks' own share of near points, which a query of the same space must reach
 
 
 def read_representation(adata: AnnData, key: str) -> np.ndarray:
@@ -92,7 +94,7 @@ def _is_unrelated(points: np.ndarray, landmarks: np.ndarray, *, may_shift: bool)
     origins = [centre, cells.mean(0)] if may_shift else [centre]
     share = max(_share_near(cells - origin, landmarks) for origin in origins)
     # The landmarks' own share shows the power of the test, which is nil in a reference without structure.
-    expected = _share_near(landmarks, landmarks, skip_own=True) / 3
+    expected = _share_near(landmarks, landmarks, skip_own=True) * _SHARE_OF_POWER
     return share < expected - 2 * np.sqrt(expected * (1 - expected) / len(cells))
 
 
@@ -110,4 +112,4 @@ def _share_near(cells: np.ndarray, landmarks: np.ndarray, *, skip_own: bool = Fa
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     radii = np.linalg.norm(cells, axis=1, keepdims=True)
     null = [distances(radii * direction) for direction in directions]
-    return float(np.mean(distances(cells) < np.percentile(null, 5, axis=0)))
+    return float(np.mean(distances(cells) < np.percentile(null, _NULL_PERCENTILE, axis=0)))

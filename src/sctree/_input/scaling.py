@@ -11,6 +11,8 @@ from sctree._input.normalization import scaling_constants
 from sctree._input.survey import CELLS_FOR_CHECK, CELLS_FOR_MEANS
 
 _TOLERANCE = 0.01
+_SHARE_AT_FLOOR = 0.3  # at least; a gene that every cell of a sample expresses shows no floor
+_CENTRED_Z = 0.35  # half the median of |N(0, 1)|
 
 
 def unscaled(scaled: Expression) -> Expression | None:
@@ -79,7 +81,7 @@ def clip_range(scaled: np.ndarray) -> np.ndarray:
 
 def has_same_floor(scaled: np.ndarray, floor: np.ndarray) -> bool:
     """Whether most genes' least values are at `floor`, which is where a scaling has put each gene's zeros."""
-    return bool(np.isclose(scaled.min(0), floor, rtol=1e-3, atol=1e-6).mean() > 0.3)
+    return bool(np.isclose(scaled.min(0), floor, rtol=1e-3, atol=1e-6).mean() > _SHARE_AT_FLOOR)
 
 
 def is_centred(scaled: np.ndarray) -> bool:
@@ -89,4 +91,4 @@ def is_centred(scaled: np.ndarray) -> bool:
     if not varies.any():
         return False
     z = np.abs(scaled.mean(0))[varies] / deviation[varies] * np.sqrt(len(scaled))
-    return bool(np.median(z) < 0.35)  # half the median of |N(0, 1)|
+    return bool(np.median(z) < _CENTRED_Z)

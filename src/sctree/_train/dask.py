@@ -1,12 +1,13 @@
 """Runs independent tasks, such as row blocks and subtrees, on the workers of the user's Dask client."""
 
 import importlib
+import operator
 import sys
 import uuid
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -30,7 +31,7 @@ def active_client() -> Any:
 def map_on_workers(function: Callable[[Any], R], items: Iterable[Any], client: Any) -> Iterator[R]:
     """``map(function, items)`` on the workers of `client`, with few items held at a time."""
     most_waiting = 2 * max(sum(client.nthreads().values()), 1)
-    task = _Task(function, "torch" in sys.modules)
+    task = partial(_on_one_thread, function, "torch" in sys.modules)
     futures: deque[Any] = deque()
     for item in items:
         futures.append(_send(client.submit, task, item, key=f"task-{uuid.uuid4().hex}"))
@@ -44,8 +45,9 @@ def map_delayed(function: Callable[[Any], R], items: Iterable[Any], client: Any)
     """As `map_on_workers`, for items that hold Dask's delayed values, which the workers compute."""
     from dask.delayed import delayed
 
-    task = delayed(_Task(function, "torch" in sys.modules), traverse=False, pure=False)  # sent once for each graph
-    run = delayed(_Task.__call__)
+    own = partial(_on_one_thread, function, "torch" in sys.modules)
+    task = delayed(own, traverse=False, pure=False)  # sent once for each graph
+    run = delayed(operator.call)
     calls = (run(task, item, dask_key_name=f"block-{uuid.uuid4().hex}") for item in items)
     while graph := list(islice(calls, _TASKS_PER_GRAPH)):
         futures = deque(_send(client.compute, graph, optimize_graph=False))
@@ -60,15 +62,9 @@ def _send(send: Callable[..., R], *args: Any, **kwargs: Any) -> R:
         return send(*args, **kwargs)
 
 
-@dataclass(frozen=True)
-class _Task:
-    """A function that runs on one thread, so that it rounds on a worker as it would locally."""
-
-    function: Callable[[Any], Any]
-    uses_torch: bool
-
-    def __call__(self, item: Any) -> Any:
-        if self.uses_torch:
-            importlib.import_module("torch")  # only a library that is loaded can be limited
-        with one_thread():
-            return self.function(item)
+def _on_one_thread(function: Callable[[Any], R], uses_torch: bool, item: Any) -> R:
+    """``function(item)``, which then rounds on a worker as it would locally."""
+    if uses_torch:
+        importlib.import_module("torch")  # only a library that is loaded can be limited
+    with one_thread():
+        return function(item)
