@@ -17,7 +17,7 @@ from sctree.models.tree.draft import Draft
 from sctree.models.tree.features import Features, Sample
 from sctree.models.tree.merging import relate
 from sctree.models.tree.node_pca import NodePCA
-from sctree.models.tree.refit import Refit, node_sample, sampled_share
+from sctree.models.tree.refit import Refit, node_sample, sample_size
 from sctree.models.tree.stopping import find_clusters
 
 
@@ -47,6 +47,7 @@ def deepen(
     time, and each round takes one pass, which routes their cells and caches the next samples.
     """
     priority = np.random.default_rng(seed).random(len(draft.leaf), dtype=np.float32)
+    size = sample_size(features.are_genes)
     source = features
     client = client_for(source.values)
     task = partial(_grow_subtree, config=config, seed=seed, runtime=runtime.serial)
@@ -56,7 +57,7 @@ def deepen(
         for at, own in rows_by_group(draft.leaf).items()
         if at in waiting and len(own) >= 3 * config.min_cells and draft.levels_left(at)
     }:
-        sampled = [node_sample(own, priority, profiles) for own in rows.values()]
+        sampled = [node_sample(own, size, priority, profiles) for own in rows.values()]
         jobs = (
             _Job(sample, profiles[own], len(rows[at]), share * len(rows[at]) / len(profiles), draft.levels_left(at))
             for at, own, sample in zip(rows, sampled, features.read(sampled, runtime), strict=True)
@@ -79,7 +80,8 @@ def deepen(
         cache = None
         if not is_in_memory(source.values):
             sizes = np.array([expected.get(number, 0) for number in range(len(draft.nodes))])
-            cache = CacheRequest(priority, sampled_share(sizes), RowCache(source.values))
+            limit = 1.5 * size / np.maximum(sizes, 1)  # with a margin, since the sizes are estimates
+            cache = CacheRequest(priority, limit, RowCache(source.values))
             features = replace(source, values=cache.target)
         apply_refits(draft.as_tree(), unapplied, draft.leaf, source, runtime, cache=cache)
         waiting = {node for refit in unapplied.values() for node in refit.exits}

@@ -75,7 +75,7 @@ def as_angles(centred: torch.Tensor) -> torch.Tensor:
 
 
 def noise_whitening(
-    centred: torch.Tensor, runtime: Runtime, n_probes: int = 3000, n_neighbors: int = 15
+    centred: torch.Tensor, runtime: Runtime, n_probes: int = 1500, n_neighbors: int = 15
 ) -> torch.Tensor:
     """The matrix that whitens the differences between neighbours, found after half of an ordinary whitening."""
     rough = as_angles(centred @ _covariance_power(centred, -0.25))

@@ -55,10 +55,15 @@ def deciding_refit(tree: Tree, refits: Mapping[int, Refit]) -> np.ndarray:
     return owner[1::2]
 
 
-def node_sample(rows: np.ndarray, priority: np.ndarray, points: np.ndarray) -> np.ndarray:
+def sample_size(are_genes: bool) -> int:
+    """The most cells of a refit. Without genes, the root's sample favours rare types in the same features already."""
+    return CELLS_PER_REFIT if are_genes else CELLS_PER_REFIT // 3
+
+
+def node_sample(rows: np.ndarray, size: int, priority: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Those of a node's sorted `rows` that it is refitted on: the distinct cells of lowest random `priority`."""
-    if len(rows) > CELLS_PER_REFIT:
-        rows = np.sort(rows[np.argpartition(priority[rows], CELLS_PER_REFIT)[:CELLS_PER_REFIT]])
+    if len(rows) > size:
+        rows = np.sort(rows[np.argpartition(priority[rows], size)[:size]])
     return distinct_rows(rows, points)
 
 
@@ -66,8 +71,3 @@ def distinct_rows(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
     """The sorted `rows` without later copies of a cell, which would confirm its noise as if that were a type."""
     records = np.ascontiguousarray(points[rows]).view(f"V{points.shape[1] * points.itemsize}")
     return rows[np.sort(np.unique(records, return_index=True)[1])]
-
-
-def sampled_share(n_cells: np.ndarray) -> np.ndarray:
-    """A bound on the uniform priorities in the `node_sample` of about `n_cells`, with a margin for that estimate."""
-    return 1.5 * CELLS_PER_REFIT / np.maximum(n_cells, 1)

@@ -15,7 +15,7 @@ from sctree.models.tree.features import EncodedCells, Features
 from sctree.models.tree.growth import finish
 from sctree.models.tree.merging import count_links
 from sctree.models.tree.node_pca import NodePCA
-from sctree.models.tree.refit import node_sample
+from sctree.models.tree.refit import CELLS_PER_REFIT, node_sample
 from sctree.models.tree.stopping import find_clusters
 from sctree.models.tree.stored import CodeTree, link_table
 from sctree.models.tree.topology import Tree
@@ -45,7 +45,7 @@ def grow_subtree(
 ) -> CodeTree:
     """The tree of one node's cells: its separate types if they are enough, and else k-means in its own components."""
     priority = np.random.default_rng(seed).random(len(latent), dtype=np.float32)
-    rows = node_sample(np.arange(len(latent)), priority, latent)
+    rows = node_sample(np.arange(len(latent)), CELLS_PER_REFIT, priority, latent)
     (values,) = features.read([rows], runtime)
     pca = NodePCA.fit(values, seed, runtime)
     if pca is None:

@@ -21,7 +21,8 @@ _CELLS_PER_SIDE = (
 _GAP_CONTACT = 0.2  # groups with more contact have no gap, which spares their test
 # Borders between tiny communities are redrawn between groups of nearly the final size, at these resolutions.
 _FIRST_MERGE, _REDRAW = 2.5, 1.5
-_CONTACT_FACTOR = 1.8  # of the limit on contact, at a `resolution` of 1
+# The factors of the limit on contact at a `resolution` of 1: that of modularity, and that for small, unlike types.
+_CONTACT_IF_LARGE, _CONTACT_IF_UNLIKE = 1.9, 3.4
 
 
 def find_clusters(
@@ -120,7 +121,8 @@ def _nearest(links: np.ndarray, sums: np.ndarray, sizes: np.ndarray, node_share:
     affinity = contacts / share - 1e-6 * unlike  # which only decides among groups without links
     np.fill_diagonal(affinity, -np.inf)
     pairs = (groups, affinity.argmax(1))
-    limit = _CONTACT_FACTOR * np.sqrt(unlike[pairs].clip(0) ** 3 * share[pairs] * node_share)
+    of_all = node_share * share[pairs]
+    limit = unlike[pairs] * np.maximum(_CONTACT_IF_LARGE * of_all, _CONTACT_IF_UNLIKE * unlike[pairs] * np.sqrt(of_all))
     return pairs[1], affinity[pairs], contacts[pairs], limit
 
 
