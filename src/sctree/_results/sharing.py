@@ -55,17 +55,22 @@ def anonymized(result: _store.Result, reference: AnnData, known_batches: Collect
         return replace(result, parts=parts)
     # Any label may be that of a cell or a sample. A query needs none of the root's, but it does need the lineages'.
     params = {**result.params, "root": None, "terminals": None}
-    private = {*_sample_names(reference), *reference.obs_names}
-    names = {
-        name: f"lineage {number + 1}" if not name.isdecimal() and {name, name.rpartition(" (")[0]} & private else name
-        for number, name in enumerate(map(str, parts["lineages"]["name"]))
-    }
+    names = lineage_aliases(reference, parts["lineages"]["name"])
     parts["lineages"]["name"] = list(names.values())
     fields = {
         field: value.rename_categories(names) if isinstance(value, pd.Categorical) else value
         for field, value in result.fields.items()
     }
     return replace(result, params=params, parts=parts, fields=fields)
+
+
+def lineage_aliases(adata: AnnData, names: Sequence[str]) -> dict[str, str]:
+    """Each lineage's name or, if it is named after a cell, a sample or a batch, its number."""
+    private = {*_sample_names(adata), *adata.obs_names}
+    return {
+        name: f"lineage {number + 1}" if not name.isdecimal() and {name, name.rpartition(" (")[0]} & private else name
+        for number, name in enumerate(map(str, names))
+    }
 
 
 def _sample_names(reference: AnnData) -> set[str]:

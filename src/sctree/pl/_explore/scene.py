@@ -12,8 +12,10 @@ from sctree._input.names import gene_columns
 from sctree._results.comparison import read_comparison
 from sctree._results.markers import label_table
 from sctree._results.poincare import read_center
+from sctree._results.sharing import lineage_aliases
 from sctree._results.tree import read_tree
 from sctree._store import tools
+from sctree._store.fields import LineageKeys
 from sctree.models.poincare import geometry
 from sctree.models.tree.stored import StoredTree
 from sctree.pl._curves import Curves, smooth_lineages
@@ -44,6 +46,9 @@ def describe(adata: AnnData, key: str, basis: str | None, lineage_key: str | Non
     cells = {"leaf": leaf.tolist(), "points": listed(points.round(_DECIMALS).ravel())}
     keys = filter(None, [stored.key, map_key, lineage_key, compare_key, *_store.keys_of(adata, tools.ANNOTATION)])
     columns = [name for key in keys for slot, name in _store.fields_of(adata.uns[key]) if slot == "obs"]
+    aliases = lineage_aliases(adata, adata.uns[lineage_key]["lineages"]["name"]) if lineage_key else {}
+    if lineage_key and any(name != alias for name, alias in aliases.items()):
+        columns.remove(LineageKeys(lineage_key).branch[1])
     comparison = None if compare_key is None else read_comparison(adata, compare_key)
     return {
         "basis": embedding.basis,
@@ -55,7 +60,7 @@ def describe(adata: AnnData, key: str, basis: str | None, lineage_key: str | Non
         "cells": pack(cells),
         "columns": columns,
         "lineages": [
-            {"name": name, "isRoute": is_route, "points": curve.round(_DECIMALS).ravel().tolist()}
+            {"name": aliases[name], "isRoute": is_route, "points": curve.round(_DECIMALS).ravel().tolist()}
             for is_route, named in ((False, list(curves.lineages.items())), (True, curves.routes))
             for name, curve in named
         ],
