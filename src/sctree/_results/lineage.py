@@ -108,19 +108,21 @@ def likeliest(fates: np.ndarray) -> np.ndarray:
     return np.c_[np.zeros(len(fates), fates.dtype), np.nan_to_num(fates)].argmax(1) - 1
 
 
-def lineage_fields(key: str, model: Lineages, cells: Cells, runtime: Runtime, advice: str) -> dict[_store.Field, Any]:
-    """The fields of these cells. `advice` ends the warning about cells without a pseudotime."""
-    time, fates = model.predict(cells, runtime=runtime)
-    if n_unreached := np.isnan(time[(cells.leaf >= 0) & (cells.leaf < len(model.leaf_state))]).sum():
+def lineage_fields(
+    key: str, model: Lineages, leaf: np.ndarray, time: np.ndarray, fates: np.ndarray, advice: str
+) -> dict[_store.Field, Any]:
+    """The fields of cells with these leaves and values. `advice` ends the warning about those without a pseudotime."""
+    if n_unreached := (np.isnan(time) & (leaf >= 0) & (leaf < len(model.leaf_state))).sum():
         warn(
-            f"{n_unreached} of {len(time)} cells have no credible connection to a root, so their pseudotime and "
-            f"fates are NaN. {advice}"
+            f"{n_unreached} of {len(time)} cells have no credible connection to a root in the neighbour graph, "
+            f"so their pseudotime and fates are NaN. {advice}"
         )
     keys = LineageKeys(key)
+    branch = likeliest(fates)
     return {
         keys.pseudotime: time,
-        keys.branch: pd.Categorical.from_codes(likeliest(fates), pd.Index(model.names, dtype=object)),
-        keys.entropy: np.where(likeliest(fates) >= 0, entr(fates).sum(1).clip(0), np.float32(np.nan)),
+        keys.branch: pd.Categorical.from_codes(branch, pd.Index(model.names, dtype=object)),
+        keys.entropy: np.where(branch >= 0, entr(fates).sum(1).clip(0), np.float32(np.nan)),
         keys.fates: fates,
     }
 
@@ -136,8 +138,9 @@ def transfer(reference: AnnData, key: str, query: Query, runtime: Runtime) -> _s
     if entry["features"] == "input":
         features = InputSpace.from_dict(tree_entry["input"]).transform(query, runtime)
     advice = "They lie among reference cells that have none either."
-    fields = lineage_fields(key, Lineages.from_dict(entry), Cells(leaf, latent, features), runtime, advice)
-    return _store.carried(entry, fields)
+    model = Lineages.from_dict(entry)
+    time, fates = model.predict(Cells(leaf, latent, features), runtime=runtime)
+    return _store.carried(entry, lineage_fields(key, model, leaf, time, fates, advice))
 
 
 def lineage_nodes(adata: AnnData, key: str, name: str) -> np.ndarray:

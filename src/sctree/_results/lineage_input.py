@@ -69,9 +69,17 @@ def read_prior(
     for name, cells in ends.items():
         if any(np.array_equal(cells, start) for start in roots):
             raise ValueError(f"{name!r} is both a root and a terminal.")
+    times = np.full(adata.n_obs, np.nan) if time_key is None else time_ranks(obs_column(adata, time_key))
+    if (is_dropped := stored.is_dropped).any():
+        roots = [cells[~is_dropped[cells]] for cells in roots]
+        ends = {name: cells[~is_dropped[cells]] for name, cells in ends.items()}
+        if not all(map(len, [*roots, *ends.values()])):
+            raise ValueError("All cells of a root or a terminal were dropped from the tree. Choose another.")
+        times = np.where(is_dropped, np.nan, times - np.fmin.reduce(times[~is_dropped]))
+        matrix = None if matrix is None else matrix * ~is_dropped * ~is_dropped[:, None]
     return Prior(
         labels=labels,
-        times=np.full(adata.n_obs, np.nan) if time_key is None else time_ranks(obs_column(adata, time_key)),
+        times=times,
         roots=roots,
         roots_are_labels=root is not None and groupby is not None,
         terminals=ends,

@@ -74,11 +74,11 @@ def drivers(
     names = np.array(stored.names, dtype=object)
     if len(kept) < 2 or set(kept).isdisjoint(wanted):
         raise ValueError(
-            "Drivers distinguish fates, which takes two lineages with committed cells. Those that have some: "
+            "Finding drivers takes two lineages with committed cells, but such cells were found for "
             f"{listing(names[kept]) or 'none'}. For the genes along one lineage, use `sctree.tl.branch_genes`."
         )
     if small := [number for number in wanted if number not in kept]:
-        warn(f"{listing(names[small])} had fewer than {_FEWEST_CELLS} late, committed cells and was left out.")
+        warn(f"These lineages have too few late, committed cells and were left out: {listing(names[small])}.")
     matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
     groups = [(stands_for == number, Spline()) for number in kept]
     with start_runtime() as runtime:

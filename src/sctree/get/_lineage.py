@@ -95,8 +95,8 @@ def lineage_graph(adata: AnnData, *, groupby: str | None = None, key: str = "lin
     roots = groups.codes[time[cells["root"] == cells["group"].map(home)].groupby(cells["root"]).idxmin()].tolist()
     last = cells.index[(stored.fates * stored.time[:, None])[cells.index].argmax(0)]
     ends = set(groups.codes[last].tolist()) if len(stored.model.routes) else None
-    is_joined = params["join"] or params["transitions"] != "expression" or params["graph"] == "paper"
-    edges = group_edges(cells, read_latent(adata, tree)[cells.index], roots, ends, LineageOptions(join=is_joined))
+    options = LineageOptions(join=stored.model.is_joined)
+    edges = group_edges(cells, read_latent(adata, tree)[cells.index], roots, ends, options)
     for (parent, child), support in sorted(edges.items()):
         graph.add_edge(labels[parent], labels[child], support=support)
     return graph

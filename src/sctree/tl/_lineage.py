@@ -123,8 +123,8 @@ def lineage(
         codes = stored.entry["nodes"]["code"] if graph == "paper" else None
         model = Lineages(LineageOptions(join or graph == "paper", min_links or 1))
         model.fit(cells, prior, stored.tree, codes=codes, rng=seed, runtime=runtime)
-        advice = "Add a root among them, or pass `join=True` to bridge the gaps."
-        fields = lineage_fields(key_added, model, cells, runtime, advice)
+    advice = "Add a root among them, or pass `join=True` to bridge the gaps."
+    fields = lineage_fields(key_added, model, cells.leaf, model.cell_time, model.cell_fates, advice)
     logger.info(f"Found the lineages {listing(model.names)}." if model.names else "Found no lineage.")
 
     if (column := groupby or key) in adata.obs.columns:

@@ -102,7 +102,7 @@ def test_a_reversed_matrix_makes_the_tips_converge_on_the_trunk(flowing):
 @pytest.mark.parametrize("root", [None, "B0"])
 def test_named_ends_that_the_flow_leaves_are_refused(flowing, root):
     flowing.obsp["back"] = flowing.obsp["flow"].T.tocsr()
-    with refuses(flowing, ValueError, "runs away from the terminal 'B3', and towards 'B0'"):
+    with refuses(flowing, ValueError, "points away from the terminal 'B3', and towards 'B0'"):
         sctree.tl.lineage(flowing, root, transitions="back", groupby="branch", terminals=["B3", "B4"])
     sctree.tl.lineage(flowing, root, transitions="flow", groupby="branch", terminals=["B3", "B2"])
     assert order(flowing) > 0.9

@@ -11,7 +11,6 @@ from scipy.stats import entropy, spearmanr
 import sctree
 from sctree._results.lineage import lineage_curves, lineage_nodes
 from sctree._store.migrations.version_3 import lineage_step
-from sctree.models.lineage.placement import Placement
 
 FIELDS = ["lineage_pseudotime", "lineage_entropy"]
 
@@ -68,7 +67,7 @@ def test_fates_are_probabilities_that_close_along_a_lineage(traced):
     assert late["lineage_entropy"].mean() < obs["lineage_entropy"][obs["branch"] == "B0"].mean() - 0.2
 
 
-@pytest.mark.parametrize("n_tips", [2, 5, 8])
+@pytest.mark.parametrize("n_tips", [2, 5, 16])
 def test_simulated_tips_and_their_genes_are_recovered(n_tips):
     n_branches = 2 * n_tips - 1
     adata = sctree.datasets.simulate_tree(
@@ -236,12 +235,12 @@ def test_no_cell_is_named_in_the_result_or_in_a_migrated_one(fitted):
 
     states = {"root": [0], "pseudotime": [0.0], "centre": np.array([[1, 2]]), "gradient": np.array([[3, 4]])}
     parts = {"lineages": {"path": [[1]]}, "routes": {"lineage": []}}
-    migrated = lineage_step({"params": {"root": ["cell1"], "groupby": None}, "states": states, **parts})
-    assert (migrated["params"]["root"], migrated["has_named_root"]) == (None, True)
+    migrated = lineage_step({"params": {"root": ["cell1"], "groupby": None, "join": True}, "states": states, **parts})
+    assert (migrated["params"]["root"], migrated["has_named_root"], migrated["is_joined"]) == (None, True, True)
     assert "centre" not in migrated["states"]
 
 
-def test_a_shared_reference_names_no_sample_as_a_root_or_an_end(fitted):
+def test_a_shared_reference_or_page_names_no_sample_as_a_root_or_an_end(fitted, tmp_path, caplog):
     fitted.obs["donor"] = fitted.obs["branch"].cat.rename_categories(lambda name: f"patient {name}")
     fitted.obs["treated"] = fitted.obs["branch"].isin(["B1", "B2"])
     sctree.tl.compare(fitted, "treated", sample_key="donor")
@@ -249,6 +248,12 @@ def test_a_shared_reference_names_no_sample_as_a_root_or_an_end(fitted):
     shared = sctree.get.reference(fitted)
     assert "patient" not in str([shared.uns["lineage"], shared.obs["lineage_branch"].cat.categories])
     assert list(sctree.get.fates(shared)) == ["lineage 1", "lineage 2"]
+    with caplog.at_level("INFO", logger="sctree"):
+        caplog.clear()
+        sctree.pl.explore(fitted).save(tmp_path / "page.html")
+    assert ("lineage_pseudotime" in caplog.text, "lineage_branch" in caplog.text) == (True, False)
+    page = (tmp_path / "page.html").read_text()
+    assert ("lineage 2" in page, "patient B" in page) == (True, False)
 
 
 def test_noise_has_no_trajectory_and_what_reads_lineages_says_so(reopen):
@@ -299,17 +304,6 @@ def test_a_removed_branch_is_no_lineage(traced):
     assert list(sctree.get.lineage_graph(subset, groupby="branch").edges) == [("B0", "B2")]
     sctree.tl.lineage(subset, "B0", groupby="branch")
     assert list(sctree.get.fates(subset)) == ["B2"]
-
-
-def test_an_end_that_is_no_cells_likeliest_fate_is_named_all_the_same(fitted, monkeypatch):
-    def place_all_on_the_first(self, *args, place=Placement.interpolate):
-        time, fates = place(self, *args)
-        return time, np.eye(fates.shape[1], dtype=np.float32)[np.zeros(len(time), dtype=int)]
-
-    names = list(sctree.get.fates(sctree.tl.lineage(fitted, "B0", groupby="branch", copy=True)))
-    monkeypatch.setattr(Placement, "interpolate", place_all_on_the_first)
-    sctree.tl.lineage(fitted, "B0", groupby="branch")
-    assert {name[:2] for name in list(sctree.get.fates(fitted))[1:]} == {name[:2] for name in names[1:]}
 
 
 def test_a_cut_keeps_lineages_and_a_refit_clears_them(traced):

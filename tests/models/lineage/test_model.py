@@ -18,10 +18,10 @@ def noisy(shape, noise, rng, n_features=20):
     return (points + rng.normal(0, noise, points.shape)).astype(np.float32)
 
 
-def fit(points, labels, root=0, join=False, **known):
+def fit(points, labels, root=0, join=False, min_links=1, **known):
     cells = Cells(np.zeros(len(points), dtype=int), points, points)
     prior = Prior(pd.Categorical(labels), np.full(len(points), np.nan), [np.atleast_1d(root)], **known)
-    return Lineages(LineageOptions(join=join)).fit(cells, prior, Tree.balanced(1)), cells
+    return Lineages(LineageOptions(join, min_links)).fit(cells, prior, Tree.balanced(1)), cells
 
 
 def fork(seed):
@@ -50,6 +50,7 @@ def test_a_restored_model_gives_any_subset_the_same_values_and_holds_no_cell():
     some = Cells(cells.leaf[::50], cells.latent[::50], cells.features[::50])
     for restored, fitted in zip(Lineages.from_dict(model.to_dict()).predict(some), model.predict(cells), strict=True):
         np.testing.assert_allclose(restored, fitted[::50], atol=1e-5)
+    np.testing.assert_allclose(model.cell_time, model.predict(cells)[0])
     assert not np.isclose(model.placement.position[:, None], cells.latent).all(2).any()
 
 
@@ -90,6 +91,41 @@ def test_routes_that_part_and_meet_again_are_both_found(seed, share, heights):
     model, _ = fit(noisy(np.c_[time, height], 0.04, rng), np.where(time > 1.7, "end", "way"), time.argmin())
     assert (model.names, len(model.routes)) == (["end"], 1)
     assert model.route_support[0] >= 0.5
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(("height", "noise"), [(1.2, 0.04), (1.5, 0.08), (2.5, 0.08)])
+def test_a_route_several_times_as_long_as_another_makes_no_end(seed, height, noise):
+    rng = np.random.default_rng(seed)
+    time = 2 * rng.random(1000)
+    is_long = rng.random(1000) < 0.65
+    angle = np.pi * (time - 0.5).clip(0, 1)
+    points = noisy(np.c_[time, is_long * height * np.sin(angle), is_long * height / 2 * np.sin(2 * angle)], noise, rng)
+    model, _ = fit(points, np.where(time > 1.7, "end", "way"), time.argmin())
+    assert (model.names, len(model.routes)) == (["end"], 1)
+    assert spearmanr(time[is_long], model.cell_time[is_long]).statistic > 0.95
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_small_group_beside_a_path_is_no_end(seed):
+    rng = np.random.default_rng(seed)
+    time = np.r_[rng.random(600), np.full(10, 0.6)]
+    points = noisy(np.c_[time, 0.3 * (np.arange(610) >= 600)], 0.05, rng)
+    assert fit(points, np.where(time > 0.7, "end", "way"), time.argmin())[0].names == ["end"]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_separate_samples_in_a_row_are_bridged_and_types_are_not(seed):
+    rng = np.random.default_rng(seed)
+    group = np.arange(480) % 4
+    days = noisy(np.c_[group, np.sin(group) / 2], 0.06, rng)
+    with pytest.warns(UserWarning, match="4 separate groups"):
+        model, _ = fit(days, group.astype(str))
+    assert (model.names, model.is_joined) == (["3"], True)
+    assert spearmanr(group, model.cell_time).statistic > 0.95
+    for points, options in ((noisy(np.eye(4)[group], 0.06, rng), {}), (days, {"min_links": 2})):
+        with pytest.warns(UserWarning, match="no trajectory"):
+            assert np.isnan(fit(points, group.astype(str), **options)[0].cell_time[group > 0]).all()
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -10,12 +10,12 @@ import pytest
 from scipy import sparse
 
 from sctree.models.lineage.fates import absorption
-from sctree.models.lineage.gaps import connected_parts
+from sctree.models.lineage.gaps import connected_parts, is_sequence
 from sctree.models.lineage.graph import StateGraph
 from sctree.models.lineage.groups import group_edges
 from sctree.models.lineage.options import LineageOptions
-from sctree.models.lineage.paths import find_paths, offsets_from, pseudotime, trace
-from sctree.models.lineage.support import Finding, consensus
+from sctree.models.lineage.paths import along_routes, distance_from, find_ends, trace
+from sctree.models.lineage.support import consensus
 from sctree.models.lineage.times import time_ranks
 from sctree.models.lineage.transitions import flow_potential, state_flows
 
@@ -36,8 +36,12 @@ def line(*states):
     return list(pairwise(states))
 
 
+def search(graph, *starts):
+    return find_ends(graph, list(starts), distance_from(graph, list(starts))[0])
+
+
 def ends_of(graph, *starts):
-    return sorted(path[-1] for path in find_paths(graph, list(starts)).paths)
+    return sorted(path[-1] for path in search(graph, *starts)[0])
 
 
 TRUNK = line(*range(20))
@@ -63,30 +67,51 @@ def test_an_end_is_long_enough_late_enough_and_outside_the_scatter():
 def test_a_bend_is_no_end_and_a_hole_makes_a_route():
     circle = [[4 * np.cos(angle), 4 * np.sin(angle)] for angle in np.linspace(0, 2 * np.pi, 24, endpoint=False)]
     assert ends_of(graph_of(line(*range(20)), circle[:20]), 0) == [19]
-    found = find_paths(graph_of(line(*range(24), 0), circle), [0])
-    assert sorted([*found.paths, *found.routes]) == [list(range(13)), [0, *range(23, 11, -1)]]
-
-
-def test_offsets_are_measured_from_the_nearest_point_of_a_path():
-    graph = graph_of([(0, 1)], [[0, 0], [4, 0], [1, 2], [6, 1]])
-    np.testing.assert_allclose(offsets_from(graph, [[0, 1]]), [[0, 0], [0, 0], [0, 2], [2, 1]], atol=1e-4)
+    paths, cycles = search(graph_of(line(*range(24), 0), circle), 0)
+    assert ([path[-1] for path in paths], [sorted(cycle) for cycle in cycles]) == ([12], [list(range(24))])
 
 
 def test_a_short_arm_starts_late_enough_to_arrive_with_a_long_one():
     graph = with_arm(12, 3)
     assert ends_of(graph, 0, 22) == [19]
-    time, root = pseudotime(graph, [0, 22], ends=[19])
-    assert len(set(root[13:20])) == 1
-    assert (np.diff(time[:11]) > 0).all()
-    assert time[22] - time[0] == pytest.approx(9, abs=1.01)
+    paths = trace(graph, [0, 22], [19])
+    time, route = along_routes(graph, distance_from(graph, [0, 22])[0], paths, [list(range(13))])
+    assert np.flatnonzero(route == 0).tolist() == list(range(12))
+    assert (np.diff(time[:20]) > 0).all()
+    assert time[22] - time[0] == pytest.approx(9, abs=0.5)
 
 
 def test_a_gap_is_told_from_a_thin_stretch():
     halves = [*line(*range(10)), *line(*range(10, 20))]
     apart = np.r_[0:10, 14:24]
-    assert len(set(connected_parts(graph_of([*halves, (9, 10, 20)], range(20))))) == 1
-    assert connected_parts(graph_of([*halves, (9, 10, 20)], apart)).tolist() == [0] * 10 + [10] * 10
-    assert len(set(connected_parts(graph_of([*halves, (9, 10, 3)], range(20))))) == 2
+    assert not connected_parts(graph_of([*halves, (9, 10, 20)], range(20))).any()
+    assert connected_parts(graph_of([*halves, (9, 10, 20)], apart)).tolist() == [0] * 10 + [1] * 10
+    assert not connected_parts(graph_of([*halves, (9, 10, 150)], apart)).any()
+
+
+def test_one_weak_connection_opens_no_further_gap():
+    thirds = [*line(*range(8)), *line(*range(8, 16)), *line(*range(16, 24)), (7, 8, 10), (15, 16, 10)]
+    assert connected_parts(graph_of(thirds, np.r_[0:16, 20:28])).tolist() == [0] * 16 + [1] * 8
+
+
+@pytest.mark.parametrize(
+    ("means", "length", "expected"),
+    [
+        ([[0, 0], [10, 3], [20, 0], [30, 5]], 0, True),
+        ([[0, 0], [5, 8], [12, 0]], 0, False),
+        ([[0, 0], [5, 8], [12, 0]], 8, True),
+        ([[10, 0], [0, 0], [21, 0]], 0, False),
+        ([[0, 0], [10, 0], [20, 6], [20, -7]], 0, False),
+        ([[0, 0], [10, 0]], 8, False),
+    ],
+    ids=["a row", "a triangle", "the middle runs across", "the first in the middle", "a fork", "two"],
+)
+def test_groups_are_a_sequence_if_each_lies_between_its_neighbours(means, length, expected):
+    random = np.random.default_rng(0)
+    part = np.arange(len(means)).repeat(100)
+    points = np.array(means)[part] + random.normal(0, 0.5, (len(part), 2))
+    points[part == 1, 0] += length * random.uniform(-0.5, 0.5, 100)
+    assert is_sequence(points, part, 0) == expected
 
 
 def test_flows_give_a_potential_and_rows_count_equally():
@@ -99,9 +124,10 @@ def test_flows_give_a_potential_and_rows_count_equally():
 
 
 def test_support_counts_each_resample_once():
-    places = {0.0: [*range(20), 0, 1], 5.0: range(12), 10.0: range(9)}
-    findings = [Finding(n, np.array([x + n / 100]), 1, np.zeros(0)) for x, numbers in places.items() for n in numbers]
-    assert [len(group) for group in consensus(findings, OPTIONS)] == [20, 12]
+    n = OPTIONS.n_resamples
+    places = {0: range(n), 1: range(3), 10: range(n // 4), 11: range(n // 4, n // 2), 19: range(n // 2 - 1)}
+    findings = [(number, [state], 3) for state, numbers in places.items() for number in numbers]
+    assert consensus(graph_of(TRUNK, TRUNK_POINTS), findings) in ([([0], 1), ([state], 0.5)] for state in (10, 11))
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -112,9 +138,8 @@ def test_on_any_graph_paths_run_from_a_root_along_edges_and_make_a_forest(seed):
     graph = graph_of(edges, random.normal(size=(40, 3)).cumsum(0))
     starts = random.choice(40, 1 + seed % 3, replace=False).tolist()
     ends = ends_of(graph, *starts)
-    time, root = pseudotime(graph, starts, ends=ends)
     forest = nx.DiGraph()
-    for path, end in zip(trace(graph, [starts[number] for number in root[ends]], ends, time), ends, strict=True):
+    for path, end in zip(trace(graph, starts, ends), ends, strict=True):
         assert (path[0] in starts, path[-1]) == (True, end)
         assert graph.links[path[:-1], path[1:]].all()
         nx.add_path(forest, path)

@@ -108,7 +108,8 @@ def lineage_step(entry: Mapping[str, Any]) -> Mapping[str, Any]:
     lineages = {**entry["lineages"], "steps": entry["lineages"]["path"]}
     routes = {**entry["routes"], "support": np.full(len(entry["routes"]["lineage"]), np.nan)}
     parts = {"params": params, "states": states, "lineages": lineages, "routes": routes}
-    return {**entry, **parts, "scale": 1.0, "has_named_root": has_named_root}
+    is_joined = params["join"] or params["transitions"] != "expression" or params["graph"] == "paper"
+    return {**entry, **parts, "scale": 1.0, "has_named_root": has_named_root, "is_joined": is_joined}
 
 
 def annotation_step(entry: Mapping[str, Any]) -> Mapping[str, Any]:

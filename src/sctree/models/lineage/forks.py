@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_DOMINANT_FATE = 0.9  # a side that is this probable before its fork cannot show commitment
+from sctree.models.lineage.options import LineageOptions
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,6 @@ def commitment(segments: list[Segment], time: np.ndarray, fates: np.ndarray) -> 
     needed = np.full(len(segments), np.inf)
     for number, segment in enumerate(segments):
         before = fates[np.ix_(place == segment.parent, segment.lineages)].sum(1)
-        if segment.parent >= 0 and len(before) and np.median(before) < _DOMINANT_FATE:
+        if segment.parent >= 0 and len(before) and np.median(before) < LineageOptions.dominant_fate:
             needed[number] = (1 + np.median(before)) / 2
     return needed

@@ -1,47 +1,65 @@
-"""Tells a gap between types from a thin stretch of a trajectory, and bridges gaps on request."""
+"""Tells a gap between types from a thin stretch of a trajectory, and bridges gaps where there is a reason to."""
 
 from dataclasses import replace
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
-from sctree.models.lineage.graph import CellGraph, StateGraph
+from sctree.models.lineage.graph import CellGraph, StateGraph, means_by_state
 
 
 def connected_parts(graph: StateGraph) -> np.ndarray:
-    """Each state's part, such that only a few stray links run between parts.
+    """Each state's part, numbered from 0, such that the links between two parts are both few and long.
 
     The best linked pair of parts merges first, so a state of doublets joins one side and does not connect the two.
-    Two parts stay apart if their links are a small share of their own, and also hold them far less than either part's
-    halves hold together (relative interconnectivity; Karypis, Han and Kumar 1999). In that, long links count less.
     """
     options = graph.options
-    ties = np.array([graph.between, graph.between / np.square(graph.distances / graph.step).clip(1)])
-    links, holds = ties
+    # Among dense types the steps are short, so a step is at least two standard deviations of the cells along the edge.
+    spread = graph.centres @ np.linalg.qr(graph.scatter, "r").T / np.sqrt(len(graph.scatter))
+    step = np.maximum(2 * cdist(spread, spread) / graph.distances, graph.step)
+    sums = np.array([graph.between, graph.between * graph.distances / step])
+    links, steps = sums
     volume = graph.volume.copy()
-    cohesion = volume / 2  # the hold across a part's most even merge
-    half = np.zeros(len(graph))  # the volume of the smaller side in that merge
     part = np.arange(len(graph))
     while True:
-        share = links / np.minimum.outer(volume, volume)
-        is_held = (holds >= options.min_cohesion * np.minimum.outer(cohesion, cohesion)) & (
-            links > options.n_neighbors / 2
-        )
-        share *= (is_held | (share >= options.min_contact)) & (links >= options.min_links)
+        # The steps within a sparse part are longer than on average, and so may its links to others be.
+        longest = (options.min_contrast * steps.diagonal() / links.diagonal().clip(1)).clip(options.max_gap)
+        is_near = steps < np.maximum.outer(longest, longest) * links
+        share = links / np.minimum.outer(volume, volume) * ~np.eye(len(graph), dtype=bool)
+        share *= ((share >= options.min_contact) | is_near) & (links >= options.min_links)
         if not share.any():
-            return part
+            return np.unique(part, return_inverse=True)[1]
         a, b = np.unravel_index(share.argmax(), share.shape)
-        half[a], cohesion[a] = max((half[a], cohesion[a]), (half[b], cohesion[b]), (volume[[a, b]].min(), holds[a, b]))
         volume[a] += volume[b]
-        ties[:, a] += ties[:, b]
-        ties[:, :, a] += ties[:, :, b]
-        ties[:, b] = ties[:, :, b] = ties[:, a, a] = 0
+        sums[:, a] += sums[:, b]
+        sums[:, :, a] += sums[:, :, b]
+        sums[:, b] = sums[:, :, b] = 0
         part[part == b] = a
 
 
-def without_gaps(cells: CellGraph, state: np.ndarray, graph: StateGraph, may_join: np.ndarray) -> CellGraph:
-    """The cells without the links across gaps, and with a bridge between the closest states that `may_join`."""
-    part = connected_parts(graph)
-    first, second = part[state[cells.links]]
+def is_sequence(points: np.ndarray, part: np.ndarray, first: int) -> bool:
+    """Whether the cells' parts, three or more, follow each other from the `first`, as the samples of a time course do.
+
+    Each part is followed by the nearest that is left, and must lie between its two neighbours. It does if they are on
+    opposite sides of its mean, or if it runs from the one to the other: its cells near the one are far from the other,
+    and they are spread over half of the way.
+    """
+    means = means_by_state(points, part)
+    order = [first]
+    while left := [number for number in range(len(means)) if number not in order]:
+        order.append(left[np.linalg.norm(means[left] - means[order[-1]], axis=1).argmin()])
+    for before, own, after in zip(order, order[1:], order[2:], strict=False):
+        back, ahead = means[[before, after]] - means[own]
+        to_back, to_ahead = np.array([back, ahead]) @ (points[part == own] - means[own]).T
+        spread = np.sqrt(12) * np.std(to_ahead - to_back) / np.square(ahead - back).sum()  # of a uniform distribution
+        if back @ ahead >= 0 and (to_back @ to_ahead >= 0 or spread < 1 / 2):
+            return False
+    return len(order) > 2
+
+
+def bridged(cells: CellGraph, graph: StateGraph, part: np.ndarray, may_join: np.ndarray) -> CellGraph:
+    """The cells without the links between the states' parts, and with bridges between the closest that `may_join`."""
+    first, second = part[graph.state[cells.links]]
     links = [cells.links[:, first == second]]
     # Doublets lie halfway and would be closest, so the distances are those between the states' neighbourhoods.
     around = graph.links * (part[:, None] == part) + np.diag(graph.sizes)
@@ -49,7 +67,7 @@ def without_gaps(cells: CellGraph, state: np.ndarray, graph: StateGraph, may_joi
     gaps = around @ graph.distances @ around.T
     while (is_open := may_join & (part[:, None] != part)).any():
         a, b = np.unravel_index(np.where(is_open, gaps, np.inf).argmin(), gaps.shape)
-        sides = [np.flatnonzero(state == side) for side in (a, b)]
-        links.append(np.array([np.resize(side, 4 * max(map(len, sides))) for side in sides]))
+        n_links = int(graph.options.minority * graph.volume.mean())
+        links.append(np.array([np.resize(np.flatnonzero(graph.state == side), n_links) for side in (a, b)]))
         part = np.where(part == part[b], part[a], part)
     return replace(cells, links=np.hstack(links))

@@ -15,34 +15,34 @@ from sctree.models.lineage.options import LineageOptions
 from sctree.models.tree.paths import EPSILON
 
 
-def nearest_neighbors(points: np.ndarray, k: int, rows: Any = slice(None)) -> np.ndarray:
-    """For each of the `rows`, its `k` nearest other points, nearest first."""
-    from sklearn.neighbors import NearestNeighbors
+def _neighbors(points: np.ndarray, k: int) -> np.ndarray:
+    """Each point's `k` nearest others. Torch is loaded late, since getters do without."""
+    import torch
 
-    search = NearestNeighbors(n_neighbors=min(k + 1, len(points)), algorithm="brute").fit(points)
-    return search.kneighbors(points[rows], return_distance=False)[:, 1:]
+    from sctree._train.neighbors import nearest_neighbors
+
+    return nearest_neighbors(torch.as_tensor(points), k)[1].numpy()
 
 
-def nearest_centre(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """Each point's nearest centre."""
+def nearest_centre(points: np.ndarray, centres: np.ndarray, weights: Any = 1) -> np.ndarray:
+    """The nearest centre to each point, once that is multiplied by the `weights`."""
     mean = centres.mean(0)  # far from the origin, the expanded square would cancel badly
     centred = centres - mean
     offsets = (np.square(centred).sum(1) / 2 + centred @ mean).astype(np.float32)
-    axes = centred.T.astype(np.float32)
+    axes = (centred * weights).T.astype(np.float32)
     blocks = np.array_split(points, len(points) // 1024 + 1)  # which stay in the cache
     return np.concatenate([(block @ axes - offsets).argmax(1) for block in blocks])
 
 
 def feature_weights(features: np.ndarray, options: LineageOptions) -> np.ndarray:
-    """Each feature in units of its noise between neighbours, shrunk by the share of its variance that is noise."""
-    probes = np.arange(min(len(features), int(options.minority * options.max_cells)))
-    neighbors = nearest_neighbors(features, options.min_state_size, probes)
+    """Each feature in units of its noise, and shrunk if neighbours share only a minor part of its variance."""
+    noise = np.square(features[:, None] - features[_neighbors(features, options.min_state_size)]).mean((0, 1)) / 2
     variance = features.var(0, dtype=np.float64)
-    noise = np.square(features[probes, None] - features[neighbors]).mean((0, 1)) / 2 + EPSILON * (variance.mean() or 1)
+    noise = noise + EPSILON * (variance.mean() or 1)
     shared = 1 - noise / np.maximum(variance, noise)
     # Neighbours are chosen to be alike, so they share up to half of pure noise. The weakest features show how much.
     signal = shared - min(np.quantile(shared, options.minority), 1 / 2)
-    return np.sqrt(signal.clip(EPSILON) / noise).astype(np.float32)
+    return np.sqrt((signal / options.minority).clip(EPSILON, 1) / noise).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class CellGraph:
     @classmethod
     def of(cls, points: np.ndarray, options: LineageOptions) -> Self:
         """Link each cell to its nearest neighbours."""
-        neighbors = nearest_neighbors(points, min(options.n_neighbors, math.isqrt(2 * len(points))))
+        neighbors = _neighbors(points, min(options.n_neighbors, math.isqrt(2 * len(points))))
         closest = np.c_[np.arange(len(points)), neighbors][:, : options.min_state_size - 1]
         links = np.array([np.arange(len(points)).repeat(neighbors.shape[1]), neighbors.ravel()])
         return cls(points, points[closest].mean(1), links)
@@ -67,22 +67,17 @@ class CellGraph:
         return type(self)(self.points[kept], self.smooth[kept], (kept.cumsum() - 1)[links])
 
     def partition(self, random: np.random.Generator, options: LineageOptions) -> np.ndarray:
-        """Each cell's state, from a few rounds of k-means. Half of the centres start at outlying cells."""
-        points = self.smooth
-        n_states = min(max(len(points) // options.state_size, math.isqrt(len(points))), options.max_states)
-        centres = points[random.choice(len(points), n_states - n_states // 2, replace=False)]
-        squared = np.square(points - centres[nearest_centre(points, centres)]).sum(1, dtype=np.float64)
-        waits = random.standard_exponential(len(points)) / (squared**2 + EPSILON**2)
-        centres = np.vstack([centres, points[waits.argsort()[: n_states // 2]]])
-        for _ in range(3):
-            state = nearest_centre(points, centres)
-            sizes = np.bincount(state)
-            large = np.flatnonzero(sizes >= min(options.min_state_size, sizes.max()))
-            is_moved = ~np.isin(state, large)
-            state = np.searchsorted(large, state)
-            state[is_moved] = nearest_centre(points[is_moved], centres[large])
-            centres = means_by_state(points, state)
-        return state
+        """Each cell's state, from k-means. The cells of a group that is too small go to the nearest other one."""
+        import torch
+
+        from sctree._train.kmeans import kmeans
+
+        n_cells = len(self.smooth)
+        n_states = min(max(n_cells // options.state_size, math.isqrt(n_cells)), options.max_states)
+        centres, state = kmeans(torch.as_tensor(self.smooth), n_states, int(random.integers(2**32)), options.n_rounds)
+        sizes = np.bincount(state)
+        is_large = sizes >= min(options.min_state_size, sizes.max())
+        return np.unique(nearest_centre(self.smooth, centres.numpy()[is_large]), return_inverse=True)[1]
 
     def states(self, state: np.ndarray, options: LineageOptions) -> "StateGraph":
         """The graph of the cells' states."""
@@ -141,17 +136,6 @@ class StateGraph:
         return self.between / self.between.sum(1, keepdims=True).clip(1)
 
     @cached_property
-    def weakness(self) -> np.ndarray:
-        """The links that each edge needs to be strong, over those that it has."""
-        return self.options.weak_strength * self.volume.mean() / self.between.clip(EPSILON)
-
-    @cached_property
-    def is_strong(self) -> np.ndarray:
-        """Marks the edges that are not weak, and those that are among the main two of a state, as on a thin stretch."""
-        is_main = self.between >= np.sort(self.between, axis=0)[-2:][0].clip(self.options.min_state_size)
-        return (self.weakness <= 1) | is_main | is_main.T
-
-    @cached_property
     def distances(self) -> np.ndarray:
         """Between all states' centres."""
         return cdist(self.centres, self.centres) + EPSILON
@@ -168,10 +152,14 @@ class StateGraph:
 
     @cached_property
     def costs(self) -> np.ndarray:
-        """Squared steps, so that cheap paths run through dense regions (Fermat distances); 0 where there is no edge."""
-        return (self.between > 0) * np.square(self.distances / self.step) * (1 + self.weakness)
+        """Squared steps, so that cheap paths run through dense regions (Fermat distances); 0 where there is no edge.
+
+        An edge with few links costs more, so that stray cells make no shortcut.
+        """
+        weakness = self.options.weak_strength * self.volume.mean() / self.between.clip(EPSILON)
+        return (self.between > 0) * np.square(self.distances / self.step) * (1 + weakness)
 
     @cached_property
     def lengths(self) -> np.ndarray:
-        """Each edge's distance in steps. A weak edge is lengthened, so that stray links make no shortcut."""
-        return np.where(self.is_strong, self.distances / self.step, np.sqrt(self.costs))
+        """The square roots of the costs, which are in steps."""
+        return np.sqrt(self.costs)

@@ -2,14 +2,13 @@
 
 import heapq
 import math
-from collections import Counter
 from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
+from scipy.special import ndtr
 
-from sctree.models.lineage.graph import nearest_neighbors
 from sctree.models.lineage.options import LineageOptions
 from sctree.models.lineage.transitions import skips_times
 from sctree.models.tree.paths import EPSILON
@@ -39,38 +38,39 @@ def group_edges(
     pairs = links.groupby(["parent", "child"])
     pair, edges = pairs.ngroup().to_numpy(), list(pairs.groups)
     order = cells.groupby("group")["time"].mean().sort_values().index.tolist()
-
-    random = np.random.default_rng(0)
-    found: Counter[Edge] = Counter()
-    for _ in range(options.n_resamples):
-        drawn = random.poisson(size=len(cells))  # the bootstrap
+    found: list[Edge] = []
+    for drawn in np.random.default_rng(0).poisson(size=(options.n_resamples, len(cells))):  # the bootstrap
         weights = np.bincount(pair, links["weight"] * drawn[links["source"]] * drawn[links["target"]] + links["bridge"])
-        found.update(_forest(dict(zip(edges, weights, strict=True)), roots, order, ends))
-    least = options.min_support * options.n_resamples
-    return {edge: count / options.n_resamples for edge, count in found.items() if count > least}
+        found += _forest(dict(zip(edges, weights, strict=True)), roots, order, ends)
+    support = pd.Series(found).value_counts() / options.n_resamples
+    return support[support > options.min_support].to_dict()
 
 
 def _links(cells: pd.DataFrame, latent: np.ndarray, options: LineageOptions) -> pd.DataFrame:
-    """The links from a possible parent's cells to a child's. They weigh most from late cells to early ones."""
+    """The links from a possible parent's cells to a child's. They weigh most from late cells to early ones.
+
+    Siblings touch as well, so a link also weighs by the chance that a cell of the parent precedes one of the child.
+    """
+    from sklearn.neighbors import kneighbors_graph
+
     group, time, rank, lateness = (cells[name].to_numpy() for name in ("group", "time", "rank", "lateness"))
     n_times = np.nanmax(rank, initial=0) + 1
-    # The latent space draws each type together, so it takes more neighbours to reach the next.
-    neighbors = nearest_neighbors(latent, min(2 * options.n_neighbors, math.isqrt(4 * len(cells))))
-    own = np.arange(len(cells)).repeat(neighbors.shape[1])
-    source, target = np.r_[own, neighbors.ravel()], np.r_[neighbors.ravel(), own]
-    by_group = cells.groupby("group")
-    size, onset = (by_group["time"].transform(name).to_numpy() for name in ("size", "mean"))
-    weight = np.sqrt(lateness[source] * (1 - lateness[target]) / (size[source] * size[target]))
+    k = min(2 * options.n_neighbors, math.isqrt(4 * len(cells)))  # the latent space draws each type together
+    own, other = kneighbors_graph(latent, min(k, len(cells) - 1)).nonzero()
+    source, target = np.r_[own, other], np.r_[other, own]
+    by_group = cells.groupby("group")["time"]
+    size, onset, variance = (by_group.transform(name).fillna(0).to_numpy() for name in ("size", "mean", "var"))
+    precedes = ndtr((onset[target] - onset[source]) / np.sqrt(variance[source] + variance[target] + EPSILON))
+    weight = precedes**2 * np.sqrt(lateness[source] * (1 - lateness[target]) / (size[source] * size[target]))
     links = pd.DataFrame({"source": source, "target": target, "weight": weight, "bridge": 0.0})
     links = links.assign(parent=group[source], child=group[target])
-    is_forward = (group[source] != group[target]) & (onset[source] < onset[target] + options.earliest_end)
-    links = links[is_forward & ~skips_times(rank[source] - rank[target], n_times, options)]
+    links = links[(group[source] != group[target]) & ~skips_times(rank[source] - rank[target], n_times, options)]
     # Stray cells link every pair of groups. So a parent touches its child with several cells, and either with a
     # substantial share of their links or with most of those that lead from the one or to the other.
     pairs = links.groupby(["parent", "child"])
     smaller = np.minimum(size[links["source"]], size[links["target"]])
     touching = pairs[["source", "target"]].transform("nunique").min(axis=1)
-    is_wide = pairs["source"].transform("size") >= options.min_contact * 2 * neighbors.shape[1] * smaller
+    is_wide = pairs["source"].transform("size") >= options.min_contact * 2 * k * smaller
     totals = (links.groupby(side)["weight"].transform("sum") for side in ("parent", "child"))
     is_main = pairs["weight"].transform("sum") > np.minimum(*totals) / 2
     links = links[(touching >= np.minimum(options.min_state_size, smaller) / 2) & (is_wide | is_main)]

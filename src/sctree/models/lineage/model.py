@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,14 +14,14 @@ from sctree._store import Schema
 from sctree._train.runtime import SERIAL, Runtime
 from sctree.models.lineage import support
 from sctree.models.lineage.fates import absorption, forward_chain, named_ends
-from sctree.models.lineage.graph import StateGraph, feature_weights, means_by_state, nearest_centre
+from sctree.models.lineage.graph import means_by_state, nearest_centre
 from sctree.models.lineage.options import LineageOptions
-from sctree.models.lineage.paths import Path, pseudotime, trace
+from sctree.models.lineage.paths import along_routes, distance_from, pseudotime, trace
 from sctree.models.lineage.placement import Placement
 from sctree.models.lineage.prior import Prior
 from sctree.models.lineage.roots import check_terminals, find_roots, runs_against
-from sctree.models.lineage.transitions import direct, state_means
-from sctree.models.tree.paths import paper_paths, shortest_paths
+from sctree.models.lineage.transitions import Transitions, direct, state_means
+from sctree.models.tree.paths import paper_paths
 from sctree.models.tree.topology import Tree
 
 _PLACEMENT = Schema("position", "width", "root", "time", "gradient", "intercept", "reach", "fates")
@@ -30,7 +30,7 @@ _PARTS = {
     "lineages": Schema("support", "steps", name="names", path="paths", pseudotime="path_times"),
     "routes": Schema(lineage="route_lineages", states="routes", support="route_support"),
 }
-_WHOLE = Schema("leaf_state", "scale", "has_named_root")
+_WHOLE = Schema("leaf_state", "scale", "has_named_root", "is_joined")
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,10 @@ class Cells:
 
 
 class Lineages:
-    """Ends, routes and a pseudotime that repeat in resamples of the cells. Tables are padded with -1 and NaN."""
+    """Ends, routes and a pseudotime that repeat in resamples of the cells. Tables are padded with -1 and NaN.
+
+    `fit` also leaves what `predict` would give for its cells in `cell_time` and `cell_fates`, which are not stored.
+    """
 
     def __init__(self, options: LineageOptions | None = None) -> None:
         self.options = options or LineageOptions()
@@ -53,48 +56,38 @@ class Lineages:
     ) -> Self:
         """Find the lineages. With the `codes` of the tree's nodes, paths and times are those of the HDTree paper."""
         options = self.options
-        if not (kept := cells.leaf >= 0).all():
-            prior = prior.among(kept)
-            cells = Cells(cells.leaf[kept], cells.latent[kept], cells.features[kept])
 
         # 1. The states, the transitions between them, and the roots.
         random = np.random.default_rng(rng)
-        rows = random.permutation(cells.features.sum(1).argsort())[: options.max_cells]  # whatever the cells' order
-        points = cells.features * feature_weights(cells.features[rows], options)
-        directed = direct(points, rows, prior, random, options)
+        rows = cells.features.sum(1).argsort()  # so that the cells' order does not matter
+        rows = random.permutation(rows[cells.leaf[rows] >= 0])[: options.max_cells].copy()
+        directed = direct(cells.features, rows, prior, random, options)
         graph = directed.graph
-        state = directed.state
-        sampled = state[rows]
         check_terminals(directed, prior)
         roots = find_roots(directed, prior)
-        starts = [root.start for root in roots]
+        starts = list(roots)
         if runs_against(directed, starts, prior):
-            directed = replace(directed, known=None, flows=None)
+            directed = replace(directed, known=np.full(len(graph), np.nan), flows=None)
 
         # 2. The pseudotime, ends and routes of each resample, and those that repeat.
-        origins = np.array([points[root.cells[state[root.cells] == root.start]].mean(0) for root in roots])
-        is_reached = np.isin(graph.component, graph.component[starts])
-        known = np.full(len(rows), np.nan) if directed.known is None else directed.known[sampled]
-        inputs = directed.cells, np.flatnonzero(is_reached[sampled]), origins, known
-        draws = list(runtime.map(lambda n: support.resample(*inputs, (rng, n), options), range(options.n_resamples)))
-        time = state_means(np.ma.masked_invalid([draw.time for draw in draws]).mean(0).filled(np.nan), sampled, graph)
-        named = {name: state[own] for name, own in prior.terminals.items()}
-        ends, absorbing, self.support = _ends(graph, starts, time, named, np.bincount(state), draws)
-        root = pseudotime(graph, starts, ends=ends)[1]
-        paths = trace(graph, [starts[number] for number in root[ends]], ends, time)
-        routes = support.supported_routes(graph, starts, paths, draws) if paths else []
-        is_noise = _noise(graph, starts, paths + [route for route, _ in routes], rows, cells.features, prior)
-        stands = ~is_noise[ends] | (np.arange(len(ends)) < len(named))
-        self.support = (self.support * ~is_noise[ends])[stands]
-        paths = list(compress(paths, stands))
-        ends = [path[-1] for path in paths]
-        routes = [(route, share) for route, share in routes if not is_noise[route[0]] and codes is None]
+        origins = [cells.features[own[directed.state[own] == start]].mean(0) for start, own in roots.items()]
+        root = distance_from(graph, starts)[1]
+        resample = partial(support.resample, directed, root >= 0, np.array(origins) * directed.weights)
+        draws = list(runtime.map(resample, [(rng, number) for number in range(options.n_resamples)]))
+        distance = state_means(np.ma.masked_invalid([draw.distance for draw in draws]).mean(0).filled(np.nan), graph)
+        distance[root < 0] = np.nan
+        time = pseudotime(distance, directed.known)
+        ends, absorbing, self.support = _ends(directed, prior, starts, time, draws, cells.features, rows)
+        paths = trace(graph, starts, ends)
+        routes = support.supported_routes(graph, starts, paths, time, draws) if ends and codes is None else {}
+        distance, self.nearest_route = along_routes(graph, distance, paths or [starts], [*map(list, routes)])
+        time = pseudotime(distance, directed.known)
 
         # 3. The fates. Without any lineage, the cells that are connected to a root are all at its time.
         has_fate = np.isin(graph.component, graph.component[ends])
-        fates = absorption(forward_chain(graph, time, directed.flows), absorbing[:, stands], has_fate)
+        fates = absorption(forward_chain(graph, time, directed.flows), absorbing, has_fate)
         root = np.where(has_fate | (not ends), root, -1)
-        leaves = tree.leaves[cross_counts(state, cells.leaf, (len(graph), len(tree.leaves))).argmax(1)]
+        leaves = tree.leaves[cross_counts(graph.state, cells.leaf[rows], (len(graph), len(tree.leaves))).argmax(1)]
         nodes = [pd.unique(leaves[path]) for path in paths]
         steps = [(path, np.maximum.accumulate(time[path])) for path in paths]
         if codes is not None:
@@ -105,46 +98,37 @@ class Lineages:
         time = np.where(root >= 0, time * has_fate, np.nan)
 
         # 4. Each cell's values, scaled so that these cells span 0 to 1.
-        position, centres = (means_by_state(values[rows], sampled) for values in (cells.latent, cells.features))
+        position, centres = (means_by_state(values[rows], graph.state) for values in (cells.latent, cells.features))
         self.placement = Placement.fit(graph, position, centres, root, time, fates)
         self.leaf_state = np.full(len(tree.leaves), -1)
         placed = self.states_of(cells.leaf, cells.latent)
-        cell_time, cell_fates = self.placement.interpolate(placed, cells.latent, cells.features, runtime)
-        origin = pd.Series([np.fmin.reduce(cell_time[own.cells]) for own in roots]).fillna(0)
-        if len(set(root[ends])) < len(roots):  # converging lineages share one scale of time
+        cell_time, self.cell_fates = self.placement.interpolate(placed, cells.latent, cells.features, runtime)
+        origin = pd.Series([np.fmin.reduce(cell_time[own]) for own in roots.values()]).fillna(0)
+        if len({path[0] for path in paths}) < len(roots):  # converging lineages share one scale of time
             origin = origin.groupby(graph.component[starts]).transform("min")
         self.origin = origin.to_numpy()[root]
         cell_time = np.abs(cell_time - self.origin[placed])
         self.scale = float(np.nanmax(cell_time, initial=0)) or 1.0
+        self.cell_time = cell_time / self.scale
 
         self.has_named_root = bool(prior.roots)
-        self.names = _names(prior, cell_time, cell_fates, [state == end for end in ends], options.state_size)
+        self.is_joined = directed.is_joined
+        self.names = _names(prior, [rows[graph.state == end] for end in ends])
         self.paths = _padded(nodes, -1)
         self.steps = _padded([path for path, _ in steps], -1)
         path_times = _padded([times for _, times in steps], np.nan)
         self.path_times = ((path_times - self.origin[ends, None]) / self.scale).clip(0, 1)
-        self._keep_routes(graph, starts + [step for path in paths for step in path], routes)
-        self._warn_of_loops(ends)
-        return self
-
-    def _keep_routes(self, graph: StateGraph, on_paths: Path, routes: list[tuple[Path, float]]) -> None:
-        courses = [route for route, _ in routes]
-        self.routes = _padded(courses, -1)
-        self.route_support = np.array([share for _, share in routes], dtype=np.float64)
-        self.route_lineages = np.array([self.placement.fates[own[-1]].argmax() for own in courses], dtype=np.int64)
-        self.nearest_route = np.argmin([shortest_paths(graph.lengths, own)[0] for own in [on_paths, *courses]], 0) - 1
-
-    def _warn_of_loops(self, ends: list[int]) -> None:
-        time = self.placement.time - self.origin
-        for route, lineage in zip(self.routes, self.route_lineages, strict=True):
-            first, last = route[route >= 0][[0, -1]]
-            is_whole = time[last] - time[first] > (1 - self.options.minority) * time[ends[lineage]]
-            if is_whole and self.placement.root[first] == self.placement.root[last]:
+        self.routes = _padded(list(routes), -1)
+        self.route_support = np.array(list(routes.values()))
+        self.route_lineages = np.array([fates[route[-1]].argmax() for route in routes], dtype=np.int64)
+        for (first, *_, last), lineage in zip(routes, self.route_lineages, strict=True):
+            if root[first] == root[last] and time[last] - time[first] > (1 - options.minority) * time[ends[lineage]]:
                 warn(
                     "The cells form a closed loop, as in the cell cycle: two routes leave the root and meet at "
                     f"{self.names[lineage]!r}. That end may only be the far side of the loop, "
                     "and the pseudotime rises along both routes."
                 )
+        return self
 
     def states_of(self, leaf: np.ndarray, latent: np.ndarray) -> np.ndarray:
         """Each cell's state: its leaf's, if that has one, or else the nearest; -1 in no leaf, or in one added since."""
@@ -177,45 +161,43 @@ class Lineages:
 
 
 def _ends(
-    graph: StateGraph,
+    directed: Transitions,
+    prior: Prior,
     starts: list[int],
     time: np.ndarray,
-    named: Mapping[str, np.ndarray],
-    sizes: np.ndarray,
     draws: list[support.Resample],
+    features: np.ndarray,
+    rows: np.ndarray,
 ) -> tuple[list[int], np.ndarray, np.ndarray]:
     """Each lineage's last state, absorbing states and support: the named ends, then those found for other roots."""
-    root = pseudotime(graph, starts)[1]
-    ends, absorbing = named_ends(named, sizes, root, starts, time)
-    shares = [support.support_of(graph, own, end, draws) for own, end in zip(absorbing.T, ends, strict=True)]
+    graph = directed.graph
+    root = distance_from(graph, starts)[1]
+    named = {name: directed.state[own] for name, own in prior.terminals.items()}
+    ends, absorbing = named_ends(named, np.bincount(directed.state), root, starts, time)
+    is_there = absorbing | (graph.distances[:, ends] < graph.shortest_branch)
+    shares = np.mean([is_there[list(draw.ends)].any(0) for draw in draws], axis=0)
     is_free = (root >= 0) & ~np.isin(root, root[ends]) & ~absorbing.any(1)
     is_free[starts] = False
-    found = {end: share for end, share in support.supported_ends(graph, draws).items() if is_free[end]}
+    tips = [(number, [end], length) for number, draw in enumerate(draws) for end, length in draw.ends.items()]
+    found = {end: share for (end,), share in support.consensus(graph, tips) if is_free[end]}
+
+    paths = trace(graph, starts, [*ends, *found])
+    depth = prior.depth(np.sort(rows))[rows.argsort().argsort()]
+    for number in np.unique(graph.component[starts]):
+        is_own = graph.component == number
+        stages = [state for path in paths for state in path if is_own[state]]
+        if not stages or not support.exceeds_noise(graph, features[rows], depth, stages):
+            shares[is_own[ends]] = 0
+            found = {end: share for end, share in found.items() if not is_own[end]}
+            label = prior.label_of(rows[is_own[graph.state]])
+            warn(
+                f"There is no trajectory among the cells connected to a root (mainly {label!r}): no direction stands "
+                "out from noise and sequencing depth, and repeats when the cells are resampled."
+            )
     # A found end takes in the states that are too near to tell from it, and nearer to it than to any other end or root.
     distances = graph.distances[:, [*found, *ends, *starts]]
     is_near = (distances == distances.min(1, keepdims=True)) & (distances < graph.shortest_branch) & is_free[:, None]
-    absorbing = np.hstack([absorbing, is_near[:, : len(found)]])
-    return [*ends, *found], absorbing, np.array([*shares, *found.values()])
-
-
-def _noise(
-    graph: StateGraph, starts: list[int], paths: list[Path], rows: np.ndarray, features: np.ndarray, prior: Prior
-) -> np.ndarray:
-    """Marks the states of each root's component in which the `paths` explain no more than noise; warns of those."""
-    is_noise = np.zeros(len(graph), dtype=bool)
-    for number in np.unique(graph.component[starts]):
-        is_own = graph.component == number
-        own = np.flatnonzero(is_own[graph.state])[rows[is_own[graph.state]].argsort()]
-        if stages := [state for path in paths for state in path if is_own[state]]:
-            stage = graph.distances[:, stages].argmin(1)[graph.state[own]]
-            if support.exceeds_noise(features[rows[own]], stage, prior.depth(rows[own]), graph.options):
-                continue
-        is_noise |= is_own
-        warn(
-            f"There is no trajectory among the cells connected to a root (mainly {prior.label_of(rows[own])!r}): "
-            "no direction stands out from noise and sequencing depth, and repeats when the cells are resampled."
-        )
-    return is_noise
+    return [*ends, *found], np.hstack([absorbing, is_near[:, : len(found)]]), np.array([*shares, *found.values()])
 
 
 def _padded(rows: Sequence[Any], fill: float) -> np.ndarray:
@@ -225,14 +207,10 @@ def _padded(rows: Sequence[Any], fill: float) -> np.ndarray:
     return table
 
 
-def _names(prior: Prior, time: np.ndarray, fates: np.ndarray, in_end: list[np.ndarray], n_cells: int) -> list[str]:
-    """The given names, then for each lineage the commonest label of its `n_cells` latest and most committed cells."""
+def _names(prior: Prior, ends: list[np.ndarray]) -> list[str]:
+    """The given names, then the commonest label among the cells of each further end."""
     names = list(prior.names)
-    highest = fates.max(1, initial=0)
-    for lineage in range(len(names), len(in_end)):
-        is_likeliest = fates[:, lineage] == highest
-        cells = np.flatnonzero(is_likeliest if is_likeliest.any() else in_end[lineage])
-        stem = prior.label_of(cells[(fates[cells, lineage] * time[cells]).argsort()[-n_cells:]])
+    for stem in map(prior.label_of, ends[len(names) :]):
         choices = (stem, *(f"{stem} ({number + 2})" for number in range(len(names))))
         names.append(next(name for name in choices if name not in names))
     return names

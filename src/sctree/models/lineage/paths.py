@@ -1,13 +1,9 @@
-"""The pseudotime, ends and routes of one graph of states."""
-
-from collections.abc import Sequence
-from dataclasses import dataclass
+"""The pseudotime, ends and cycles of one graph of states."""
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import breadth_first_order, dijkstra
-from scipy.spatial.distance import cdist
-from scipy.special import ndtr
+from scipy.sparse.csgraph import dijkstra
+from scipy.special import ndtri
 
 from sctree.models.lineage.graph import StateGraph
 from sctree.models.tree.paths import EPSILON, backtrack, shortest_paths
@@ -15,163 +11,132 @@ from sctree.models.tree.paths import EPSILON, backtrack, shortest_paths
 Path = list[int]
 
 
-@dataclass(frozen=True)
-class Paths:
-    """Each state's pseudotime, a path from a root to each end, and the routes that leave a path and meet one again."""
-
-    time: np.ndarray
-    paths: list[Path]
-    routes: list[Path]
-
-
-def pseudotime(
-    graph: StateGraph, starts: list[int], known: np.ndarray | None = None, ends: Sequence[int] = ()
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each state's distance from its root, averaged with any `known` time, and that root; NaN and -1 without one.
-
-    A root that is nearest to none of the `ends` converges on another's. It starts so that both arrive together, since
-    the shorter arm would otherwise run up the longer one.
-    """
-    arrival = dijkstra(sparse.csr_array(graph.lengths), indices=starts)
-    root = arrival.argmin(0)
-    for guest in np.setdiff1d(np.arange(len(starts)), root[list(ends)]):
-        if reached := [end for end in ends if np.isfinite(arrival[guest, end])]:
-            end = min(reached, key=arrival[guest].__getitem__)
-            arrival[guest] += arrival[root[end], end] - arrival[guest, end] + 1  # so shared states keep their root
-    root = arrival.argmin(0)
-    root[starts] = np.arange(len(starts))
+def distance_from(graph: StateGraph, starts: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Each state's distance along the graph from its nearest root, and that root; NaN and -1 without one."""
+    arrival = dijkstra(sparse.csr_array(graph.lengths), indices=starts) * graph.step
     is_reached = np.isfinite(arrival).any(0)
-    time = np.where(is_reached, arrival.min(0), np.nan)
-    if known is not None and (span := np.ptp(known[is_reached])) > EPSILON:
-        time = (time + np.ptp(time[is_reached]) * (known - known[starts].min()) / span) / 2
-    return time * graph.step, np.where(is_reached, root, -1)
+    return np.where(is_reached, arrival.min(0), np.nan), np.where(is_reached, arrival.argmin(0), -1)
 
 
-def find_paths(graph: StateGraph, starts: list[int], known: np.ndarray | None = None) -> Paths:
-    """The paths and routes of each root among the states that are nearest to it."""
-    time, root = pseudotime(graph, starts, known)
-    parts = [_branches(graph, s, np.where(root == number, time - time[s], np.nan)) for number, s in enumerate(starts)]
-    paths = [path for part in parts for path in part.paths if len(path) > 1]
-    if len(starts) > 1:
-        # Where one root's cells end at those of another, the two converge, and a later end serves both.
-        is_border = (graph.jumps * (root[:, None] != root)).sum(1) > graph.options.minority
-        latest = {
-            graph.component[path[0]]: path for path in sorted(paths, key=lambda p: (~is_border[p[-1]], time[p[-1]]))
-        }
-        paths = [path for path in paths if not is_border[path[-1]] or path in latest.values()]
-        time = pseudotime(graph, starts, known, [path[-1] for path in paths])[0]
-    return Paths(time, paths, [route for part in parts for route in part.routes])
+def pseudotime(distance: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """The mean of the states' `distance` and their `known` time, on the scale of the distance. `known` may be NaN."""
+    is_reached = np.isfinite(distance)
+    if not (span := np.ptp(known[is_reached])) > EPSILON:
+        return distance
+    return (distance + np.ptp(distance[is_reached]) * (known - known[is_reached].min()) / span) / 2
 
 
-def _branches(graph: StateGraph, start: int, time: np.ndarray) -> Paths:
-    """From the path to the latest state on, add the state furthest from all paths for as long as it stands out."""
-    options = graph.options
-    is_own = np.isfinite(time)
-    cost = shortest_paths(graph.costs * is_own, [start])[0]
-    before = shortest_paths(_forward_costs(graph, time), [start])[1]
-    paths = [backtrack(int(np.nanargmax(time)), before)]
-    routes: list[Path] = []
-    is_open = (before >= 0) & (time >= options.earliest_end * np.nanmax(time))
-    offsets = offsets_from(graph, paths)
-    while True:
-        distance = np.linalg.norm(offsets, axis=1) * is_own
-        tip = int((distance * is_open).argmax())
-        if not is_open[tip] or not _is_resolved(graph, tip, distance):
-            break
-        # A walk to another end that visits a dead end pays for its branch twice.
-        ends = [path[-1] for path in paths]
-        from_tip = shortest_paths(graph.costs, [tip])[0]
-        detour = (cost[tip] + from_tip[ends] - cost[ends]).min()
-        is_passed = detour < options.min_detour * from_tip[np.concatenate(paths + routes)].min()
-        path = backtrack(tip, before)
-        onward = _around_hole(graph, path, distance, time, paths + routes, is_passed)
-        path += onward
-        remaining = offsets_from(graph, [*paths, *routes, path])
-        if (onward or not is_passed) and _z_score(graph, tip, offsets, remaining, is_own) >= options.min_z:
-            (routes if onward else paths).append(path)
-            offsets = remaining
-        if path not in paths:
-            is_open &= graph.distances[tip] > distance[tip] / 2
-    # Each tip was taken before the later ones were known, and may lie on the way to one of them.
-    for path in sorted(paths, key=lambda path: time[path[-1]]):
-        others = [other for other in paths if other is not path]
-        if others and not _is_resolved(graph, path[-1], np.linalg.norm(offsets_from(graph, others), axis=1) * is_own):
-            paths = others
-    return Paths(time, paths, routes)
+def find_ends(graph: StateGraph, starts: list[int], time: np.ndarray) -> tuple[list[Path], list[Path]]:
+    """A path to each end, and the cycles around holes, in the component that holds all the `starts`.
 
-
-def _is_resolved(graph: StateGraph, tip: int, distance: np.ndarray) -> bool:
-    """Whether the `distance` of `tip` from the paths is a branch's. One step is enough if all others lie on them."""
-    spread = np.sqrt(np.average(distance**2, weights=graph.sizes))
-    return bool(distance[tip] >= np.clip(spread / graph.options.minority, graph.step, graph.shortest_branch))
-
-
-def _forward_costs(graph: StateGraph, time: np.ndarray) -> np.ndarray:
-    """The edges' costs among the states that have a `time`. A step back in it costs several times more."""
-    gain = time - time[:, None]
-    return graph.costs * np.where(gain > 0, 1, np.isfinite(gain) / graph.options.minority)
-
-
-def offsets_from(graph: StateGraph, paths: Sequence[Path]) -> np.ndarray:
-    """States × features: from the nearest point on the `paths`, as polygons, to each state's centre."""
-    first, second = np.array(list({pair for path in paths for pair in zip(path, path[1:] + path[-1:], strict=True)})).T
-    to_first, to_second, span = (np.square(graph.distances[pair]) for pair in (first, second, (first, second)))
-    along = ((to_first - to_second) / (2 * span[:, None]) + 1 / 2).clip(0, 1)
-    nearest = ((1 - along) * to_first + along * to_second - along * (1 - along) * span[:, None]).argmin(0)
-    along = along[nearest, np.arange(len(graph)), None]
-    return graph.centres - (1 - along) * graph.centres[first[nearest]] - along * graph.centres[second[nearest]]
-
-
-def _z_score(graph: StateGraph, tip: int, offsets: np.ndarray, remaining: np.ndarray, is_own: np.ndarray) -> float:
-    """How far `tip` lies from the paths, in standard deviations of the cells' scatter along that direction.
-
-    The null is a normal scatter, fitted to the side away from the tip. Another branch on that side would widen it, so
-    the scatter that is `remaining` around the tip's own path serves too.
-    A path also takes up noise, so that is doubled.
+    The first path leads to the latest state. Then the state that is furthest from all paths is tested, and so on.
     """
+    options = graph.options
+    time = np.where(graph.component == graph.component[starts[0]], time - time[starts].min(), -1)
+    is_late = time >= options.minority * time.max()  # earlier states vary with the root, as by the cell cycle
+    cost, before = shortest_paths(graph.costs, starts)
+    from_first = shortest_paths(graph.costs, starts[:1])[1]
+    between_roots = [backtrack(start, from_first) for start in starts]
+    paths = [backtrack(int(time.argmax()), before)]
+    cycles: list[Path] = []
+    is_open = is_late
+    while True:
+        covered = np.concatenate(between_roots + paths + cycles)
+        distance = graph.distances[covered].min(0)
+        tip = int((distance * is_open).argmax())
+        if distance[tip] * is_open[tip] < graph.shortest_branch:
+            break
+        is_open = is_open & (graph.distances[tip] > distance[tip] / 2)
+        n_cells = graph.sizes[graph.distances[tip] < distance].sum()
+        if cycle := _cycle_through(graph, tip, distance):
+            cycles.append(cycle)
+            is_open = is_late  # the cycle's cells had widened the null of the earlier tests
+        elif n_cells > options.n_neighbors and _z_score(graph, tip, covered) >= options.min_z:
+            # A walk to another end that visits a dead end pays for its branch twice.
+            ends = [path[-1] for path in paths]
+            from_tip = shortest_paths(graph.costs, [tip])[0]
+            if (cost[tip] + from_tip[ends] - cost[ends]).min() >= options.min_detour * from_tip[covered].min():
+                paths.append(backtrack(tip, before))
+    return _distinct(graph, [path for path in paths if len(path) > 1], between_roots + cycles), cycles
+
+
+def _distinct(graph: StateGraph, paths: list[Path], passed: list[Path]) -> list[Path]:
+    """The `paths` whose ends lie clearly off the other paths and the `passed` states, now that all are known."""
+    for path in sorted(paths, key=lambda path: branch_length(graph, path, paths + passed)):
+        if len(paths) > 1:
+            off = graph.distances[np.concatenate(paths + passed)].min(0)[graph.component == graph.component[path[0]]]
+            typical = graph.options.min_contrast * np.median(np.r_[0, off[off > EPSILON]])
+            # At a sharp bend of a route, the two sides merge into a short branch.
+            bend = graph.options.minority * branch_length(graph, path, paths)
+            if branch_length(graph, path, paths + passed) < max(graph.shortest_branch, typical, bend):
+                paths = [other for other in paths if other is not path]
+    return paths
+
+
+def branch_length(graph: StateGraph, path: Path, paths: list[Path]) -> float:
+    """The distance from the end of `path` to the other `paths`."""
+    return graph.distances[path[-1], np.concatenate([other for other in paths if other is not path])].min()
+
+
+def _z_score(graph: StateGraph, tip: int, covered: np.ndarray) -> float:
+    """How far `tip` lies from the `covered` states, in standard deviations of the cells around them, in that direction.
+
+    The null is a normal distribution, fitted by its median to the side away from the tip.
+    """
+    offsets = graph.centres - graph.centres[covered[graph.distances[covered].argmin(0)]]
     distance = np.linalg.norm(offsets[tip])
     axis = offsets[tip] / distance
-    scatter = graph.scatter @ axis.astype(np.float32)
-    before, after = ((scatter + (own @ axis)[graph.state])[is_own[graph.state]] for own in (offsets, remaining))
-    # These are the quantiles at 1.5 and 0.5 standard deviations below the mean.
-    low, high = np.quantile(before, ndtr([-1.5, -0.5]))
-    return float(max((distance - high) / (high - low + EPSILON) - 0.5, distance / (2 * after.std() + EPSILON)))
+    side = graph.scatter @ axis.astype(np.float32) + (offsets @ axis)[graph.state]
+    is_own = (graph.component == graph.component[tip])[graph.state]
+    return float(distance * ndtri(3 / 4) / np.median(np.r_[EPSILON, -side[is_own & (side < 0)]]))
 
 
-def _around_hole(
-    graph: StateGraph, path: Path, distance: np.ndarray, time: np.ndarray, paths: Sequence[Path], is_passed: bool
-) -> Path:
-    """The states by which the branch at the tip of `path` goes on to meet the `paths`, if it encloses a hole with them.
+def _cycle_through(graph: StateGraph, tip: int, distance: np.ndarray) -> Path:
+    """The cycle around a hole that passes through `tip`, if there is one. `distance` is the states' from the paths.
 
-    The branch consists of the states around the tip that are at least half as far from the paths. Unless the tip is
-    known to lie on the way to an end, the branch must go on past it, and by strong edges.
+    The states near the tip are removed. On a route, that parts two of their neighbours, both off the paths, and the
+    only way between them leads around the hole.
     """
-    tip = path[-1]
-    is_far = sparse.csr_array(graph.is_strong & (distance > distance[tip] / 2))
-    branch = breadth_first_order(is_far, tip, return_predecessors=False)
-    if not is_passed and time[branch].max() - time[tip] < graph.options.minority * distance[tip]:
+    away, back = shortest_paths(graph.lengths, [tip])
+    is_left = away >= max(graph.options.min_branch, distance[tip] / graph.step / 2)
+    rim = np.flatnonzero(is_left & (back >= 0) & ~is_left[back.clip(0)] & (distance >= graph.shortest_branch))
+    if len(rim) < 2:
         return []
-    is_ahead = time > (time[tip] + time[branch].min()) / 2
-    is_ahead[branch] = True
-    cost, before = shortest_paths(graph.costs * ((graph.is_strong | is_passed) & is_ahead), [tip])
-    meeting, bypassed = min(((state, other) for other in paths for state in other), key=lambda pair: cost[pair[0]])
-    fork = next(state for state in path if distance[state] >= graph.step)
-    opposite = bypassed[np.abs(time[bypassed] - (time[fork] - distance[fork] + time[meeting]) / 2).argmin()]
-    places = np.linspace(graph.centres[tip], graph.centres[opposite], 6)
-    at_tip, *between = (cdist(places, graph.centres) < graph.shortest_branch) @ graph.sizes
-    return backtrack(meeting, before)[1:] if min(between[1:-1]) < at_tip / 2 else []
+    costs = sparse.csr_array(graph.costs * np.outer(is_left, is_left))
+    cost, before = dijkstra(costs, indices=rim, return_predecessors=True)
+    first, last = divmod(np.nan_to_num(cost[:, rim], posinf=0).argmax(), len(rim))
+    around = backtrack(rim[last], before[first])
+    through = away[rim[first]] + away[rim[last]]
+    if graph.distances[around[:-1], around[1:]].sum() < graph.options.min_hole * through * graph.step:
+        return []
+    return backtrack(rim[first], back) + around[1:-1] + backtrack(rim[last], back)[:0:-1]
 
 
-def trace(graph: StateGraph, starts: list[int], ends: list[int], time: np.ndarray) -> list[Path]:
-    """A path to each end from the start at the same position, the longest first. A shared edge costs half."""
-    full = _forward_costs(graph, time)
-    costs = full.copy()
-    before = np.full(len(graph), -1)
-    used = set(starts)
-    for lineage in np.argsort(-time[ends], kind="stable"):
-        path = backtrack(ends[lineage], shortest_paths(costs, [starts[lineage]])[1])
-        costs[path[:-1], path[1:]] = full[path[:-1], path[1:]] / 2
-        path = path[max(step for step, state in enumerate(path) if state in used) :]
-        before[path[1:]] = path[:-1]
-        used.update(path)
+def trace(graph: StateGraph, starts: list[int], ends: list[int]) -> list[Path]:
+    """A path from a root to each end. An edge of an earlier path costs half, so that paths share a wide trunk."""
+    costs = graph.costs.copy()
+    cost, before = shortest_paths(costs, starts)
+    for end in sorted(ends, key=lambda end: -cost[end]):
+        path = backtrack(end, before)
+        costs[path[:-1], path[1:]] = graph.costs[path[:-1], path[1:]] / 2
+        before = shortest_paths(costs, starts)[1]
     return [backtrack(end, before) for end in ends]
+
+
+def along_routes(
+    graph: StateGraph, distance: np.ndarray, paths: list[Path], routes: list[Path]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The states' `distance`, changed to rise along each route, and each state's route; -1 if a path is nearer.
+
+    A route that leaves a path takes the time between its two ends. One from a further root starts early enough to
+    arrive together with the path that it joins.
+    """
+    on_paths = [state for path in paths for state in path]
+    nearest = np.argmin([shortest_paths(graph.lengths, own)[0] for own in [on_paths, *routes]], axis=0) - 1
+    changed = distance.copy()
+    for number, route in enumerate(routes):
+        way = np.r_[0, graph.distances[route[:-1], route[1:]].cumsum()]
+        start = distance[route[0]] if route[0] in on_paths else distance[route[-1]] - way[-1]
+        along = np.interp(way, [0, way[-1]], [start, distance[route[-1]]])
+        changed[nearest == number] = along[graph.distances[route].argmin(0)][nearest == number]
+    return changed, nearest

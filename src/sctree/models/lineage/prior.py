@@ -1,8 +1,8 @@
 """What the user knows about the cells."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,17 +22,10 @@ class Prior:
     matrix: Any = None  # cells × cells: given transitions
     depth: Callable[[np.ndarray], np.ndarray] = np.zeros_like  # the sequencing depth of some sorted rows
 
-    def among(self, kept: np.ndarray) -> Self:
-        """What is known about the cells marked in `kept`."""
-        row = kept.cumsum() - 1
-        roots = [row[rows[kept[rows]]] for rows in self.roots]
-        terminals = {name: row[rows[kept[rows]]] for name, rows in self.terminals.items()}
-        if not all(len(rows) for rows in [*roots, *terminals.values()]):
-            raise ValueError("All cells of a root or a terminal were dropped from the tree. Choose another.")
-        matrix = None if self.matrix is None else self.matrix[kept][:, kept]
-        times = self.times[kept] - np.fmin.reduce(self.times[kept])
-        some = replace(self, labels=self.labels[kept], times=times, roots=roots, terminals=terminals, matrix=matrix)
-        return replace(some, depth=lambda rows: self.depth(np.flatnonzero(kept)[rows]))
+    @property
+    def origins(self) -> Sequence[np.ndarray]:
+        """The cells of each root or, without any, the earliest cells."""
+        return self.roots or [np.flatnonzero(self.times == 0)]
 
     def label_of(self, cells: np.ndarray) -> str:
         """The commonest label of these cells."""

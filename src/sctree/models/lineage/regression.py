@@ -45,12 +45,7 @@ class Sums:
     expressing: np.ndarray
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(
-            self.gram + other.gram,
-            self.moments + other.moments,
-            self.squares + other.squares,
-            self.expressing + other.expressing,
-        )
+        return type(self)(*(own + getattr(other, name) for name, own in vars(self).items()))
 
     @property
     def n_cells(self) -> int:
@@ -78,20 +73,12 @@ def collect(
         for number, (members, spline) in enumerate(groups):
             own = np.flatnonzero(members[rows])
             if len(own) or number not in totals:
-                sums = _sums(block[own].astype(np.float64), spline(time[rows[own]]))
+                values = block[own].astype(np.float64)
+                values = sparse.csr_array(values) if sparse.issparse(values) else values
+                design = spline(time[rows[own]])
+                sums = Sums(design.T @ design, (values.T @ design).T, (values**2).sum(0), (values != 0).sum(0))
                 totals[number] = totals[number] + sums if number in totals else sums
     return list(totals.values())
-
-
-def _sums(values: Any, design: np.ndarray) -> Sums:
-    if sparse.issparse(values):
-        squares, expressing = (
-            np.bincount(values.indices, w, values.shape[1]) for w in (values.data**2, values.data != 0)
-        )
-    else:
-        squares = np.square(values).sum(0)
-        expressing = (values != 0).sum(0)
-    return Sums(design.T @ design, (values.T @ design).T, squares, expressing)
 
 
 def along(sums: Sums) -> dict[str, np.ndarray]:

@@ -1,10 +1,8 @@
 """Local linear regression on pseudotime, from sums over narrow bins, so that no cells × genes array is needed."""
 
-from typing import Any
-
 import numpy as np
-from scipy import sparse
 
+from sctree._stats import add_by_group
 from sctree.models.lineage.regression import TAIL
 
 BANDWIDTH = 0.05
@@ -26,12 +24,10 @@ class Smoother:
         self.time = np.bincount(bins, time[members]) / self.sizes
         self.sums, self.squares = np.zeros((2, len(self.sizes), n_genes))
 
-    def add(self, rows: np.ndarray, values: Any) -> None:
+    def add(self, rows: np.ndarray, values: np.ndarray) -> None:
         """Add the dense `values` of these rows."""
-        own = np.flatnonzero(self.bin[rows] >= 0)
-        into = sparse.csr_array((np.ones(len(own)), (self.bin[rows[own]], own)), shape=(len(self.sizes), len(rows)))
-        self.sums += into @ values
-        self.squares += into @ np.square(values, dtype=np.float64)
+        add_by_group(self.sums, self.bin[rows], values)
+        add_by_group(self.squares, self.bin[rows], np.square(values, dtype=np.float64))
 
     def curves(self, grid: np.ndarray, bandwidth: float) -> tuple[np.ndarray, np.ndarray]:
         """Grid × genes: the fitted values, and standard errors that let the noise change with time."""

@@ -1,14 +1,15 @@
 """What directs the cells. The three kinds of transitions differ in `direct`, and nowhere else."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from sctree._settings import warn
 from sctree._stats import group_sums
-from sctree.models.lineage.gaps import without_gaps
-from sctree.models.lineage.graph import CellGraph, StateGraph, means_by_state, nearest_centre
+from sctree.models.lineage.gaps import bridged, connected_parts, is_sequence
+from sctree.models.lineage.graph import CellGraph, StateGraph, feature_weights, means_by_state, nearest_centre
 from sctree.models.lineage.options import LineageOptions
 from sctree.models.lineage.prior import Prior
 from sctree.models.tree.paths import EPSILON
@@ -16,60 +17,75 @@ from sctree.models.tree.paths import EPSILON
 
 @dataclass(frozen=True)
 class Transitions:
-    """Every cell's `state`, and the linked `cells`. A `source` may give each state a `known` time, and `flows`."""
+    """Every cell's `state`, the linked `cells`, and each state's `known` time, or NaN. A matrix also gives `flows`."""
 
     state: np.ndarray
+    weights: np.ndarray  # of the features
     cells: CellGraph
     graph: StateGraph
-    known: np.ndarray | None
-    flows: np.ndarray | None
-    source: str
+    is_joined: bool  # whether gaps could be bridged
+    known: np.ndarray
+    flows: np.ndarray | None = None
+    source: str = "time in `time_key`"
 
 
 def direct(
-    points: np.ndarray, rows: np.ndarray, prior: Prior, random: np.random.Generator, options: LineageOptions
+    features: np.ndarray, rows: np.ndarray, prior: Prior, random: np.random.Generator, options: LineageOptions
 ) -> Transitions:
     """Link the `rows` and make states of them. Follow a given matrix, the collection times, or expression alone."""
-    cells = CellGraph.of(points[rows], options)
+    weights = feature_weights(features[rows], options)
+    cells = CellGraph.of(features[rows] * weights, options)
     n_times = np.nanmax(prior.times, initial=0) + 1
     if prior.follow_times:
         # No link skips a time, and no state mixes distant times.
         ranks = prior.times[rows]
         links = cells.links[:, ~skips_times(ranks[cells.links[0]] - ranks[cells.links[1]], n_times, options)]
         clock = np.nan_to_num(ranks, nan=n_times / 2) / n_times * np.sqrt(cells.smooth.var(0).sum())
-        cells = CellGraph(cells.points, np.c_[cells.smooth, clock].astype(np.float32), links)
+        cells = replace(cells, smooth=np.c_[cells.smooth, clock].astype(np.float32), links=links)
     sampled = cells.partition(random, options)
-    state = nearest_centre(points, means_by_state(cells.points, sampled))
+    state = nearest_centre(features, means_by_state(cells.points, sampled), weights)
     state[rows] = sampled
     graph = cells.states(sampled, options)
+    part = connected_parts(graph)
 
     may_join = np.full(graph.links.shape, options.join)
-    known = flows = None
+    known = np.full(len(graph), np.nan)
     if prior.follow_times:
-        known = state_means(prior.times[rows], sampled, graph)
+        known = state_means(prior.times[rows], graph)
         gain = (known - known[:, None]).round()
         may_join |= (gain > 0) & ~skips_times(gain, n_times, options)
     elif prior.matrix is not None:
         # A matrix may connect what expression does not, as optimal transport does between days.
         flows = state_flows(prior.matrix, state, len(graph))
         may_join |= flows > options.weak_strength * flows.sum(1, keepdims=True)
-    cells = without_gaps(cells, sampled, graph, may_join)
+    elif not options.join and options.min_links == 1:
+        shares = np.mean([np.bincount(part[state[own]], minlength=len(graph)) / len(own) for own in prior.origins], 0)
+        if shares.max() > 1 - options.minority and is_sequence(cells.points, part[sampled], int(shares.argmax())):
+            may_join[:] = True
+            warn(
+                f"The cells form {part.max() + 1} separate groups that follow each other from the root, as the samples "
+                "of a time course do, so the gaps between them were bridged. If they are unrelated types, pass "
+                "`min_links=2` to keep them apart."
+            )
+    cells = bridged(cells, graph, part, may_join)
     graph = cells.states(sampled, options)
-    if flows is None:
-        return Transitions(state, cells, graph, known, None, "time in `time_key`")
+    if prior.matrix is None:
+        return Transitions(state, weights, cells, graph, bool(may_join.any()), known)
     flows *= graph.between > 0
-    return Transitions(state, cells, graph, flow_potential(graph, flows), flows, "flow in `transitions`")
+    return Transitions(state, weights, cells, graph, True, flow_potential(graph, flows), flows, "flow in `transitions`")
 
 
 def skips_times(gain: np.ndarray, n_times: float, options: LineageOptions) -> np.ndarray:
     """Whether a link between cells whose ranks of collection time differ by `gain` leaves out the times between."""
-    return np.abs(gain) > max(1, options.max_time_step * n_times)
+    return np.abs(gain) > max(1, options.minority * n_times)
 
 
-def state_means(values: np.ndarray, state: np.ndarray, graph: StateGraph) -> np.ndarray:
-    """Each state's mean of its cells' values. A state in which all are NaN takes the mean of its neighbours."""
+def state_means(values: np.ndarray, graph: StateGraph) -> np.ndarray:
+    """Each state's mean of its cells' values. A state in which all are NaN takes the mean of its neighbours, if any."""
     is_known = np.isfinite(values)
-    sums, counts = (np.bincount(state[is_known], weights, len(graph)) for weights in (values[is_known], None))
+    if not is_known.any():
+        return np.full(len(graph), np.nan)
+    sums, counts = (np.bincount(graph.state[is_known], weights, len(graph)) for weights in (values[is_known], None))
     around = (graph.between + EPSILON) * (counts == 0)[:, None]
     return np.linalg.solve(np.diag(counts + around.sum(1)) - around, sums)
 
