@@ -32,7 +32,7 @@ class AbundanceTest:
         self.scanner = Scanner(self.contrast, self.share, options, alpha, self.rng)
         # Shares sum to one, so against all other cells one change would show everywhere. Effects use a baseline.
         in_halves = self.share[tree.pairs].sum(1)  # none, if cells are counted no finer than this node
-        small = tree.cut_at(in_halves > options.baseline_node_share)
+        small = tree.cut_at(in_halves > max(options.baseline_node_share, options.baseline_node_cells / sizes.sum()))
         self.baseline = find_baseline(self.totals[small], self.totals[0], self.contrast, options)
 
     def run(

@@ -21,6 +21,7 @@ class ComparisonOptions:
     common_share: float = 0.05  # of all cells; the odds stop rising here, or large nodes would hide a type's change
 
     baseline_node_share: float = 0.05  # of all cells: the size of the nodes that the baseline is chosen from
+    baseline_node_cells: int = 100  # a smaller node is not divided, since the effects of its parts are mostly noise
     baseline_deviations: float = 3.0  # the most by which their effects differ from the median, in median deviations
     baseline_weight_ratio: float = 2.0  # a node weighs at most this many times its share of the other condition
     min_baseline_share: float = 0.05  # of each side's cells; with less, there is no baseline
