@@ -22,7 +22,7 @@ _CELLS_SAMPLED_PER_GROUP = 50
 _OUTLYING = 3.0  # variances from the nearest centre; such cells get groups of their own
 _N_NEIGHBORS = 5  # the centres whose mixtures describe the variation around a group
 _N_ROUNDS = 10
-_MIN_SHIFT = 0.035  # in variances; subsets of one experiment stay below it (`benchmarks.queries subsets`)
+_MIN_SHIFT = 0.035  # in variances; subsets of one experiment, by type, depth or one gene, reach 0.025
 _OVER_CHANCE = 3  # so a shift needs more than three groups that agree
 _MIN_EVIDENCE = 0.04  # the squared shared variance over the diversity and the length; see `is_technical`
 
