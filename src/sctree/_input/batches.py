@@ -20,6 +20,7 @@ from scipy.spatial.distance import cdist
 
 from sctree._columns import as_list, obs_column
 from sctree._input.blocks import spread_rows
+from sctree._input.expression import InputMismatchError
 from sctree._input.matching import divide, group_batches, is_technical, match, similarity, spacing_of
 from sctree._stats import group_sums, rows_by_group
 from sctree._store import Schema
@@ -82,7 +83,7 @@ def _read_column(adata: AnnData, key: str) -> pd.Categorical:
     names = pd.Series(values).astype(str)
     missing = np.flatnonzero(np.append(names.str.strip() == "", True)[codes])
     if len(missing):
-        raise ValueError(
+        raise InputMismatchError(
             f"adata.obs[{key!r}] is missing for cell {adata.obs_names[missing[0]]!r} "
             f"({len(missing)} such cells in all). Give every cell a batch, or remove those cells."
         )

@@ -130,7 +130,8 @@ class Expression:
         except FaultyCellsError as error:
             detect_scale(self.matrix, self.scale, error.args[0])
             name = self.matrix.cells[error.args[0][0]]
-            raise ValueError(f"Cell {name!r} has no counts in any of the reference's genes. Remove it.") from None
+            message = f"Cell {name!r} has no counts in any of the reference's genes. Remove it."
+            raise InputMismatchError(message) from None
 
     def dense(self, columns: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         """The values of some genes as one array."""
@@ -204,7 +205,7 @@ def detect_scale(
     if scale is not None:
         check_choice("input_scale", scale, get_args(Scale))
     if len(matrix.cells) == 0:
-        raise ValueError("adata has no cells.")
+        raise InputMismatchError("adata has no cells.")
     found, values = survey(matrix.values, rows, runtime, largest_kept)
     matrix = replace(matrix, values=values)
     numbers = np.arange(len(matrix.cells)) if rows is None else rows

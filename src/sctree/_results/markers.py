@@ -10,7 +10,7 @@ from anndata import AnnData
 
 from sctree._arguments import NotFoundError
 from sctree._input.blocks import Block, row_sums, spread_rows
-from sctree._input.expression import Expression, GeneMatrix, Scale, detect_scale, gene_matrix
+from sctree._input.expression import Expression, GeneMatrix, InputMismatchError, Scale, detect_scale, gene_matrix
 from sctree._input.names import gene_columns
 from sctree._train.runtime import start_runtime
 from sctree.models.tree.markers import MarkerInput, is_unspecific, sibling_markers
@@ -80,7 +80,7 @@ def stored_input(adata: AnnData, stored: StoredTree) -> MarkerInput:
     matrix = gene_matrix(adata, **matrix_arguments(adata, markers["params"]))
     columns = np.flatnonzero(matrix.symbols.isin(markers["genes"])) if "genes" in markers else None
     if columns is not None and not len(columns):
-        raise ValueError(f"adata.{matrix.source} has none of the genes that `sctree.tl.markers` read.")
+        raise InputMismatchError(f"adata.{matrix.source} has none of the genes that `sctree.tl.markers` read.")
     return marker_input(read_expression(matrix, markers["params"].get("input_scale"), stored), columns)
 
 

@@ -14,7 +14,7 @@ from sctree._arguments import listing
 from sctree._columns import as_list, obs_column, obs_groups
 from sctree._input.blocks import Block, is_in_memory, row_blocks, spread_rows, stored_values
 from sctree._input.cache import RowCache
-from sctree._input.expression import Expression, GeneMatrix, Scale, detect_scale, gene_matrix
+from sctree._input.expression import Expression, GeneMatrix, InputMismatchError, Scale, detect_scale, gene_matrix
 from sctree._input.survey import sampled_rows
 from sctree._results.markers import check_block, read_expression
 from sctree._settings import logger
@@ -88,7 +88,7 @@ def report_flags(
     table = pd.DataFrame({"flag": ""}, clusters.categories)
     if expression is None or expression.scale == "scaled":
         expression = None
-        with suppress(ValueError):  # a fit on an embedding needs no genes, so they may be absent or faulty
+        with suppress(InputMismatchError):  # a fit on an embedding needs no genes, so they may be absent or faulty
             matrix = _matrix(adata, params)
             expression = detect_scale(matrix, rows=rows) if is_in_memory(matrix.values) else None
     if expression is not None:

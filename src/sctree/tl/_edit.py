@@ -11,6 +11,7 @@ from scipy import sparse
 
 from sctree import _store
 from sctree._arguments import NotFoundError
+from sctree._input.expression import InputMismatchError
 from sctree._input.space import InputSpace
 from sctree._results.markers import find_markers, stored_input
 from sctree._results.tree import claim_column, read_routes, tree_fields, with_present_names
@@ -123,7 +124,7 @@ class Edit:
         if self.points is None and self.adata.n_obs and np.isnan(scores).any():
             try:
                 self.points = InputSpace.from_dict(new.entry["input"]).of_fitted(self.adata, new.entry, runtime)
-            except (ValueError, NotFoundError) as error:
+            except (InputMismatchError, NotFoundError) as error:
                 logger.warning(f"The changed splits were not tested again, since the tree's input is missing. {error}")
         seed = int(new.entry["params"]["rng"])
         return scores if self.points is None else score_splits(new.tree, new.leaf, self.points, seed, scores)
@@ -135,7 +136,7 @@ def _updated_markers(adata: AnnData, old: StoredTree, new: StoredTree) -> dict[s
     table = pd.DataFrame(dict(markers["table"]))
     try:
         found = pd.DataFrame(find_markers(new, stored_input(adata, new), int(markers["params"]["n_genes"])))
-    except ValueError as error:
+    except InputMismatchError as error:
         warn(f"The nodes that have changed have no markers until `sctree.tl.markers` is called. {error}")
         found = table[:0]
     node = table["node"].to_numpy()

@@ -365,3 +365,23 @@ def test_levels_that_do_not_nest_are_refused(labelled):
         sctree.tl.hdtree(labelled, groupby=["class", "type"])
     with refuses(labelled, ValueError, "from coarse to fine"):
         sctree.tl.hdtree(labelled, groupby=["type", "class"])
+
+
+def test_an_edit_without_genes_says_what_it_could_not_compute(labelled, caplog):
+    sctree.tl.markers(labelled, n_genes=2)
+    labelled.X = None
+    with pytest.warns(UserWarning, match="no markers until.*no gene values"):
+        sctree.tl.merge(labelled, ["t4", "t0"], name="both")
+    assert "not tested again" in caplog.text
+    assert "both" in set(labelled.obs["hdtree"])
+
+
+@pytest.mark.parametrize("step", ["find_markers", "InputSpace.of_fitted"])
+def test_a_bug_during_an_edit_surfaces_as_itself(labelled, monkeypatch, step):
+    def fail(*arguments):
+        raise ValueError("a bug")
+
+    sctree.tl.markers(labelled, n_genes=2)
+    monkeypatch.setattr(f"sctree.tl._edit.{step}", fail)
+    with refuses(labelled, ValueError, "^a bug$"):
+        sctree.tl.merge(labelled, ["t4", "t0"])
