@@ -124,7 +124,7 @@ def test_a_backed_file_is_read_about_once(marked, tmp_path, monkeypatch):
     expected, read, as_block = markers_of(adata), [], blocks._as_block
     monkeypatch.setattr(blocks, "_as_block", lambda rows, **k: read.append(rows.shape[0]) or as_block(rows, **k))
     pd.testing.assert_frame_equal(markers_of(ad.read_h5ad(tmp_path / "cells.h5ad", backed="r")), expected)
-    assert sum(read) == adata.n_obs + 2 * 40  # a few runs are checked first, and then tell the base of the logs
+    assert sum(read) == adata.n_obs + 40 + 10  # a few runs are checked first, and one block tells the logs' base
 
 
 def test_scaled_values_give_way_to_raw(marked):
