@@ -154,5 +154,5 @@ def test_model_encodes_as_in_the_fit():
 def test_refuses_more_clusters_than_distinct_cells():
     adata = blobs([2, 1])[np.arange(30) % 3].copy()
     adata.obs_names_make_unique()
-    with refuses(adata, ValueError, "only 3 clusters"):
+    with refuses(adata, ValueError, "only 3 distinct clusters"):
         sctree.tl.hdtree(adata, n_clusters=5, **QUICK)

@@ -14,9 +14,9 @@ from sklearn.neighbors import NearestNeighbors
 
 import sctree
 from sctree.models.tree import communities
-from sctree.models.tree.bimodality import normal_separation
+from sctree.models.tree.bimodality import normal_separation, separation_of
+from sctree.models.tree.differences import count_differing_genes
 from sctree.models.tree.nuisance import nuisance_genes, struck_genes
-from sctree.models.tree.stopping import count_differing_genes, separation_of
 
 N_GENES = 400
 CYCLE = ["MKI67", "TOP2A", "PCNA", "TYMS", "RRM2", "CDK1", "UBE2C", "BIRC5", "TPX2", "NUSAP1", "CENPF", "CDC20"]
@@ -168,10 +168,10 @@ def test_borders_are_redrawn_near_the_best_one_and_never_across_a_gap():
 def test_genes_that_only_made_the_groups_do_not_count():
     rng = np.random.default_rng(0)
     values = rng.poisson(2, (400, 300)).astype(np.float32)
-    assert count_differing_genes(sparse.csr_array(values), values[:, :10].sum(1) > 20) < 1
+    assert count_differing_genes(sparse.csr_array(values), values[:, :10].sum(1) > 20, 3) < 1
     is_second = rng.random(400) < 0.5
     values[is_second, :5] += 3
-    assert count_differing_genes(sparse.csr_array(values), is_second) == 5
+    assert count_differing_genes(sparse.csr_array(values), is_second, 3) == 5
 
 
 def test_communities_are_as_modular_as_those_of_networkx():

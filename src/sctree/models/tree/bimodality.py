@@ -38,6 +38,12 @@ def dip_score(position: np.ndarray) -> float:
     return float(score if valley > _MIN_VALLEY else min(score, valley))
 
 
+def separation_of(values: np.ndarray, is_second: np.ndarray) -> np.ndarray:
+    """The difference of two groups' means in pooled standard deviations (Cohen's d)."""
+    first, second = values[~is_second], values[is_second]
+    return (second.mean(0) - first.mean(0)) / np.sqrt((first.var(0) + second.var(0)) / 2 + 1e-30)
+
+
 def normal_separation(share: float) -> float:
     """The distance in pooled standard deviations between a tail with this `share` of a normal cloud and the rest."""
     border = ndtri(share)

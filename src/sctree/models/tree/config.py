@@ -40,8 +40,10 @@ class HDTreeConfig(Options):
     resolution: float = number(1.0, strict=True)
     min_cells: int = integer(10, low=6)
     min_genes: int = integer(3, low=0, high=20)
+    min_t: float = number(3.0)  # Student's t of each of those genes, which 1 in 700 reaches by chance
     min_separation: float = number(3.25)  # in pooled standard deviations; the halves of a normal cloud reach 2.65
-    gap_separation: float = number(5.0)  # likewise; two normal clouds then overlap by 1%
+    gap_contact: float = number(0.2)  # a share of links; groups with more have no gap, which spares their test
+    gap_separation: float = number(5.0)  # in pooled standard deviations; two normal clouds then overlap by 1%
     marker_effect: float = number(1.75)  # likewise, in one gene; that gene then has an AUC of 0.89
 
     def __post_init__(self) -> None:

@@ -87,7 +87,7 @@ def finish(
     tree, codes, leaf = with_leaves(tree, codes, cells.latent, leaf, max(n_clusters + n_small, n_leaves), config.depth)
     if len(tree.leaves) < n_leaves:
         raise ValueError(
-            f"These cells can be told apart into only {len(tree.leaves)} clusters within {config.depth} levels, not "
+            f"These cells form only {len(tree.leaves)} distinct clusters within {config.depth} levels, not "
             f"{n_leaves}. Ask for fewer clusters or a greater `depth`, or remove duplicate cells."
         )
 

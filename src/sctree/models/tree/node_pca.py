@@ -16,6 +16,7 @@ from sctree._stats import group_sums
 from sctree._train.kmeans import kmeans
 from sctree._train.runtime import Runtime
 from sctree.models.tree.config import HDTreeConfig
+from sctree.models.tree.differences import variance_floor
 from sctree.models.tree.encoder import noise_whitening
 from sctree.models.tree.features import Features, Sample
 from sctree.models.tree.privacy import without_single_cells
@@ -24,7 +25,8 @@ from sctree.models.tree.training import training_neighbors
 
 _GENES = (300, 2000)  # the fewest and the most
 _COMPONENTS = (20, 30)
-_VARIANCE_FLOOR = 0.05  # of a typical expressed gene's; without it, each cell with a rare gene takes a component
+_MIN_AGREEMENT = 3.0  # in standard errors of a gene that is independent of the groups
+_WEIGHT_POWER = 0.25  # of a gene's agreement
 _CELLS_PER_GROUP = 15
 _MOST_GROUPS = 128
 
@@ -102,7 +104,7 @@ def _weighted_genes(
     n_cells = genes.shape[0]
     mean = np.ones(n_cells) @ genes / n_cells
     variance = (np.ones(n_cells) @ genes.power(2) / n_cells - mean**2).clip(0)
-    floor = _VARIANCE_FLOOR * np.average(variance, weights=variance + 1e-30) + 1e-30
+    floor = variance_floor(variance)
     variable, deviation = _variable_genes(mean, variance, floor)
     scaled = torch.as_tensor(genes[:, variable].toarray(), device=device)
     scaled.sub_(scaled.mean(0)).div_(scaled.new_tensor(deviation))
@@ -119,9 +121,9 @@ def _weighted_genes(
     agreement = explained(group)
     if sample.batch is not None and len(sample.batch.categories) > 1:
         agreement -= explained(np.unique(sample.batch.codes, return_inverse=True)[1])
-    n_significant = (agreement > 3 * np.sqrt(2 * n_groups) / n_cells).sum()
+    n_significant = (agreement > _MIN_AGREEMENT * np.sqrt(2 * n_groups) / n_cells).sum()
     chosen = np.sort(np.argsort(-agreement, kind="stable")[: np.clip(n_significant, *_GENES)])
-    scale = np.sqrt(variance[chosen] + floor) / agreement[chosen].clip(1e-3) ** 0.25
+    scale = np.sqrt(variance[chosen] + floor) / agreement[chosen].clip(1e-3) ** _WEIGHT_POWER
     # Slopes within the groups, since types differ in depth too.
     depth = np.log1p((genes > 0).sum(1))
     slope = ((depth - (np.bincount(group, depth) / np.bincount(group))[group]) @ genes)[chosen] / scale
