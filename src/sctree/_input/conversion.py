@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sctree._input.blocks import Block, dense, row_blocks, row_sums, spread_rows
+from sctree._input.blocks import dense, row_blocks, row_sums, spread_rows
 from sctree._input.expression import Expression, InputMismatchError
 from sctree._input.normalization import (
     LARGEST_TOTAL,
@@ -39,24 +38,9 @@ class Converted:
 
     query: Expression
     column: np.ndarray  # the query's column for each of the reference's genes, or -1
-    source_base: float | None = None  # None if the values are used unchanged
-    target_base: float = np.nan
-    total: float = np.nan  # over the shared genes
+    normalization: Normalization | None = None  # None if the values are used unchanged
     objection: str | None = None  # why the values cannot be trusted on the reference's scale
     caveat: str | None = None  # why the conversion is approximate
-
-    @property
-    def normalization(self) -> Normalization | None:
-        """What the query's values need, if anything."""
-        if self.source_base is None:
-            return None
-        shared = self.column[self.column >= 0]
-        is_all = len(shared) == len(self.query.matrix.genes)
-        return Normalization(float(self.total), self.source_base, float(self.target_base), None if is_all else shared)
-
-    def blocks(self, rows: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, Block]]:
-        """Row numbers and their values over the query's own columns, on the host and sparse if stored so."""
-        return self.query.normalized(self.normalization, rows)
 
 
 def convert(genes: GeneSpace, query: Expression, column: np.ndarray) -> Converted:
@@ -77,12 +61,15 @@ def convert(genes: GeneSpace, query: Expression, column: np.ndarray) -> Converte
     share = genes.share[shared].sum(dtype=np.float64) if len(shared) < len(column) else 1
     target = genes.totals * share  # the lowest, median and highest total over the shared genes
     base = LINEAR if query.scale == "counts" else _base_to_convert_from(genes, query, column, target, share)
-    if base is not None and _are_unequal(target):
+    if base is None:
+        return Converted(query, column, caveat=caveat)
+    if _are_unequal(target):
         caveat = (
             "The reference's cells have unequal totals, as after removing genes, so the query's normalisation to the "
             "same total is only approximate. For an exact result, normalise and log it as the reference was."
         )
-    return Converted(query, column, base, genes.base, target[1], caveat=caveat)
+    counted = None if len(shared) == len(query.matrix.genes) else column[shared]
+    return Converted(query, column, Normalization(float(target[1]), base, float(genes.base), counted), caveat=caveat)
 
 
 def sample_of(genes: GeneSpace, query: Expression, column: np.ndarray) -> np.ndarray:

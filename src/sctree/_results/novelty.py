@@ -63,7 +63,8 @@ def feature_reader(query: Query, space: InputSpace, runtime: Runtime) -> tuple[R
         )
 
     def read(rows: np.ndarray | None) -> Blocks:
-        return ((part, dense(block[:, columns[columns >= 0]])) for part, block in converted.blocks(rows))
+        blocks = converted.query.normalized(converted.normalization, rows)
+        return ((part, dense(block[:, columns[columns >= 0]])) for part, block in blocks)
 
     return read, columns >= 0
 
