@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sctree._train.runtime import SERIAL
-from sctree.models.tree.contrastive import cauchy_info_nce, info_nce, soft_logits, squared_hyperbolic_distances
+from sctree.models.tree.contrastive import info_nce, soft_logits, squared_hyperbolic_distances
 from sctree.models.tree.features import Sample
 from sctree.models.tree.merging import relate
 from sctree.models.tree.routing import route, separating_codes
@@ -34,14 +34,6 @@ def test_soft_contrastive_loss_is_cross_entropy_of_the_t_kernel():
     logits = torch.distributions.StudentT(0.3).log_prob(torch.cdist(a, b))
     expected = sum(torch.nn.functional.cross_entropy(side, torch.arange(6)) for side in (logits, logits.T)) / 2
     torch.testing.assert_close(info_nce(soft_logits(a, b, distance="euclidean", degrees_of_freedom=0.3)), expected)
-
-
-def test_the_closed_form_loss_has_the_value_and_gradient_of_autograd():
-    pairs = random_points(40, 5).double().requires_grad_()
-    expected = info_nce(soft_logits(*pairs.chunk(2), distance="euclidean", degrees_of_freedom=1))
-    loss = cauchy_info_nce(pairs)
-    torch.testing.assert_close(loss, expected)
-    torch.testing.assert_close(torch.autograd.grad(3 * loss, pairs), torch.autograd.grad(3 * expected, pairs))
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")

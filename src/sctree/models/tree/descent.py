@@ -1,7 +1,5 @@
 """Routes cells from the root to the leaves, by the codes and through the refits, in row blocks on the device."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """Genes that vary strongly within cell types, and that the tree therefore leaves out."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

@@ -6,11 +6,9 @@ tree, the ``start`` of a later router, or any other number outside the tree for 
 that the reference does not explain has an empty route, and one of a type that ``tl.extend`` added has only that leaf.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -52,7 +50,7 @@ class Routes:
         """The target of each route's last node, which has the highest number; the root if it is empty."""
         return np.append(targets(entry), 0)[self.nodes.max(1).astype(np.int64)]
 
-    def diverted(self, rows: np.ndarray, node: np.ndarray | int, probability: np.ndarray | float = 1) -> Routes:
+    def diverted(self, rows: np.ndarray, node: np.ndarray | int, probability: np.ndarray | float = 1) -> Self:
         """The routes after the cells `rows` were sent straight to a `node`, or with -1 to none."""
         nodes = self.nodes.astype(np.int32)
         nodes[rows] = -1
@@ -60,9 +58,9 @@ class Routes:
         turns = None if self.turns is None else self.turns.copy()
         if turns is not None:
             turns[rows, 0] = probability
-        return Routes(self.latent, nodes, turns)
+        return type(self)(self.latent, nodes, turns)
 
-    def extended(self, rows: np.ndarray, start: int, tree: Tree, cells: Routed) -> Routes:
+    def extended(self, rows: np.ndarray, start: int, tree: Tree, cells: Routed) -> Self:
         """The routes after the cells `rows` have passed one more router. Their width does not depend on the cells."""
         padding = ((0, 0), (0, tree.paths.shape[1]))
         nodes = np.pad(self.nodes.astype(np.int32), padding, constant_values=-1)
@@ -72,7 +70,7 @@ class Routes:
         paths = tree.paths[cells.leaf].astype(np.int32)
         nodes[rows[:, None], steps] = np.where(paths >= 0, start + paths, -1)
         turns[rows[:, None], steps] = 1 if cells.turns is None else cells.turns
-        return Routes(self.latent, nodes, turns)
+        return type(self)(self.latent, nodes, turns)
 
     def within(self, start: int, tree: Tree, rows: np.ndarray) -> tuple[np.ndarray, Routed]:
         """Those of the `rows` whose cells passed one router, and their places in it."""

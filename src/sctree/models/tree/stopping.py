@@ -1,7 +1,5 @@
 """The stopping rule, which is the same for all nodes: which groups of a node's cells are clusters of their own."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from functools import partial
 

@@ -14,7 +14,7 @@ from sctree._train.neighbors import nearest_neighbors
 from sctree._train.runtime import Runtime
 from sctree.models.tree.codebook import COMMITMENT, Codebook
 from sctree.models.tree.config import HDTreeConfig
-from sctree.models.tree.contrastive import cauchy_info_nce, info_nce, plain_logits, soft_logits
+from sctree.models.tree.contrastive import info_nce, plain_logits, soft_logits
 from sctree.models.tree.encoder import resized
 from sctree.models.tree.features import Sample
 from sctree.models.tree.topology import Tree
@@ -133,8 +133,6 @@ class Trainer:
 
     def _contrastive(self, pairs: torch.Tensor) -> torch.Tensor:
         config = self.config
-        if config.contrast == "soft" and config.distance == "euclidean" and config.degrees_of_freedom == 1:
-            return cauchy_info_nce(pairs)
         cells, views = pairs.chunk(2)
         if config.contrast == "plain":
             return info_nce(plain_logits(cells, views))
