@@ -126,8 +126,9 @@ def test_pairs_reveal_a_change_that_donors_hide():
     treated = sides(8, 8)
     donor = np.tile(np.eye(8), 2)
     counts = counts_of(treated, {9: 0.5}, spread=0.1, shifts=np.random.default_rng(1).normal(0, 1.2, (32, 8)) @ donor)
-    assert 9 in reported(compare(counts, treated, donor))
-    assert not compare(counts, treated).reported.any()
+    paired = compare(counts, treated, donor)
+    assert 9 in reported(paired)
+    assert 2 * (paired.ci_high - paired.ci_low)[9] < compare(counts, treated).eval("ci_high - ci_low")[9]
 
 
 def test_a_covariate_explains_a_change_away():
@@ -228,6 +229,15 @@ def test_what_many_leaves_share_between_samples_does_not_hide_a_change():
         counts = counts_of(treated, {40: 0.3}, seed=seed, shifts=shifts)
         n_found += [compare(counts, treated, ridge=ridge).padj[40] <= 0.05 for ridge in (ComparisonOptions.ridge, 1e6)]
     assert n_found[0] >= n_found[1] + 4
+
+
+@pytest.mark.parametrize("node", [4, 9, 40])
+def test_a_population_that_varies_far_more_than_the_others_does_not_explain_its_own_change_away(node):
+    treated = sides(15, 15)
+    for seed in range(5):
+        level = 1.6 * treated + np.random.default_rng(seed).normal(0, 0.6, 30)
+        counts = counts_of(treated, seed=seed, shifts=np.outer(TREE.is_under(TREE.leaves, node), level))
+        assert compare(counts, treated).padj[node] <= 0.05
 
 
 @pytest.mark.parametrize(("n_small", "n_large"), [(5, 5), (12, 12), (3, 9), (50, 50)])

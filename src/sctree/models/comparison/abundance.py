@@ -1,5 +1,7 @@
 """Finds the nodes whose abundance differs with a condition, at whatever level of the tree."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -22,22 +24,20 @@ class AbundanceTest:
         self.tree = tree
         self.options = options
         self.alpha = alpha
-        self.rng = np.random.default_rng(seed)
-        self.share = tree.totals(counts.sum(1)) / counts.sum()
+        self.rng = np.random.default_rng(seed + 1)  # apart from that of the permutations
         sizes = equal_sizes(counts.sum(0), contrast, options)
         self.kept = sizes / counts.sum(0)
-        self.counts = np.transpose(list(map(self.rng.multivariate_hypergeometric, counts.T, sizes)))
-        self.totals = tree.totals(self.counts.astype(float))
+        drawn = np.transpose(list(map(self.rng.multivariate_hypergeometric, counts.T, sizes)))
+        self.totals = tree.totals(drawn.astype(float))
         self.contrast = contrast.weighted(sizes)
-        self.scanner = Scanner(self.contrast, self.share, options, alpha, self.rng)
+        self.scanner = Scanner(self.contrast, tree, counts.sum(1), options, alpha, seed)
+        self.share = self.scanner.share
         # Shares sum to one, so against all other cells one change would show everywhere. Effects use a baseline.
         in_halves = self.share[tree.pairs].sum(1)  # none, if cells are counted no finer than this node
         small = tree.cut_at(in_halves > max(options.baseline_node_share, options.baseline_node_cells / sizes.sum()))
         self.baseline = find_baseline(self.totals[small], self.totals[0], self.contrast, options)
 
-    def run(
-        self, tested: np.ndarray | bool = True, linear: tuple[np.ndarray, np.ndarray] | None = None
-    ) -> pd.DataFrame:
+    def run(self, tested: np.ndarray | bool = True, linear: Sequence[np.ndarray] | None = None) -> pd.DataFrame:
         """A row for each node, with the effects and tests of those that are `tested` and have cells.
 
         A change must also show in `linear`, if given: the nodes' shares whatever the depth, and their variances.
@@ -49,16 +49,10 @@ class AbundanceTest:
         least_pvalue, least_padj = (0, 0) if linear is None else self._confirm(*linear, is_tested)
         # The choice of the baseline depends on the labels, so the test of whether anything differs does not use it.
         is_smaller = is_tested & (self.share <= 1 - self.share)  # a larger node repeats the test of the rest
-        first = self.scanner.scan(
-            *logits(self.totals, others, self.options.pseudo_share), is_smaller, self.counts.sum(1)
-        )
-        overall = np.maximum(first.padj, least_padj)
-        best = np.lexsort([-first.score, overall])[0]
-        scan = self.scanner.scan(*logits(self.totals, outside), is_tested)
-        padj = np.where(scan.is_higher == (effect > 0), np.maximum(scan.padj, least_padj), 1).clip(overall[best])
-        # The best node has passed already, unless its change only reflects changes elsewhere.
-        if self.shows(effect, fold_changes(self.totals, others, self.contrast)[0])[best]:
-            padj[best] = overall[best]
+        first = self.scanner.scan(*logits(self.totals, others, self.options.pseudo_share), is_smaller)
+        overall = np.maximum(first.padj, least_padj).min()
+        scan = self.scanner.scan(*logits(self.totals, outside, self.options.pseudo_share), is_tested)
+        padj = np.where(scan.is_higher == (effect > 0), np.maximum(scan.padj, least_padj), 1).clip(overall)
         estimates = self.contrast.interval(effect, error, np.maximum(scan.pvalue, least_pvalue).clip(max=padj))
         reported = self._highest(np.where(padj <= self.alpha, scan.score, -np.inf), effect)
         return pd.DataFrame(estimates | {"padj": padj, "reported": reported})

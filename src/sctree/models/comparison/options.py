@@ -14,9 +14,10 @@ class ComparisonOptions:
     min_samples_to_rotate: int = 3  # in each condition; with two, the normal model of rotations cannot be checked
     unequal_sizes: float = 1.5  # if one condition has this many times the cells in a sample, they are subsampled
 
-    pseudo_share: float = 1.0  # of a node's mean share, added in the first scan so that zeros do not dominate
+    pseudo_share: float = 1.0  # of a node's mean share, added before the logit of a test so that zeros do not dominate
     prior_samples: int = 20  # the weight of the typical variance against a node's own, in samples
-    ridge: float = 2.0  # added to the diagonal of the samples' covariance, in units of its mean eigenvalue
+    n_factors: int = 20  # the most axes along which samples are taken to be related
+    ridge: float = 1.0  # added to the diagonal of the samples' covariance, in units of its mean eigenvalue
     # A node's prior odds rise with its share of the cells, since small nodes are that much more numerous.
     common_share: float = 0.05  # of all cells; the odds stop rising here, or large nodes would hide a type's change
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from sctree.models.comparison.design import Contrast
 from sctree.models.comparison.options import ComparisonOptions
+from sctree.models.tree.topology import Tree
 
 _DRAWS = (2_000, 50_000)
 _DRAWS_IN_TAIL = 100  # so that a p-value near the threshold is within a tenth of the truth
@@ -23,14 +24,17 @@ class Scan(NamedTuple):
 
 
 class Scanner:
-    """A contrast with its null draws, which are enough for the level `alpha`. `share` is each node's, of all cells."""
+    """A contrast with its null draws. `n_cells` is the number of cells that are counted in each leaf."""
 
     def __init__(
-        self, contrast: Contrast, share: np.ndarray, options: ComparisonOptions, alpha: float, rng: np.random.Generator
+        self, contrast: Contrast, tree: Tree, n_cells: np.ndarray, options: ComparisonOptions, alpha: float, seed: int
     ) -> None:
         self.contrast = contrast
-        self.share = share
+        self.tree = tree
+        self.share = tree.totals(n_cells) / n_cells.sum()
+        self.n_cells = n_cells
         self.options = options
+        rng = np.random.default_rng(seed)
         n_draws = int(np.clip(_DRAWS_IN_TAIL / alpha, *_DRAWS))
         labels = np.tile(contrast.x / np.ptp(contrast.x), (n_draws, 1))  # the first draw keeps the true ones
         for members in contrast.strata:
@@ -38,46 +42,58 @@ class Scanner:
         has_few_permutations = len(set(map(bytes, labels))) < options.min_permutations
         if has_few_permutations and contrast.n_smaller >= options.min_samples_to_rotate:
             labels[1:] = rng.normal(size=labels[1:].shape) / np.sqrt(contrast.weights)
-        self.directions = _unit(contrast.residuals(labels))
+        directions = contrast.residuals(labels)
+        lengths = np.linalg.norm(directions, axis=1, keepdims=True)
+        self.directions = directions / np.where(lengths > _TIE, lengths, np.inf)
         self.smallest_pvalue = np.mean(np.abs(self.directions @ self.directions[0]) > 1 - _TIE)
 
-    def scan(
-        self, values: np.ndarray, counting: np.ndarray, competes: np.ndarray, n_cells: np.ndarray | None = None
-    ) -> Scan:
-        """Test `values` (nodes × samples), whose variances from their numbers of cells are `counting`.
-
-        With `n_cells`, which is 0 outside the leaves, the test is by generalised least squares: samples that are alike
-        in many leaves do not give independent evidence. That covariance ignores the labels, so the test stays exact.
-        """
+    def scan(self, values: np.ndarray, counting: np.ndarray, competes: np.ndarray) -> Scan:
+        """Test `values` (nodes × samples), whose variances from their numbers of cells are `counting`."""
         options = self.options
         df = self.contrast.degrees_of_freedom
         residuals = self.contrast.residuals(values)
-        directions = self.directions
-        if n_cells is not None:
-            variances, axes = np.linalg.eigh(residuals.T * n_cells @ residuals)
-            variances = np.abs(variances) + _TIE
-            precision = 1 / (variances / variances.sum() * min(df + 1, np.count_nonzero(n_cells)) + options.ridge)
-            whitening = axes * np.sqrt(precision / np.average(precision, weights=variances))
-            residuals, directions = residuals @ whitening, _unit(directions @ whitening)
-        squares = np.square(residuals).sum(1)
+        axes, discount = self._related_samples(residuals)
+        adjusted = residuals - np.einsum("nk,nkl->nl", residuals @ axes, discount) @ axes.T
+        squares = (adjusted * residuals).sum(1)
+        unit = (self.n_cells @ squares + _TIE) / (self.n_cells @ np.square(residuals).sum(1) + _TIE)
+        along = self.directions @ axes
+        products = np.einsum("dk,dl->kld", along, along).reshape(-1, len(along))
         # The typical variance of a node: that of counting its cells, plus the median of what nodes have beyond that.
-        expected = counting @ self.contrast.weights / counting.shape[1]
+        expected = unit * counting @ self.contrast.weights / counting.shape[1]
         typical = expected + max(np.median((squares / (df + 1) - expected)[self.share > 0]), 0)
-        scaled = residuals / np.sqrt(squares + options.prior_samples * typical + _TIE)[:, None]
+        scaled = adjusted / np.sqrt(squares + options.prior_samples * typical + _TIE)[:, None]
 
         # With r = scaled @ direction, the moderated t is t² = d r² / (1 - r²), on d = df + prior degrees of freedom.
         # The log likelihood ratio plus the log prior odds is -d/2 log(1 - r²) + log(share), which rises with
         # the cheaper (r² - 1) share^(-2 / d).
         penalty = np.clip(self.share, _TIE, options.common_share) ** (-2 / (df + options.prior_samples))
         score, pvalue = np.zeros((2, len(values)))
-        best = np.full(len(directions), -np.inf)
+        best = np.full(len(along), -np.inf)
         for block in np.array_split(np.arange(len(values)), len(values) * len(best) // _VALUES_PER_BLOCK + 1):
-            scores = (np.square(scaled[block] @ directions.T) - 1) * penalty[block, None]  # nodes × draws
+            lengths = 1 - discount[block].reshape(len(block), -1) @ products  # nodes × draws
+            scores = (np.square(scaled[block] @ self.directions.T) / lengths - 1) * penalty[block, None]
             score[block] = scores[:, 0]
             pvalue[block] = (scores >= scores[:, :1] - _TIE).mean(1)
             best = np.maximum(best, scores[competes[block]].max(0, initial=-np.inf))
         padj = 1 - np.searchsorted(np.sort(best), score - _TIE) / len(best)
-        return Scan(score, scaled @ directions[0] > 0, pvalue, np.where(competes, padj, 1))
+        return Scan(score, scaled @ self.directions[0] > 0, pvalue, np.where(competes, padj, 1))
+
+    def _related_samples(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The samples' main axes over the leaves, and for each node the identity less the samples' precision on them.
+
+        Samples that are alike in many leaves do not give independent evidence. A node's own leaves are left out, or it
+        would explain its change away. The labels are not used, so the permutations stay exact.
+        """
+        # Leaves are standardised, or one large change would explain all others away.
+        residuals = residuals / (np.linalg.norm(residuals, axis=1, keepdims=True) + _TIE)
+        rank = min(self.options.n_factors, self.contrast.degrees_of_freedom + 1, np.count_nonzero(self.n_cells))
+        axes = np.linalg.eigh(residuals.T * self.n_cells @ residuals)[1][:, -rank:]
+        scores = np.c_[np.ones(len(residuals)), residuals @ axes]
+        inside = self.tree.totals(np.einsum("n,nk,nl->nkl", self.n_cells, scores, scores))
+        outside = inside[0] - inside
+        covariance = outside[:, 1:, 1:] - outside[:, 1:, :1] * outside[:, :1, 1:] / outside[:, :1, :1].clip(1)
+        ridge = self.options.ridge * np.trace(outside[:, 1:, 1:], axis1=1, axis2=2) / rank + np.sqrt(_TIE)
+        return axes, np.linalg.solve(covariance + ridge[:, None, None] * np.eye(rank), covariance)
 
 
 def equal_sizes(n_cells: np.ndarray, contrast: Contrast, options: ComparisonOptions) -> np.ndarray:
@@ -91,8 +107,3 @@ def equal_sizes(n_cells: np.ndarray, contrast: Contrast, options: ComparisonOpti
     if trend.max() <= options.unequal_sizes * trend.min():
         return n_cells
     return np.ceil(n_cells * (trend.min() / trend)).astype(int)
-
-
-def _unit(directions: np.ndarray) -> np.ndarray:
-    lengths = np.linalg.norm(directions, axis=1, keepdims=True)
-    return directions / np.where(lengths > _TIE, lengths, np.inf)
