@@ -1,5 +1,6 @@
-"""Reads a stored decoder from an AnnData, and the cells and genes that a decoder learns or is compared with."""
+"""Maps a decoder to and from AnnData: its stored entry, the cells that it learns, and those that it generates."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
@@ -8,21 +9,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
+from sctree import _store
 from sctree._arguments import NotFoundError, check_present
-from sctree._input.batches import BatchKey, read_batches
-from sctree._input.blocks import dense, row_blocks
+from sctree._input.batches import BatchKey, joined_key, read_batches
+from sctree._input.blocks import Block, dense, row_blocks
 from sctree._input.expression import Expression, detect_scale, gene_matrix
 from sctree._input.genes import N_VARIABLE_GENES, GeneSpace, choose_genes
-from sctree._input.space import Query
+from sctree._input.names import as_names, positions_in
+from sctree._input.space import InputSpace, Query
+from sctree._results.tree import load_model, route_cells
 from sctree._settings import logger
 from sctree._train.runtime import Runtime
-from sctree.models.decoder.cells import Cells, detected_range
-from sctree.models.tree.routes import routers
+from sctree.models.decoder.cells import Accept, Cells, Positions, detected_range
+from sctree.models.tree.features import Features
+from sctree.models.tree.routes import reads_genes, routers
 from sctree.models.tree.stored import StoredTree, load_components, read_refits
 
 _MARKERS_PER_REFIT = 100
 _MAX_VALUES = 10**8  # of the training cells, which are held as a dense matrix; it bounds the memory of a fit
+_MEAN_TOLERANCE = 0.05  # genes' means that differ more, relative to their norm, were normalised differently
 
 
 def read_decoder(stored: StoredTree) -> Mapping[str, Any]:
@@ -142,3 +149,78 @@ def read_cells(
     logger.info(f"Learning {len(genes.used)} genes of {expression.matrix.source} from {len(rows)} cells.")
     counts = read_counts(adata, expression, genes.used, rows)
     return Cells(values, leaf[rows], batch[rows].astype(np.int64), genes.log_base, genes.scale == "scaled", counts)
+
+
+def routed_to(wanted: np.ndarray, stored: StoredTree, runtime: Runtime, *, counts: bool) -> Accept | None:
+    """The test of whether the tree assigns cells to the `wanted` leaves, if it can place cells by these genes."""
+    entry = stored.entry["decoder"]
+    space = InputSpace.from_dict(stored.entry["input"])
+    projection = space.projection
+    correction = space.batches if space.batches is not None and space.batches.key else None
+    if projection is None or (correction and correction.key != joined_key(entry["params"].get("batch_key"))):
+        return None
+    genes = GeneSpace.from_dict(entry["genes"])
+    if np.array_equal(genes.names, projection.genes.names):
+        column = pd.Index(genes.used).get_indexer(np.arange(len(genes.names)))
+    else:
+        column = positions_in(as_names(genes.names[genes.used]), as_names(projection.genes.names))
+    projected = column[projection.genes.used]
+    mean = projection.genes.mean
+    if (projected < 0).any() or np.linalg.norm(genes.mean[projected] - mean) > _MEAN_TOLERANCE * np.linalg.norm(mean):
+        return None
+    model = load_model(stored.entry, runtime.device)
+
+    def accept(values: np.ndarray, batch: np.ndarray) -> np.ndarray:
+        if counts:  # as `tl.ingest` normalises a query that has only these genes
+            total = genes.totals[1] * genes.share[genes.used].sum()
+            values = np.log1p(values * (total / values.sum(1, keepdims=True))) / math.log(genes.log_base)
+        points = projection.apply([values[:, projected]])
+        labels = None
+        if correction is not None:
+            labels = pd.Categorical.from_codes(batch, list(entry["batches"])).remove_unused_categories()
+            points = correction.apply(points, labels, 0, runtime=runtime.serial)
+        features = Features(values, column, are_genes=True, batch=labels) if reads_genes(stored.entry) else None
+        return wanted[route_cells(stored.entry, model, points, features, runtime.serial).ends(stored.entry)]
+
+    return accept
+
+
+def as_anndata(values: Block, positions: Positions, adata: AnnData, stored: StoredTree, *, counts: bool) -> AnnData:
+    """Generated cells, with the names and colours that genes and clusters have in `adata`."""
+    entry = stored.entry["decoder"]
+    genes = GeneSpace.from_dict(entry["genes"])
+    names = np.array([*stored.cut.names, None], dtype=object)  # the last is for nodes above the cut
+    cluster = names[stored.tree.cluster_of(stored.cut.nodes)[positions.nearest]]
+    obs = pd.DataFrame(index=[f"generated-{number}" for number in range(len(cluster))])
+    obs["generated"] = True
+    obs["node"] = positions.nearest
+    obs["cluster"] = pd.Categorical(cluster, categories=stored.cut.categories).remove_unused_categories()
+    batch_key = joined_key(entry["params"].get("batch_key"))
+    if batch_key and batch_key not in obs.columns:
+        obs[batch_key] = pd.Categorical.from_codes(positions.batch, list(entry["batches"])).remove_unused_categories()
+    values = dense(values) if genes.scale == "scaled" else sparse.csr_matrix(values)
+    cells = AnnData(values, obs=obs, var=_gene_table(adata, genes))
+    cells.uns["generated"] = {"fit": _store.fit_id(stored.entry)}
+    if not counts and not np.isnan(genes.log_base):
+        cells.uns["log1p"] = {"base": None if genes.log_base == math.e else genes.log_base}
+    known = _store.stored_colors(adata, [("obs", stored.column)]).get(stored.column, {})
+    colors = {str(name): color for name, color in known.items()}
+    if colors.keys() >= set(obs["cluster"].cat.categories):
+        cells.uns["cluster_colors"] = _store.storable([colors[name] for name in obs["cluster"].cat.categories])
+    return cells
+
+
+def _gene_table(adata: AnnData, genes: GeneSpace) -> pd.DataFrame:
+    """The genes with their symbols and ids. The numbers in ``var`` describe the real cells, so they are left out."""
+    names = pd.Index(genes.names[genes.used].tolist())
+    var = adata.var.to_memory() if hasattr(adata.var, "to_memory") else adata.var
+    text = var.select_dtypes(exclude=["number", "bool"])
+    if np.array_equal(np.asarray(var.index, dtype=str), genes.names):
+        table = text.iloc[genes.used].copy()
+    elif var.index.is_unique and names.isin(var.index).all():
+        table = text.loc[names].copy()
+    else:
+        table = pd.DataFrame(index=names)
+    if len(genes.symbols) and "feature_name" not in table.columns:
+        table["feature_name"] = genes.symbols[genes.used].tolist()
+    return table

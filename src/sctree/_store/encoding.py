@@ -1,7 +1,7 @@
-"""The keys and values that survive both .h5ad and .zarr."""
+"""Turns objects, records and values into the keys and arrays that survive both .h5ad and .zarr."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -36,3 +36,64 @@ def storable(value: Any) -> Any:
         if all(isinstance(item, str) for item in np.asarray(value, dtype=object).flat):
             return np.array([str(item) for item in array.flat], dtype=object).reshape(array.shape)
     raise TypeError(f"Cannot store {value!r} in an AnnData.")
+
+
+class Schema:
+    """The stored `keys` of one kind of object. A key whose attribute has another name is given as ``key="attribute"``.
+
+    Either a key or its attribute can then change alone. The keys of a model's options are also their names in
+    ``options=``, and `label` names them in a checkpoint.
+    """
+
+    def __init__(self, *keys: str, label: str = "", **renamed: str) -> None:
+        self.keys = {key: key for key in keys} | renamed
+        self.label = label
+
+    def dump(self, source: object) -> dict[str, Any]:
+        """The object's values under their stored keys."""
+        return {key: getattr(source, attribute) for key, attribute in self.keys.items()}
+
+    def load(self, entry: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments that rebuild the object. A key that the entry lacks is left to the constructor."""
+        return {attribute: _native(entry[key]) for key, attribute in self.keys.items() if key in entry}
+
+    def identity(self, options: object) -> str:
+        """The options as text, for a checkpoint's identity: ``label(key=value, ...)`` in the table's order."""
+        pairs = [f"{key}={value!r}" for key, value in self.dump(options).items()]
+        return f"{self.label}({', '.join(pairs)})"
+
+
+def _native(value: Any) -> Any:
+    """A scalar as Python's own type, whichever type the file gave it."""
+    is_scalar = isinstance(value, np.generic | np.ndarray) and value.ndim == 0
+    return value.item() if is_scalar else value
+
+
+def concatenate_records(records: Sequence[Mapping[str, Any]], keys: Iterable[str] = ()) -> dict[str, Any]:
+    """Under each key, all records' values in one flat array, and under ``KEY_shape`` their shapes in another.
+
+    The records have the same keys, and may hold dicts and arrays of any shape. The number of stored arrays does not
+    grow with theirs, and `keys` are stored even if there is no record.
+    """
+    table: dict[str, Any] = {}
+    for key in records[0] if records else keys:
+        values = [record[key] for record in records]
+        if values and isinstance(values[0], Mapping):
+            table[key] = concatenate_records(values)
+        else:
+            table[key] = np.concatenate([np.ravel(value) for value in values]) if values else np.zeros(0)
+            table[f"{key}_shape"] = np.array([np.shape(value) for value in values], dtype=np.int64).ravel()
+    return table
+
+
+def split_records(table: Mapping[str, Any], n_records: int) -> list[dict[str, Any]]:
+    """The inverse of `concatenate_records`."""
+    columns: dict[str, list[Any]] = {}
+    for key, values in table.items() if n_records else ():
+        if isinstance(values, Mapping):
+            columns[key] = split_records(values, n_records)
+        elif not key.endswith("_shape"):
+            shapes = np.reshape(table[f"{key}_shape"], (n_records, len(table[f"{key}_shape"]) // n_records))
+            parts = np.split(np.asarray(values), shapes.prod(1).cumsum()[:-1])
+            columns[key] = [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+    return [{key: column[number] for key, column in columns.items()} for number in range(n_records)]

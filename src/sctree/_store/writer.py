@@ -16,7 +16,6 @@ from sctree._store.encoding import check_key, storable
 from sctree._store.entry import empty_parts, fields_of, input_of, plain, tool_of, weight_shapes
 from sctree._store.fields import Field
 from sctree._store.migrations import FORMAT_VERSION
-from sctree._store.previous import keep_previous
 from sctree._store.reader import AFTER_CONCAT, changed_sources, current, needs, results
 
 _BOOKKEEPING = ("tool", "format_version", "depends_on", "fields", "provenance")
@@ -242,7 +241,7 @@ def _make_room(
     """Copy the `kept` results, then delete the `removed` entries and `dropped` fields. Returns the keys that moved."""
     changing = [field for field in written if field[0] == "obs" and overwrite.differs(adata, field, written[field])]
     columns = [name for slot, name in [*dropped, *changing] if slot == "obs" and name in adata.obs.columns]
-    moved = keep_previous(adata, kept, columns, list(written))
+    moved = overwrite.keep_previous(adata, kept, columns, list(written))
     caches = [f"dendrogram_{name}" for name in columns] + [f"{name}_colors" for slot, name in dropped if slot == "obs"]
     for slot, name in [*dropped, *(("uns", name) for name in [*removed, *caches])]:
         if name in getattr(adata, slot):

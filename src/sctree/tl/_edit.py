@@ -1,6 +1,6 @@
-"""One call's edits of a tree, and the write that brings the tree's other results up to date."""
+"""One call's edits of a tree, and the write that repeats the calls which build on it from their stored arguments."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,17 +11,24 @@ from scipy import sparse
 
 from sctree import _store
 from sctree._arguments import NotFoundError
+from sctree._columns import obs_groups
 from sctree._input.expression import InputMismatchError
 from sctree._input.space import InputSpace
-from sctree._results.markers import find_markers, stored_input
+from sctree._results.lineage import cell_states, likeliest, read_lineages
+from sctree._results.markers import find_markers, matrix_arguments, stored_input
 from sctree._results.tree import claim_column, read_routes, tree_fields, with_present_names
 from sctree._settings import logger, warn
+from sctree._store import provenance, tools
 from sctree._store.fields import TreeKeys
 from sctree._train.runtime import Runtime, start_runtime
 from sctree.models.tree.bimodality import score_splits
 from sctree.models.tree.editing import Editor
 from sctree.models.tree.stored import TOOL, Cut, StoredTree, edit_table, tree_of
-from sctree.tl._repeat import amend_and_repeat
+from sctree.tl._branch_genes import branch_genes
+from sctree.tl._compare import compare
+from sctree.tl._compare_genes import compare_genes
+from sctree.tl._dendrogram import dendrogram
+from sctree.tl._lineage import lineage
 
 _MESSAGES = {
     "merge": "Merged {clusters} into the cluster {result}.",
@@ -113,7 +120,7 @@ class Edit:
         if "decoder" in entry:
             parts["decoder"] = _carried_decoder(old, new, np.array(self.editor.origin))
         target = _store.duplicate(self.adata) if self.copy else self.adata
-        amend_and_repeat(target, old, new, parts, fields)
+        _amend_and_repeat(target, old, new, parts, fields)
         for row in self.records:
             logger.info(_MESSAGES[row["action"]].format(**row))
         return target if self.copy else None
@@ -159,3 +166,88 @@ def _carried_decoder(old: StoredTree, new: StoredTree, origin: np.ndarray) -> Ma
         "shifts": {"data": shifts.data, "indices": shifts.indices, "indptr": shifts.indptr},
         "sizes": decoder["sizes"][origin] * share[:, None],
     }
+
+
+def _amend_and_repeat(
+    adata: AnnData, old: StoredTree, new: StoredTree, parts: Mapping[str, Any], fields: Mapping[_store.Field, Any]
+) -> None:
+    """Write the edited tree and all that builds on it. If a call fails, the earlier results are kept in a copy."""
+    calls = {key: _lineage_call(adata, key, new) for key in _built_on(adata, tools.LINEAGE, [old.key])}
+    calls |= {
+        key: _comparison_call(adata, key, old, new) for key in _built_on(adata, tools.COMPARISON, [old.key, *calls])
+    }
+    orders = [column for column in old.entry["cuts"] if ("uns", f"dendrogram_{column}") in _store.fields_of(old.entry)]
+
+    def attempt(tolerated: tuple[type[Exception], ...]) -> None:
+        with _store.all_or_nothing(adata):
+            _store.amend(adata, old.key, parts, fields, edit=True, keep_copy=bool(tolerated), recomputed=list(calls))
+            for column in orders:
+                adata.uns.pop(f"dendrogram_{column}", None)
+                if len(fields["obs", column].categories) > 1:
+                    dendrogram(adata, key=column)
+            for key, call in calls.items():
+                try:
+                    call()
+                except tolerated as error:
+                    warn(f"{key!r} could not be computed again for the edited tree. {error}")
+
+    try:
+        attempt(())
+    except (ValueError, NotFoundError):
+        attempt((ValueError, NotFoundError))
+
+
+def _built_on(adata: AnnData, tool: str, keys: list[str]) -> list[str]:
+    """The results of `tool` that depend on one of `keys`, unless they were already outdated."""
+    found = [key for key in _store.keys_of(adata, tool) if adata.uns[key].get("depends_on") in keys]
+    return [key for key in found if not _store.changed_sources(adata, key)]
+
+
+def _lineage_call(adata: AnnData, key: str, new: StoredTree) -> Callable[[], None]:
+    """Labels that no longer exist, and cells' names, which are not stored, are found from the lineages themselves."""
+    stored = read_lineages(adata, key)
+    params = dict(stored.entry["params"])
+    is_cut = params.get("groupby") in new.entry["cuts"]
+    labels = set(new.entry["cuts"][params["groupby"]]["names"] if is_cut else ())
+    if not is_cut and params.get("groupby") in adata.obs.columns:
+        labels = set(map(str, obs_groups(adata, params["groupby"])[~new.is_dropped].unique()))
+    cells = pd.DataFrame({"time": stored.time, "fate": likeliest(stored.fates)}, adata.obs_names)
+    cells = cells.assign(root=stored.model.placement.root[cell_states(adata, stored)]).dropna()
+    root = params.get("root")
+    if stored.model.has_named_root and (root is None or (is_cut and not labels.issuperset(root))):
+        params |= {"root": cells.groupby("root")["time"].idxmin().tolist(), "groupby": None}
+    if (ends := params.get("terminals")) is not None and not (params.get("groupby") and labels.issuperset(ends)):
+        last = cells.groupby("fate")["time"].idxmax()
+        last = last[last.isin(adata.obs_names[~new.is_dropped])]  # a lineage goes with its dropped end
+        params["terminals"] = {cell: ends[fate] for fate, cell in last.items() if fate < len(ends)} or None
+
+    def repeat() -> None:
+        if provenance.of(stored.entry).get("mapped"):
+            raise ValueError(
+                "It was mapped from a reference. Edit the reference's tree, and then map or share it again."
+            )
+        lineage(adata, key_added=key, **params)
+        if used := stored.entry.get("genes", {}).get("params"):
+            matrix = matrix_arguments(adata, used)
+            branch_genes(adata, key=key, n_knots=used["n_knots"], input_scale=used["scale"], **matrix)
+
+    return repeat
+
+
+def _comparison_call(adata: AnnData, key: str, old: StoredTree, new: StoredTree) -> Callable[[], None]:
+    entry = _store.read(adata, key, tools.COMPARISON)
+    params = dict(entry["params"])
+    if (covariates := params.get("covariates")) is not None and len(covariates) == 1:
+        params["covariates"] = str(covariates[0])  # which may be a formula
+    lineage_key = params.pop("lineage_key", None)
+
+    def repeat() -> None:
+        compare(adata, key_added=key, lineage_key=lineage_key if lineage_key in adata.uns else None, **params)
+        if genes := entry.get("genes"):
+            tested = np.asarray(genes["members"]["node"])
+            is_default = np.isin(tested, old.entry["cuts"][params["tree_key"]]["nodes"]).all()
+            nodes = None if is_default else tested[new.tree.holds[tested]].tolist()
+            matrix = matrix_arguments(adata, genes["params"])
+            compare_genes(adata, key=key, nodes=nodes, min_cells=genes["params"]["min_cells"], **matrix)
+
+    return repeat

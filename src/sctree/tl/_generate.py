@@ -10,8 +10,7 @@ from sctree import _store
 from sctree._arguments import Seed, check_choice, check_integer, public, seed_from
 from sctree._columns import select_cells
 from sctree._results import lineage as lineages
-from sctree._results.decoder import batch_numbers, read_decoder
-from sctree._results.generated import as_anndata, routed_to
+from sctree._results.decoder import as_anndata, batch_numbers, read_decoder, routed_to
 from sctree._results.tree import read_tree
 from sctree._store import tools
 from sctree._train.runtime import start_runtime

@@ -10,8 +10,8 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 import sctree
+from sctree._store.encoding import concatenate_records, split_records
 from sctree._store.migrations.version_3 import tree_step
-from sctree._store.ragged import concatenate_records, split_records
 from sctree._train.runtime import SERIAL
 from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.features import Features

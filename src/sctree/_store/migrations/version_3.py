@@ -7,7 +7,7 @@ import numpy as np
 
 from sctree._stats import kmeans_centroids
 from sctree._store import tools
-from sctree._store.ragged import concatenate_records
+from sctree._store.encoding import concatenate_records
 from sctree._train.conformal import error_bounds
 
 

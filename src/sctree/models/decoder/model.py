@@ -20,8 +20,7 @@ from sctree._train.runtime import Runtime
 from sctree.models.decoder.cells import Accept, Cells, Positions
 from sctree.models.decoder.config import DecoderConfig
 from sctree.models.decoder.diffusion import Denoiser, Diffusion, Field
-from sctree.models.decoder.readout import Loop, Readout
-from sctree.models.decoder.shifts import fit_shifts
+from sctree.models.decoder.readout import Loop, Readout, fit_shifts
 from sctree.models.decoder.stored import OPTIONS, SHIFTS, VALUE_RANGE, WEIGHTS
 from sctree.models.decoder.tables import code_paths, mean_tables, principal_axes
 from sctree.models.decoder.values import ValueRange, molecule_sizes, slices

@@ -13,7 +13,7 @@ from sctree._arguments import NotFoundError, hint
 from sctree._columns import as_list
 from sctree._input.batches import BatchCorrection
 from sctree._store import Schema, tools
-from sctree._store.ragged import concatenate_records, split_records
+from sctree._store.encoding import concatenate_records, split_records
 from sctree.models.tree.refit import Components, Refit, deciding_refit
 from sctree.models.tree.topology import Tree
 
