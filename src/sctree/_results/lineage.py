@@ -105,7 +105,7 @@ def cell_states(adata: AnnData, stored: StoredLineages) -> np.ndarray:
 
 def likeliest(fates: np.ndarray) -> np.ndarray:
     """Each cell's most probable lineage; -1 if it has none."""
-    return np.c_[np.zeros(len(fates), fates.dtype), np.nan_to_num(fates)].argmax(1) - 1
+    return np.where(fates.max(1) > 0, fates.argmax(1), -1) if fates.shape[1] else np.full(len(fates), -1)
 
 
 def lineage_fields(

@@ -55,7 +55,7 @@ def _links(cells: pd.DataFrame, latent: np.ndarray, options: LineageOptions) -> 
 
     group, time, rank, lateness = (cells[name].to_numpy() for name in ("group", "time", "rank", "lateness"))
     n_times = np.nanmax(rank, initial=0) + 1
-    k = min(2 * options.n_neighbors, math.isqrt(4 * len(cells)))  # the latent space draws each type together
+    k = 2 * min(options.n_neighbors, math.isqrt(len(cells)))  # the latent space draws each type together
     own, other = kneighbors_graph(latent, min(k, len(cells) - 1)).nonzero()
     source, target = np.r_[own, other], np.r_[other, own]
     by_group = cells.groupby("group")["time"]

@@ -194,10 +194,10 @@ def _ends(
                 f"There is no trajectory among the cells connected to a root (mainly {label!r}): no direction stands "
                 "out from noise and sequencing depth, and repeats when the cells are resampled."
             )
-    # A found end takes in the states that are too near to tell from it, and nearer to it than to any other end or root.
-    distances = graph.distances[:, [*found, *ends, *starts]]
-    is_near = (distances == distances.min(1, keepdims=True)) & (distances < graph.shortest_branch) & is_free[:, None]
-    return [*ends, *found], np.hstack([absorbing, is_near[:, : len(found)]]), np.array([*shares, *found.values()])
+    for end in found:  # its branch consists of the states that are nearer to it than to any other path
+        others = starts + [state for path in paths if path[-1] != end for state in path if state != end]
+        absorbing = np.c_[absorbing, is_free & (graph.distances[end] < graph.distances[others].min(0))]
+    return [*ends, *found], absorbing, np.array([*shares, *found.values()])
 
 
 def _padded(rows: Sequence[Any], fill: float) -> np.ndarray:
