@@ -1,11 +1,12 @@
 """Lineages against known times, edges, markers and simulated truth, beside PAGA with DPT.
 
-python -m benchmarks.lineages [order] [ends] [paul] [packer] [simulated] [shapes] [velocity] [--seeds 3]
+python -m benchmarks.lineages [order] [ends] [paul] [packer] [simulated] [shapes] [gaps] [velocity] [--seeds 3]
 
 `velocity` needs scvelo.
 """
 
 import argparse
+import warnings
 
 import anndata as ad
 import networkx as nx
@@ -203,6 +204,9 @@ def shape(name, rng, n_cells=900):
     if name == "two routes":
         apart = np.sin(np.pi * ((time - 0.2) / 0.6).clip(0, 1))
         return np.c_[1 - time, time, apart * is_left, apart * ~is_left], time, np.where(time > 0.75, "end", ""), 1
+    if name == "long route":  # three programs rise and fall in turn on one route, which is five times as long
+        bumps = np.sin(np.pi * ((time[:, None] - [0.2, 0.35, 0.5]) / 0.3).clip(0, 1)) * is_left[:, None]
+        return np.c_[1 - time, time, bumps], time, np.where(time > 0.75, "end", ""), 1
     n_levels = {"fork": 2, "tree": 3}[name]
     branches = [np.zeros(n_cells, dtype=int), side // 2, side][:n_levels]
     programs = [np.eye(2**n)[own] * (n_levels * time[:, None] - n).clip(0, 1) for n, own in enumerate(branches)]
@@ -212,7 +216,7 @@ def shape(name, rng, n_cells=900):
 def shapes(args):
     """How many of the ends with a given support are false. Thirty of 400 genes follow each program."""
     runs, ends = [], []
-    for name in ("cloud", "line", "fork", "tree", "loop", "two routes"):
+    for name in ("cloud", "line", "fork", "tree", "loop", "two routes", "long route"):
         for signal in SIGNALS:
             for seed in range(args.seeds):
                 rng = np.random.default_rng([seed, int(10 * signal)])
@@ -223,7 +227,8 @@ def shapes(args):
                 adata.obs["end"] = np.where(end == "", "none", end)
                 adata.obs.loc[adata.obs_names[time.argmin()], "end"] = "root"
                 sctree.tl.hdtree(adata, rng=seed)
-                sctree.tl.lineage(adata, "root", groupby="end", rng=seed)
+                with warnings.catch_warnings(action="ignore"):
+                    sctree.tl.lineage(adata, "root", groupby="end", rng=seed)
                 table = sctree.get.lineages(adata)
                 is_false = ~table.index.isin(end)
                 ends += zip(table["support"], is_false, strict=True)
@@ -233,6 +238,24 @@ def shapes(args):
     report(runs, ["shape", "signal"])
     support, is_false = np.transpose(ends)
     print(pd.Series(is_false).groupby(np.where(support >= 0.9, "from 0.9", "below 0.9")).agg(false="sum", ends="size"))
+
+
+def gaps(args):
+    """How often mixtures of three to six mature types, from one of them, are taken for a time course."""
+    rows = []
+    for name in ("baron", "kang18", "tenx16", "tenx18", "yao", "zheng"):
+        adata, rng = load(name), np.random.default_rng(0)
+        adata = adata[:3000].copy()
+        sctree.tl.hdtree(adata)
+        types = adata.obs["cell_type"].value_counts().loc[lambda sizes: sizes >= 30].index
+        for _ in range(10 * args.seeds):
+            chosen = rng.permutation(types)[: rng.integers(3, 7)]
+            some = adata[adata.obs["cell_type"].isin(chosen)].copy()
+            with warnings.catch_warnings(action="ignore"):
+                sctree.tl.lineage(some, chosen[0], groupby="cell_type")
+            is_bridged, is_apart = some.uns["lineage"]["is_joined"], some.obs["lineage_pseudotime"].isna().any()
+            rows.append({"set": name, "runs": 1, "with a gap": is_bridged or is_apart, "bridged": is_bridged})
+    print(pd.DataFrame(rows).groupby("set").sum(), end="\n\n")
 
 
 def gene_scores(adata, seed):
@@ -252,7 +275,7 @@ def gene_scores(adata, seed):
 
 
 def main():
-    parts = {part.__name__: part for part in (order, ends, paul, packer, simulated, shapes, velocity)}
+    parts = {part.__name__: part for part in (order, ends, paul, packer, simulated, shapes, gaps, velocity)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default, all")
     parser.add_argument("--seeds", type=int, default=3)

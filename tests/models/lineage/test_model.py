@@ -107,6 +107,15 @@ def test_a_route_several_times_as_long_as_another_makes_no_end(seed, height, noi
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+def test_routes_that_meet_right_at_the_end_end_where_the_cells_gather(seed):
+    rng = np.random.default_rng(seed)
+    turn = np.r_[0, rng.random(599), np.full(150, 0.3)]
+    points = noisy(np.c_[np.cos(2 * np.pi * turn), np.sin(2 * np.pi * turn)], 0.08, rng)
+    with pytest.warns(UserWarning, match="closed loop"):
+        assert fit(points, np.where(np.abs(turn - 0.3) < 0.05, "end", "way"))[0].names == ["end"]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_small_group_beside_a_path_is_no_end(seed):
     rng = np.random.default_rng(seed)
     time = np.r_[rng.random(600), np.full(10, 0.6)]

@@ -111,7 +111,7 @@ def test_groups_are_a_sequence_if_each_lies_between_its_neighbours(means, length
     part = np.arange(len(means)).repeat(100)
     points = np.array(means)[part] + random.normal(0, 0.5, (len(part), 2))
     points[part == 1, 0] += length * random.uniform(-0.5, 0.5, 100)
-    assert is_sequence(points, part, 0) == expected
+    assert is_sequence(points, part, 0, OPTIONS.minority) == expected
 
 
 def test_flows_give_a_potential_and_rows_count_equally():

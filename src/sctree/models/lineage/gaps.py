@@ -37,12 +37,12 @@ def connected_parts(graph: StateGraph) -> np.ndarray:
         part[part == b] = a
 
 
-def is_sequence(points: np.ndarray, part: np.ndarray, first: int) -> bool:
+def is_sequence(points: np.ndarray, part: np.ndarray, first: int, minority: float) -> bool:
     """Whether the cells' parts, three or more, follow each other from the `first`, as the samples of a time course do.
 
-    Each part is followed by the nearest that is left, and must lie between its two neighbours. It does if they are on
-    opposite sides of its mean, or if it runs from the one to the other: its cells near the one are far from the other,
-    and they are spread over half of the way.
+    Each part is followed by the nearest that is left, and must lie between its two neighbours. It does if they are
+    clearly on opposite sides of its mean, or if it runs from the one to the other: its cells near the one are far from
+    the other, and their middle half covers more than a `minority` of the way.
     """
     means = means_by_state(points, part)
     order = [first]
@@ -51,8 +51,9 @@ def is_sequence(points: np.ndarray, part: np.ndarray, first: int) -> bool:
     for before, own, after in zip(order, order[1:], order[2:], strict=False):
         back, ahead = means[[before, after]] - means[own]
         to_back, to_ahead = np.array([back, ahead]) @ (points[part == own] - means[own]).T
-        spread = np.sqrt(12) * np.std(to_ahead - to_back) / np.square(ahead - back).sum()  # of a uniform distribution
-        if back @ ahead >= 0 and (to_back @ to_ahead >= 0 or spread < 1 / 2):
+        is_opposite = back @ ahead < -minority * np.linalg.norm(back) * np.linalg.norm(ahead)
+        is_spread = np.ptp(np.quantile(to_ahead - to_back, [1 / 4, 3 / 4])) > minority * np.square(ahead - back).sum()
+        if not (is_opposite or (is_spread and to_back @ to_ahead < 0)):
             return False
     return len(order) > 2
 

@@ -29,7 +29,7 @@ class LineageOptions:
     min_branch: float = 1.3  # of a branch, in steps
     min_contrast: float = 1.75  # of a branch, in median distances from the paths of the states that are on none
     min_detour: float = 0.7  # the cost that visiting an end adds to another's path, over the cost of its branch
-    min_hole: float = 2.0  # the length of the way around a state of a route, over that of the way through it
+    min_hole: float = 1.75  # the length of the way around a state of a route, over that of the way through it
 
     n_resamples: int = 12
     min_support: float = 0.5  # the share of the resamples in which an end, a route or an edge must be found

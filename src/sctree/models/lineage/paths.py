@@ -38,7 +38,7 @@ def find_ends(graph: StateGraph, starts: list[int], time: np.ndarray) -> tuple[l
     from_first = shortest_paths(graph.costs, starts[:1])[1]
     between_roots = [backtrack(start, from_first) for start in starts]
     paths = [backtrack(int(time.argmax()), before)]
-    cycles: list[Path] = []
+    cycles = [cycle] if (cycle := _cycle_through(graph, paths[0][-1], graph.distances[starts].min(0))) else []
     is_open = is_late
     while True:
         covered = np.concatenate(between_roots + paths + cycles)
@@ -57,7 +57,11 @@ def find_ends(graph: StateGraph, starts: list[int], time: np.ndarray) -> tuple[l
             from_tip = shortest_paths(graph.costs, [tip])[0]
             if (cost[tip] + from_tip[ends] - cost[ends]).min() >= options.min_detour * from_tip[covered].min():
                 paths.append(backtrack(tip, before))
-    return _distinct(graph, [path for path in paths if len(path) > 1], between_roots + cycles), cycles
+    paths = _distinct(graph, paths, between_roots + cycles)
+    if cycles and branch_length(graph, paths[0], cycles) < graph.shortest_branch:
+        # The only end lies on a cycle, whose far side is an arbitrary place. Routes meet where late cells gather.
+        paths = [backtrack(int((time * ((graph.distances < graph.shortest_branch) @ graph.sizes)).argmax()), before)]
+    return [path for path in paths if len(path) > 1], cycles
 
 
 def _distinct(graph: StateGraph, paths: list[Path], passed: list[Path]) -> list[Path]:
@@ -98,7 +102,7 @@ def _cycle_through(graph: StateGraph, tip: int, distance: np.ndarray) -> Path:
     only way between them leads around the hole.
     """
     away, back = shortest_paths(graph.lengths, [tip])
-    is_left = away >= max(graph.options.min_branch, distance[tip] / graph.step / 2)
+    is_left = away >= graph.options.min_branch + graph.options.minority * distance[tip] / graph.step
     rim = np.flatnonzero(is_left & (back >= 0) & ~is_left[back.clip(0)] & (distance >= graph.shortest_branch))
     if len(rim) < 2:
         return []

@@ -60,7 +60,8 @@ def direct(
         may_join |= flows > options.weak_strength * flows.sum(1, keepdims=True)
     elif not options.join and options.min_links == 1:
         shares = np.mean([np.bincount(part[state[own]], minlength=len(graph)) / len(own) for own in prior.origins], 0)
-        if shares.max() > 1 - options.minority and is_sequence(cells.points, part[sampled], int(shares.argmax())):
+        first = int(shares.argmax())
+        if shares[first] > 1 - options.minority and is_sequence(cells.points, part[sampled], first, options.minority):
             may_join[:] = True
             warn(
                 f"The cells form {part.max() + 1} separate groups that follow each other from the root, as the samples "
