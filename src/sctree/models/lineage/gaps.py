@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.stats import iqr
 from scipy.spatial.distance import cdist
 
 from sctree.models.lineage.graph import CellGraph, StateGraph, means_by_state
@@ -42,7 +43,8 @@ def is_sequence(points: np.ndarray, part: np.ndarray, first: int, minority: floa
 
     Each part is followed by the nearest that is left, and must lie between its two neighbours. It does if they are
     clearly on opposite sides of its mean, or if it runs from the one to the other: its cells near the one are far from
-    the other, and their middle half covers more than a `minority` of the way.
+    the other, and they extend over most of the way. The extent is twice the interquartile range, which doublets do
+    not widen.
     """
     means = means_by_state(points, part)
     order = [first]
@@ -52,8 +54,8 @@ def is_sequence(points: np.ndarray, part: np.ndarray, first: int, minority: floa
         back, ahead = means[[before, after]] - means[own]
         to_back, to_ahead = np.array([back, ahead]) @ (points[part == own] - means[own]).T
         is_opposite = back @ ahead < -minority * np.linalg.norm(back) * np.linalg.norm(ahead)
-        is_spread = np.ptp(np.quantile(to_ahead - to_back, [1 / 4, 3 / 4])) > minority * np.square(ahead - back).sum()
-        if not (is_opposite or (is_spread and to_back @ to_ahead < 0)):
+        extent = 2 * iqr(to_ahead - to_back) / np.square(ahead - back).sum()
+        if not (is_opposite or (extent > 1 / 2 and to_back @ to_ahead < 0)):
             return False
     return len(order) > 2
 
