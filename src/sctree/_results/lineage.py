@@ -157,9 +157,13 @@ def lineage_curves(
     stored = read_lineages(adata, key)
     model = stored.model
     state = cell_states(adata, stored)
-    means = partial(_means_over_time, points, stored.time)
     nearest = model.nearest_route[state]
-    segments = [means((stored.segment == number) & (nearest < 0)) for number in range(len(stored.segments))]
+    segments = []
+    for number, segment in enumerate(stored.segments):
+        # Beyond the last fork, a late cell is only as near to the end as it is committed to it.
+        progress = stored.time * (stored.fates[:, segment.lineages[0]] if len(segment.lineages) == 1 else 1)
+        segments.append(_means_over_time(points, progress, (stored.segment == number) & (nearest < 0)))
+    means = partial(_means_over_time, points, stored.time)
     parts = {name: [segments[own] for own in stored.segments_on(number)] for number, name in enumerate(stored.names)}
     routes = []
     for number, (lineage, route) in enumerate(zip(model.route_lineages, model.routes, strict=True)):

@@ -47,7 +47,7 @@ def lineage_graph(adata: AnnData, *, groupby: str | None = None, key: str = "lin
     """Which group of cells gives rise to which.
 
     Edges run where the late cells of one group are neighbours of the early cells of another. They are found anew in
-    20 bootstrap samples of the cells, and those that most samples share are kept. So a group has no parent if only
+    12 bootstrap samples of the cells, and those that most samples share are kept. So a group has no parent if only
     stray cells link it to others, or if no candidate is clearly the best.
 
     Parameters

@@ -39,12 +39,13 @@ def lineage(
     """Trace lineages from a root, and give each cell a pseudotime and fate probabilities.
 
     The cells are grouped into small states, and an end is a state that lies further from all other paths than the
-    cells' scatter explains. The search is repeated on 20 resamples of the cells, and only the ends and routes that
+    cells' scatter explains. The search is repeated on 12 resamples of the cells, and only the ends and routes that
     half of them share are kept. A Markov chain on the states gives the fates; see :doc:`/lineages`.
     Several roots may have ends of their own, or converge.
 
-    Cells that no continuum connects to a root get NaN. The call warns of those, of data without a trajectory, of a
-    closed loop, and of a pseudotime that runs against the collection times or the flow.
+    Cells that no continuum connects to a root get NaN, unless separate groups follow each other as the samples of a
+    time course do. The call warns of either, of data without a trajectory, of a closed loop, and of a pseudotime that
+    runs against the collection times or the flow.
 
     Parameters
     ----------

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.stats import iqr
 from scipy.spatial.distance import cdist
+from scipy.stats import iqr
 
 from sctree.models.lineage.graph import CellGraph, StateGraph, means_by_state
 
