@@ -16,7 +16,7 @@ def connected_parts(graph: StateGraph) -> np.ndarray:
     """
     options = graph.options
     # Among dense types the steps are short, so a step is at least two standard deviations of the cells along the edge.
-    spread = graph.centres @ np.linalg.qr(graph.scatter, "r").T / np.sqrt(len(graph.scatter))
+    spread = graph.centres @ np.transpose(np.linalg.qr(graph.scatter, "r")) / np.sqrt(len(graph.scatter))
     step = np.maximum(2 * cdist(spread, spread) / graph.distances, graph.step)
     sums = np.array([graph.between, graph.between * graph.distances / step])
     links, steps = sums

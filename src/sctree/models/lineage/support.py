@@ -56,7 +56,7 @@ def consensus(graph: StateGraph, findings: Sequence[tuple[int, Path, float]]) ->
     while closeness.any():
         near = closeness[:, closeness.sum(0).argmax()]
         matches = {findings[number][0]: number for number in near.argsort(kind="stable") if near[number]}
-        supported.append((findings[near.argmax()][1], len(matches) / graph.options.n_resamples))
+        supported.append((findings[int(near.argmax())][1], len(matches) / graph.options.n_resamples))
         closeness[list(matches.values())] = 0
     return [(states, share) for states, share in supported if share >= graph.options.min_support]
 
@@ -82,7 +82,7 @@ def supported_routes(
             if distance[cycle].max() >= graph.shortest_branch:
                 findings.append((number, list(dict.fromkeys(course)), distance[cycle].max() / 2))
     for course, share in consensus(graph, findings):
-        first, last = on_paths[graph.distances[np.ix_([course[0], course[-1]], on_paths)].argmin(1)]
+        first, last = on_paths[graph.distances[[course[0], course[-1]]][:, on_paths].argmin(1)]
         routes[(first, *course, last)[:: 1 if time[first] <= time[last] else -1]] = share
     return routes
 
