@@ -15,10 +15,9 @@ from scipy.sparse.csgraph import shortest_path
 
 from sctree._arguments import check_present, listing
 from sctree._ontology.matching import LabelIndex
-from sctree._ontology.ordering import rooted_graph
 from sctree._ontology.readers.source import read_source
 from sctree._ontology.readers.table import read_levels
-from sctree._ontology.terms import Terms, clean
+from sctree._ontology.terms import Terms, clean, rooted_graph
 
 MAX_TERMS_IN_MATRIX = 5000
 
@@ -180,10 +179,7 @@ class Ontology:
 
     def to_networkx(self) -> nx.DiGraph:
         """A graph of the names from parent to child. Each node has its ``id``, ``name`` and ``depth``."""
-        graph = nx.relabel_nodes(self._graph, self._names)
-        for term, name in self._names.items():
-            graph.nodes[name]["id"] = term
-        return graph
+        return nx.relabel_nodes(self._graph, self._names)
 
     def __len__(self) -> int:
         return len(self._names)

@@ -1,10 +1,13 @@
-"""What every ontology reader returns, how names are cleaned, and the limits on size."""
+"""The terms that every ontology reader returns: how their names are cleaned, and how they are checked and ordered."""
 
 import unicodedata
+from collections import Counter
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import chain, count, pairwise
 
+import networkx as nx
 import pandas as pd
+from natsort import natsorted
 
 MAX_TERMS = 200_000
 MAX_DEPTH = 100
@@ -71,3 +74,54 @@ def check_depth(depth: int) -> None:
     """Refuse a hierarchy that no set of cell types could need."""
     if depth > MAX_DEPTH:
         raise ValueError(f"The ontology is more than {MAX_DEPTH} levels deep, which is the limit on depth.")
+
+
+def rooted_graph(terms: Terms) -> nx.DiGraph:
+    """Ids from parent to child, in depth-first order, each with a unique ``name``, its ``depth`` and its ``id``.
+
+    The order does not depend on the terms' source. Several top terms get a common root, which is added to `terms`.
+    """
+    if not terms.names:
+        raise ValueError("The ontology has no terms.")
+    graph = nx.DiGraph(sorted(terms.edges))
+    graph.add_nodes_from(terms.names)
+    tops = [term for term, n_parents in graph.in_degree if n_parents == 0]
+    if len(tops) > 2 and sum(n_children == 0 for _, n_children in graph.out_degree) == 1:
+        raise ValueError("The ontology has a single leaf. Swap parents and children, or give the top terms a parent.")
+    if len(tops) > 1:
+        taken = {text.casefold() for pair in terms.names.items() for text in pair}
+        names = chain(["cell", "root"], ("all cells" + "*" * number for number in count()))
+        root = next(name for name in names if name not in taken)
+        terms.add(root)
+        terms.edges |= {(root, top) for top in tops}
+        graph.add_edges_from((root, top) for top in tops)
+        tops = [root]
+
+    depths = _depths(graph, tops, terms)
+    if len(depths) < len(graph):
+        cycle = [terms.names[parent] for parent, _ in nx.find_cycle(graph.subgraph(graph.nodes - depths.keys()))]
+        raise ValueError(f"The ontology has a cycle: {' -> '.join(map(repr, [*cycle, cycle[0]]))}.")
+    uses = Counter(terms.names.values())
+    ordered = nx.DiGraph()
+    for term, depth in depths.items():
+        name = terms.names[term]
+        ordered.add_node(term, name=name if uses[name] == 1 else f"{name} ({term})", depth=depth, id=term)
+    position = {term: number for number, term in enumerate(depths)}
+    ordered.add_edges_from(sorted(graph.edges, key=lambda edge: (position[edge[0]], position[edge[1]])))
+    return ordered
+
+
+def _depths(graph: nx.DiGraph, tops: list[str], terms: Terms) -> dict[str, int]:
+    """The longest path to each term that is not on or below a cycle; a term comes after all its parents."""
+    waiting = dict(graph.in_degree)
+    depths: dict[str, int] = {}
+    stack = list(tops)
+    while stack:
+        term = stack.pop()
+        depths[term] = max((depths[parent] + 1 for parent in graph.predecessors(term)), default=0)
+        check_depth(depths[term])
+        for child in graph.successors(term):
+            waiting[child] -= 1
+        ready = sorted(child for child in graph.successors(term) if waiting[child] == 0)
+        stack += natsorted(ready, key=terms.names.get)[::-1] if len(ready) > 1 else ready
+    return depths

@@ -13,8 +13,7 @@ from sctree._results.novelty import feature_reader, read_centroids
 from sctree._results.tree import route_query
 from sctree._settings import warn
 from sctree._train.runtime import Runtime
-from sctree.models.annotation.centroids import Centroids
-from sctree.models.annotation.detectors import Detectors
+from sctree.models.annotation.centroids import Centroids, Detectors
 from sctree.models.annotation.labels import Labels
 from sctree.models.annotation.profiles import cells_in_memory
 from sctree.models.annotation.stored import CENTROIDS, DETECTORS

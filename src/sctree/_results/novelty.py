@@ -14,13 +14,11 @@ from sctree._input.space import MIN_CELLS, InputSpace, ModelInput, Placed, Query
 from sctree._input.survey import sampled_rows
 from sctree._settings import logger, warn
 from sctree._train.runtime import Runtime
-from sctree.models.annotation.centroids import MIN_GROUP_SIZE, Centroids
+from sctree.models.annotation.centroids import MIN_GROUP_SIZE, Centroids, Detectors
 from sctree.models.annotation.config import NovelTypeConfig
-from sctree.models.annotation.detectors import Detectors
 from sctree.models.annotation.labels import Labels
-from sctree.models.annotation.novel_types import NoveltyTest, Reader
+from sctree.models.annotation.novel_types import Blocks, NoveltyTest, Reader
 from sctree.models.annotation.profiles import cells_in_memory
-from sctree.models.annotation.residuals import Blocks
 from sctree.models.annotation.stored import CENTROIDS, DETECTORS
 
 _SHARE_WITHOUT_WARNING = 0.05

@@ -11,7 +11,7 @@ from sctree._ontology.terms import clean, is_blank
 from sctree._results.annotation import read_answers, read_decider, read_novelty, read_ontology
 from sctree._stats import group_sums
 from sctree._store.fields import novel_type_column
-from sctree.models.annotation.correspondence import relate
+from sctree.models.annotation.naming import relate
 from sctree.models.annotation.stored import TOOL
 
 

@@ -10,7 +10,6 @@ from sctree import _store
 from sctree._arguments import check_choice, public
 from sctree._ontology.ontology import Ontology
 from sctree._results.annotation import read_answers, read_decider, read_ontology, read_posterior
-from sctree.models.annotation.levels import has_long_chains, short_paths
 from sctree.models.annotation.stored import TOOL
 
 
@@ -70,10 +69,10 @@ def annotation_levels(adata: AnnData, *, collapse: bool | None = None, key: str 
     answers = read_answers(adata, key, terms)
     labelled = _store.read(adata, key, TOOL).get("calibration", {}).get("terms", answers)
     used = np.union1d(answers, labelled)
-    if has_long_chains(decider.ancestors, decider.is_parent, used) if collapse is None else collapse:
-        levels = short_paths(decider.is_parent, terms.depths, used)[answers].T
+    if decider.has_long_chains(used) if collapse is None else collapse:
+        levels = decider.short_paths(used)[answers].T
     else:
-        levels = decider.paths(answers, read_posterior(adata, key), terms.depths)
+        levels = decider.paths(answers, read_posterior(adata, key))
     columns = {
         f"{key}_level_{number}": pd.Categorical.from_codes(level, terms.names).remove_unused_categories()
         for number, level in enumerate(levels, 1)

@@ -8,7 +8,7 @@ from sctree._arguments import check_integer, public
 from sctree._columns import select_cells
 from sctree._results.annotation import read_answers, read_novelty, read_ontology, read_posterior
 from sctree._stats import cross_counts
-from sctree.models.annotation.levels import essential_terms
+from sctree.models.annotation.decisions import essential_terms
 from sctree.pl._canvas import LegendEntry, PlotResult, finish, legend_entries
 from sctree.pl._coloring import MAX_COLORS, read_groups
 from sctree.pl._table import FONT, Bars, Column, Table, Texts, draw_tables

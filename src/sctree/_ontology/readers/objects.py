@@ -12,9 +12,9 @@ import pandas as pd
 from pandas.api.types import is_list_like
 
 from sctree._arguments import listing
+from sctree._ontology.files import read_table
 from sctree._ontology.readers.obo import read_obo_graphs
 from sctree._ontology.readers.table import find_layout, read_hierarchy
-from sctree._ontology.rows import read_table
 from sctree._ontology.terms import Terms, check_depth, clean, is_blank, term_name
 
 _SHAPES = (

@@ -9,12 +9,19 @@ from pathlib import Path
 import networkx as nx
 import pandas as pd
 
-from sctree._ontology.files import ZIP_SIGNATURE, MissingFileError, opened, text_of
+from sctree._ontology.files import (
+    ZIP_SIGNATURE,
+    MissingFileError,
+    opened,
+    read_table,
+    text_of,
+    text_table,
+    workbook_table,
+)
 from sctree._ontology.readers.newick import is_newick, read_newick
 from sctree._ontology.readers.objects import read_graph, read_json, read_objects
 from sctree._ontology.readers.obo import read_obo
 from sctree._ontology.readers.table import find_layout, read_hierarchy
-from sctree._ontology.rows import read_table, text_table, workbook_table
 from sctree._ontology.terms import Terms
 
 

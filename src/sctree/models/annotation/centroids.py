@@ -1,10 +1,10 @@
-"""The mean expression of small groups of reference cells, with which a query's groups are compared."""
-
-from __future__ import annotations
+"""A reference's types in its genes: the means of small groups of its cells, and detectors of types added later."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+from scipy.special import expit
 
 from sctree._stats import group_sums, kmeans, rows_by_group
 
@@ -13,6 +13,7 @@ MIN_GROUP_SIZE = 3  # no smaller group's mean is stored, since it would reveal i
 _CELLS_PER_CENTROID = 15
 _MAX_PER_TYPE = 20
 _MAX_CENTROIDS = 400  # unless there are more types
+_N_SIMULATED = 5  # cells around each centroid
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Centroids:
     dispersion: np.ndarray  # each centroid's own variance, as a multiple of that
 
     @classmethod
-    def fit(cls, values: np.ndarray, points: np.ndarray, terms: np.ndarray, seed: int) -> Centroids:
+    def fit(cls, values: np.ndarray, points: np.ndarray, terms: np.ndarray, seed: int) -> Self:
         """Divide each type by the cells' `points`, and average their `values`."""
         most = int(np.clip(_MAX_CENTROIDS // len(np.unique(terms)), 1, _MAX_PER_TYPE))
         rows, groups = large_groups(split_types(points, terms, _CELLS_PER_CENTROID, most, seed))
@@ -38,11 +39,11 @@ class Centroids:
         weights = feature_weights(variance) ** 2
         return cls(means, sizes, variance, squares @ weights / (sizes - 1) / max(variance @ weights, 1e-12))
 
-    def with_new(self, new: Centroids, measured: np.ndarray) -> Centroids:
+    def with_new(self, new: Self, measured: np.ndarray) -> Self:
         """These and those of `new` types, which take the mean of these in the features that are not `measured`."""
         means = np.tile(self.means.mean(0), (len(new.means), 1))
         means[:, measured] = new.means
-        return Centroids(
+        return type(self)(
             np.vstack([self.means, means]),
             np.append(self.sizes, new.sizes),
             self.variance,
@@ -70,3 +71,37 @@ def split_types(points: np.ndarray, terms: np.ndarray, size: int, most: int, see
     for rows in rows_by_group(terms).values():
         groups[rows] += kmeans(points[rows], min(len(rows) // size, most), seed)[1]
     return np.unique(groups, return_inverse=True)[1]
+
+
+@dataclass
+class Detectors:
+    """For each added type, a logistic regression on the centroids' features, which the fit's components may miss."""
+
+    mean: np.ndarray  # of each feature
+    weights: np.ndarray  # features × types
+    biases: np.ndarray
+    targets: np.ndarray  # each type's term or node
+
+    def add(self, values: np.ndarray, measured: np.ndarray, types: np.ndarray, known: Centroids, seed: int) -> None:
+        """Learn more types from the `values` of the `measured` features. `types` are the cells' targets, or -1.
+
+        Cells that are simulated around the `known` centroids stand for the reference's own.
+        """
+        from sklearn.linear_model import LogisticRegression
+
+        spread = np.sqrt(np.outer(known.dispersion, known.variance[measured])).repeat(_N_SIMULATED, 0)
+        simulated = np.random.default_rng(seed).normal(known.means[:, measured].repeat(_N_SIMULATED, 0), spread)
+        scale = feature_weights(known.variance[measured])
+        x = ((np.vstack([values, simulated]) - self.mean[measured]) * scale).astype(np.float32)
+        for target in np.unique(types[types >= 0]):
+            model = LogisticRegression(C=0.1, max_iter=1000).fit(x, np.pad(types == target, (0, len(simulated))))
+            self.weights = np.pad(self.weights, [(0, 0), (0, 1)])
+            self.weights[measured, -1] = model.coef_[0] * scale
+            self.biases = np.append(self.biases, model.intercept_)
+            self.targets = np.append(self.targets, target)
+
+    def probabilities(self, values: np.ndarray, measured: np.ndarray) -> np.ndarray:
+        """Cells × types. A later type comes first, since the earlier detectors have not seen it."""
+        chances = expit((values - self.mean[measured]) @ self.weights[measured] + self.biases)
+        not_later = np.cumprod(1 - chances[:, :0:-1], axis=1)[:, ::-1]
+        return chances * np.pad(not_later, [(0, 0), (0, 1)], constant_values=1)

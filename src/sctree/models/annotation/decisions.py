@@ -1,4 +1,4 @@
-"""Turns posteriors over an ontology into answers: the term of least expected risk, or one of its ancestors."""
+"""Turns posteriors over an ontology into answers, by least expected risk, and into the levels above the answers."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -30,6 +30,7 @@ class Decider:
         parents, children = ontology_to_entry(ontology)["edges"].T
         self.is_parent[children, parents] = True
         self.risk = np.asarray(ontology.distance_matrix() if risk is None else risk, dtype=float)  # [answer, truth]
+        self.depths = ontology.depths
 
     def subtree_mass(self, posterior: np.ndarray) -> np.ndarray:
         """The probability of each term or anything below it; on a DAG, summing children would count some twice."""
@@ -66,20 +67,52 @@ class Decider:
             confidence[rows] = mass[cells, terms]
         return answers, confidence
 
-    def paths(self, answers: np.ndarray, posterior: np.ndarray, depths: np.ndarray) -> np.ndarray:
+    def paths(self, answers: np.ndarray, posterior: np.ndarray) -> np.ndarray:
         """Levels × cells: the terms above each answer, along the parents of least risk, and then the answer."""
         risk = self.expected_risk(posterior)
         terms = answers.copy()
-        levels = np.empty((depths.max(), len(answers)), dtype=np.int64)
-        for level in range(depths.max(), 0, -1):
-            too_deep = np.flatnonzero(depths[terms] > level)
+        levels = np.empty((self.depths.max(), len(answers)), dtype=np.int64)
+        for level in range(self.depths.max(), 0, -1):
+            too_deep = np.flatnonzero(self.depths[terms] > level)
             terms[too_deep] = self._step_up(terms[too_deep], risk[too_deep])
             levels[level - 1] = terms
         return levels
 
+    def has_long_chains(self, used: np.ndarray) -> bool:
+        """Whether a term that is no leaf, is not `used` and joins no such terms stands directly above another."""
+        is_leaf = ~self.is_parent.any(0)
+        redundant = ~essential_terms(self.ancestors, is_leaf | np.isin(np.arange(len(is_leaf)), used))
+        return bool(self.is_parent[np.ix_(redundant, redundant)].any())
+
+    def short_paths(self, used: np.ndarray) -> np.ndarray:
+        """Terms × levels: the dividing terms from the root down to each term, which then repeats.
+
+        A term with several parents goes under the deepest, so that the levels form a tree.
+        """
+        terms = np.arange(len(self.depths))
+        ancestors = np.eye(len(terms), dtype=bool)
+        for term in terms[1:]:  # each comes after its parents
+            ancestors[:, term] |= ancestors[:, np.where(self.is_parent[term], self.depths, -1).argmax()]
+        is_leaf = ~self.is_parent.any(0)
+        # A term above all the leaves divides nothing.
+        kept = essential_terms(ancestors, is_leaf | np.isin(terms, used)) & (is_leaf | ~ancestors[:, is_leaf].all(1))
+        paths = [np.flatnonzero(ancestors[:, term] & kept) for term in terms]
+        table = np.tile(terms[:, None], max(map(len, paths)))
+        for term, path in enumerate(paths):
+            table[term, : len(path)] = path
+        return table
+
     def _step_up(self, terms: np.ndarray, risk: np.ndarray) -> np.ndarray:
         """For each cell, its term's parent of least expected risk. The root stays."""
         return np.where(self.is_parent[terms], risk, np.inf).argmin(1)
+
+
+def essential_terms(ancestors: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The root, the `wanted` terms, and the lowest terms that join any. `ancestors` has them in its rows."""
+    n_wanted = ancestors[:, wanted].sum(1)
+    below = ancestors & ~np.eye(len(ancestors), dtype=bool)
+    joins = n_wanted > (below * n_wanted).max(1)  # it holds more wanted terms than any one term below it
+    return wanted | joins | (np.arange(len(ancestors)) == 0)
 
 
 def read_rule(ontology: Ontology, risk: Any, max_error: float | None, max_novelty: float | None) -> dict[str, Any]:
@@ -88,11 +121,8 @@ def read_rule(ontology: Ontology, risk: Any, max_error: float | None, max_novelt
         check_number("max_error", max_error, 0, 1, strict=True)
     if max_novelty is not None:
         check_number("max_novelty", max_novelty, 0, 1)
-    rule = {
-        "max_error": max_error,
-        "max_novelty": max_novelty,
-        "risk": None if risk is None else _costs(risk, ontology),
-    }
+    costs = None if risk is None else _costs(risk, ontology)
+    rule = {"max_error": max_error, "max_novelty": max_novelty, "risk": costs}
     return {name: value for name, value in rule.items() if value is not None}
 
 

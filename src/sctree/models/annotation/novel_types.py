@@ -1,23 +1,123 @@
-"""Divides a query into small groups, and finds those that the reference does not explain."""
+"""Divides a query into small groups, and finds those that the reference's centroids do not explain.
 
-from collections.abc import Callable
+One cell is too noisy to show that its type is new, but the mean of twenty is not. Each group's mean is fitted by a
+mixture of the centroids and one shift that its whole batch shares.
+"""
+
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg, optimize, stats
 from scipy.sparse.csgraph import connected_components
 
 from sctree._input.blocks import spread_rows
-from sctree._input.matching import group_batches
+from sctree._input.matching import group_batches, is_technical
 from sctree.models.annotation.centroids import Centroids, feature_weights
 from sctree.models.annotation.config import NovelTypeConfig
 from sctree.models.annotation.labels import shuffled_ranks
 from sctree.models.annotation.profiles import MAX_DENSE_VALUES, profile_weights
-from sctree.models.annotation.residuals import Blocks, Mixtures, Residuals, group_moments
+from sctree.models.tree.markers import add_moments, moments
 
+Blocks = Iterable[tuple[np.ndarray, np.ndarray]]  # row numbers and their values
 Reader = Callable[[np.ndarray | None], Blocks]  # one pass over some sorted rows, or over all
 
 _MOST_GROUPS = 250  # in one batch
 _N_COMPONENTS = 30
+
+
+class Residuals(NamedTuple):
+    """What the reference leaves of each group. From 1 on, `excess` or `marker_excess` makes it new."""
+
+    values: np.ndarray  # groups × weighted features
+    excess: np.ndarray  # the unexplained share of its expression, over the limit for that
+    marker_excess: np.ndarray  # the score of its own markers and of its lack of a known type's, over the limit
+
+
+def group_moments(blocks: Blocks, group: np.ndarray, n_features: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The size of each group but -1, and groups × features of means and variances."""
+    sizes = np.bincount(group[group >= 0])
+    sums = np.zeros((3, len(sizes), n_features))
+    for rows, block in blocks:
+        add_moments(sums, group[rows], block)
+    means, variances, _ = moments(sums, np.maximum(sizes, 1)[:, None])
+    return sizes, means, variances
+
+
+class Mixtures:
+    """Fits groups whose cells have this pooled `variance` by mixtures of the centroids, in weighted features.
+
+    If zero means no expression (`has_zero`), a group may also be a multiple of a mixture, as at another depth.
+    """
+
+    def __init__(self, centroids: Centroids, variance: np.ndarray, config: NovelTypeConfig, *, has_zero: bool) -> None:
+        self.config = config
+        self.weights = feature_weights((variance + centroids.variance) / 2)
+        self.means = centroids.means * self.weights
+        self.total = centroids.sizes @ self.means
+        self.variance = centroids.variance * self.weights**2
+        self.error = centroids.dispersion / centroids.sizes  # of each centroid, as a multiple of that variance
+        # A large constant feature makes each mixture's weights sum to one.
+        self.constant = 0 if has_zero else 10 * np.linalg.norm(self.means, axis=1).max()
+        self.basis, self.triangle = linalg.qr(self._padded(self.means).T, mode="economic")
+
+    def test(self, sizes: np.ndarray, means: np.ndarray, variances: np.ndarray) -> Residuals:
+        """The residuals of one batch's groups, from their `group_moments`."""
+        config = self.config
+        means, variances = means * self.weights, variances * self.weights**2
+        is_large = sizes >= min(config.min_cells, sizes.max())
+        apart = means - np.outer(means @ self.total / max(self.total @ self.total, 1e-12), self.total)
+        mixtures = self._fit(means)
+        fitted = mixtures @ self.means
+        breadth = sizes @ np.square(fitted - sizes @ fitted / sizes.sum()).sum(1) / sizes.sum()
+        # In a sorted sample, a shift that all groups share may be what makes their type new.
+        if has_shift := is_technical(breadth, self.means.var(0).sum()):
+            # Each feature's quantile nearest to zero. A median would follow a new type that is half the batch.
+            bounds = np.quantile((means - fitted)[is_large], [config.min_known, 1 - config.min_known], axis=0)
+            means = means - np.clip(0, *bounds)
+            mixtures = self._fit(means)
+        residuals = means - mixtures @ self.means
+        noise = variances / sizes[:, None] + np.outer(mixtures**2 @ self.error, self.variance)
+
+        distance = np.square(apart).sum(1) + 1e-12
+        share = (np.square(residuals) - noise).sum(1) / distance
+        # Sampling noise leaves a residual, and so does k-means, which selects a group's cells along some direction.
+        by_chance = config.min_z * np.sqrt(2 * np.square(noise).sum(1))
+        by_chance += config.min_z**2 * np.square(variances).sum(1) / (variances.sum(1) + 1e-12)
+        usual_share = max(np.quantile(np.repeat(share, sizes), config.min_known), 0)
+        limit = config.min_unexplained + config.batch_factor * usual_share
+        retained = self._retained(means)
+        lacks_markers = retained < (config.min_retained if has_shift else config.min_retained_if_sorted)
+        limits = np.where(lacks_markers, min(limit, config.max_unexplained), limit)
+        excess = share / np.maximum(limits, by_chance / distance)
+
+        # A gene is no marker if it varies with the batch in other groups too.
+        spread = np.median(np.abs(residuals[is_large]), axis=0) / stats.halfnorm.median()
+        marker_z = (residuals / np.sqrt(noise + spread**2 + 1e-12)).max(1)
+        lost = 1 - retained / max(np.median(np.repeat(retained, sizes)), 1e-12)
+        return Residuals(residuals, excess, (marker_z > config.min_z) * marker_z * lost / config.min_marker_score)
+
+    def _fit(self, means: np.ndarray) -> np.ndarray:
+        """Groups × centroids: the non-negative weights that fit each of the `means` best."""
+        targets = self._padded(means) @ self.basis
+        return np.stack([optimize.nnls(self.triangle, one, maxiter=30 * len(self.means))[0] for one in targets])
+
+    def _retained(self, means: np.ndarray) -> np.ndarray:
+        """The largest share of any one centroid's markers that each group shows at half their level or more.
+
+        A centroid's markers stand high above the lower quartile of the centroids, and are near zero in those.
+        """
+        base = np.quantile(self.means, 1 / 4, axis=0)
+        above = (self.means - base).clip(0) + 1e-9
+        specificity = above**2 / (np.abs(self.means) + above.mean())
+        markers = np.argsort(-specificity, kind="stable")[:, : self.config.n_markers]
+        shown = ((means - base)[:, markers] / np.take_along_axis(above / 2, markers, 1)).clip(0, 1)
+        specificity = np.take_along_axis(specificity, markers, 1)
+        return ((shown * specificity).sum(2) / specificity.sum(1)).max(1)
+
+    def _padded(self, values: np.ndarray) -> np.ndarray:
+        return np.pad(values, [(0, 0), (0, 1)], constant_values=self.constant)
 
 
 @dataclass

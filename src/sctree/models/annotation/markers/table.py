@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 
 from sctree._arguments import listing
-from sctree._ontology.files import opened, text_of
-from sctree._ontology.rows import Row, Table, read_table
+from sctree._ontology.files import Row, Table, opened, read_table, text_of
 from sctree._ontology.terms import clean, is_blank, spelling_key, term_name
 
 MarkerSource: TypeAlias = Mapping[str, Any] | pd.DataFrame | str | os.PathLike
