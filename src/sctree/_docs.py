@@ -116,6 +116,9 @@ Representation and Lineage Analysis*.""",
     "references_hdtree": """References
 ----------
 {cite_hdtree}""",
+    "references_new_types": """References
+----------
+The method is set out in :doc:`/annotation`.""",
     "references_stop_at_node": """References
 ----------
 {cite_stop_at_node}""",
@@ -153,6 +156,9 @@ Representation and Lineage Analysis*.""",
 --------
 >>> adata = sctree.datasets.simulate_tree(200)
 >>> sctree.tl.annotate(adata, "branch", n_steps=50)""",
+    "examples_with_ontology": """Examples
+--------
+>>> ontology = {"lymphocyte": ["B", "T"], "T": ["CD4", "CD8"]}""",
     "examples_without_a_type": """Examples
 --------
 >>> query = sctree.datasets.simulate_tree(400, n_tips=2)

@@ -1,7 +1,5 @@
 """Reads a stored annotation from an AnnData, builds its fields, and maps a query with it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +9,7 @@ from anndata import AnnData
 
 from sctree import _store
 from sctree._input.space import Query
-from sctree._ontology.ontology import Ontology, term_numbers
+from sctree._ontology.ontology import term_numbers
 from sctree._ontology.stored import ontology_from_entry
 from sctree._results.novelty import added_types, report_unexplained, unexplained_cells
 from sctree._settings import logger
@@ -25,34 +23,34 @@ if TYPE_CHECKING:
     from sctree.models.annotation.model import Annotator
 
 
-def read_ontology(adata: AnnData, key: str) -> Ontology:
-    """The terms in use, in the order of the posterior's columns."""
-    return ontology_from_entry(_store.read(adata, key, TOOL)["ontology"])
+class StoredAnnotation:
+    """The annotation under `key`. The cells' fields are read when they are asked for."""
 
+    def __init__(self, adata: AnnData, key: str) -> None:
+        self.adata = adata
+        self.key = key
+        self.entry = _store.read(adata, key, TOOL)
+        self.ontology = ontology_from_entry(self.entry["ontology"])  # in the order of the posterior's columns
 
-def read_posterior(adata: AnnData, key: str) -> np.ndarray:
-    """Cells × terms."""
-    n_terms = len(_store.read(adata, key, TOOL)["ontology"]["names"])
-    posterior = np.asarray(_store.read_field(adata, *AnnotationKeys(key).posterior, TOOL))
-    if posterior.shape[1:] != (n_terms,):
-        raise ValueError(f"adata.obsm['{key}_posterior'] is from another fit. Call `sctree.{TOOL}` again.")
-    return posterior
+    def posterior(self) -> np.ndarray:
+        """Cells × terms."""
+        posterior = np.asarray(_store.read_field(self.adata, *AnnotationKeys(self.key).posterior, TOOL))
+        if posterior.shape[1:] != (len(self.ontology),):
+            raise ValueError(f"adata.obsm['{self.key}_posterior'] is from another fit. Call `sctree.{TOOL}` again.")
+        return posterior
 
+    def novelty(self) -> np.ndarray:
+        """Each cell's novelty."""
+        return _store.read_field(self.adata, *AnnotationKeys(self.key).novelty, TOOL).to_numpy()
 
-def read_novelty(adata: AnnData, key: str) -> np.ndarray:
-    """Each cell's novelty."""
-    return _store.read_field(adata, *AnnotationKeys(key).novelty, TOOL).to_numpy()
+    def answers(self) -> np.ndarray:
+        """Each cell's answer, as a position in ``ontology.names``."""
+        codes, names = pd.factorize(_store.read_field(self.adata, "obs", self.key, TOOL), use_na_sentinel=False)
+        return term_numbers(self.ontology, names, f"The values of adata.obs[{self.key!r}]")[codes]
 
-
-def read_answers(adata: AnnData, key: str, ontology: Ontology) -> np.ndarray:
-    """Each cell's answer, as a position in ``ontology.names``."""
-    codes, names = pd.factorize(_store.read_field(adata, *AnnotationKeys(key).label, TOOL), use_na_sentinel=False)
-    return term_numbers(ontology, names, f"The values of adata.obs[{key!r}]")[codes]
-
-
-def read_decider(adata: AnnData, key: str, ontology: Ontology) -> Decider:
-    """The ontology as matrices, with the risk that the answers were chosen by."""
-    return Decider(ontology, _store.read(adata, key, TOOL)["decision"].get("risk"))
+    def decider(self) -> Decider:
+        """The ontology as matrices, with the risk that the answers were chosen by."""
+        return Decider(self.ontology, self.entry["decision"].get("risk"))
 
 
 def answer_fields(
@@ -83,7 +81,7 @@ def annotation_fields(
     return answer_fields(key, entry, posterior, novelty) | {keys.novelty: novelty, keys.posterior: posterior}
 
 
-def load_model(entry: Mapping[str, Any]) -> Annotator:
+def load_model(entry: Mapping[str, Any]) -> "Annotator":
     """The fitted model in a ``uns`` entry."""
     from sctree.models.annotation.model import Annotator
 

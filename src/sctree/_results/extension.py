@@ -8,6 +8,7 @@ import numpy as np
 
 from sctree._arguments import listing
 from sctree._input.space import InputSpace, Query
+from sctree._ontology.ontology import term_numbers
 from sctree._ontology.stored import ontology_from_entry, ontology_to_entry
 from sctree._results.novelty import feature_reader, read_centroids
 from sctree._results.tree import route_query
@@ -38,7 +39,7 @@ class NewTypes:
         known = read_centroids(entry)
         space = InputSpace.from_dict(entry["input"])
         labels = Labels(self.types, self.types != UNUSED)
-        rows = labels.sample(labels.is_exact, cells_in_memory(space), np.random.default_rng(self.seed))[0]
+        rows = labels.sample(labels.is_exact, cells_in_memory(space), self.seed)[0]
         read, measured = feature_reader(self.query, space, runtime)
         values = np.concatenate([block for _, block in read(rows)])
         types = np.append(targets, KNOWN)[self.types[rows]]
@@ -56,9 +57,8 @@ def extended_annotation(
     """The entry with a term for each new type, below its term in `parents` or else the root."""
     old = ontology_from_entry(entry["ontology"])
     ontology = old.attach({name: parents.get(name, old.root) for name in new.names})
-    ids = ontology.ids
-    moved = np.array([ids.index(term) for term in old.ids])
-    added = np.array([ontology.names.index(name) for name in ontology.match(new.names)])
+    moved = term_numbers(ontology, old.ids)
+    added = term_numbers(ontology, new.names)
     entry = dict(entry)
     for part, name in (("model", "stops"), ("calibration", "terms"), ("markers", "term"), ("detectors", "targets")):
         if part in entry:

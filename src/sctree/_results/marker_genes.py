@@ -28,18 +28,31 @@ class MarkerGenes(NamedTuple):
     columns: np.ndarray  # the genes' places in it
     signs: np.ndarray  # types × genes: 1, -1, or 0 for no marker
 
-    def signs_by_term(self, terms: np.ndarray, n_terms: int) -> np.ndarray:
-        """Terms × genes, given each type's term. Two spellings of one term pool their lists."""
-        signs = np.zeros((n_terms, len(self.columns)))
-        np.add.at(signs, terms, self.signs)
-        return np.sign(signs)
+    def label_cells(
+        self, vocabulary: Vocabulary, points: np.ndarray, rows: np.ndarray, options: AnnotatorConfig, runtime: Runtime
+    ) -> tuple[Labels, dict[str, Any]]:
+        """The given labels with those that the markers imply for the cells `rows`, which lie at `points`.
 
-    def to_dict(self, terms: np.ndarray, n_terms: int) -> dict[str, Any]:
-        """A row for each marker, for ``uns``."""
-        signs = self.signs_by_term(terms, n_terms)
+        The second value has a row for each marker, for ``uns``.
+        """
+        from sctree.models.annotation.markers.labels import label_from_markers
+
+        ontology, ancestors, given, terms = vocabulary
+        signs = np.zeros((len(ontology), len(self.columns)))
+        np.add.at(signs, terms, self.signs)  # two spellings of one term pool their lists
+        signs = np.sign(signs)
+        values = self.expression.dense(self.columns, rows)
+        labels = Labels(given.term.copy(), given.is_exact.copy())
+        labels.term[rows] = label_from_markers(points, values, signs, given.take(rows), ancestors, options, runtime)
+        labels.is_exact[rows] = True
+        has_cells = ancestors[:, np.unique(labels.term[rows])].any(1)
+        if not has_cells[1:].any():
+            warn("No cells express the markers of any listed type, so every cell's answer is the root.")
+        elif len(absent := np.array(ontology.names)[signs.any(1) & ~has_cells]):
+            logger.info(f"No cells express the markers of {listing(absent)}.")
         term, gene = np.nonzero(signs)
         symbols = self.expression.matrix.symbols[self.columns]
-        return {"term": term, "gene": symbols[gene], "sign": signs[term, gene].astype(np.int8)}
+        return labels, {"term": term, "gene": symbols[gene], "sign": signs[term, gene].astype(np.int8)}
 
 
 def find_markers(cells: Query, source: MarkerSource, options: AnnotatorConfig, runtime: Runtime) -> MarkerGenes:
@@ -89,28 +102,3 @@ def _find(matrix: GeneMatrix, names: Sequence[str]) -> np.ndarray:
     found = matrix.find(names)
     any_case = positions_in(matrix.symbols.map(str.casefold), as_names([name.casefold() for name in names]))
     return np.where((found == MISSING) & (any_case >= 0), any_case, found)
-
-
-def labels_from_markers(
-    markers: MarkerGenes,
-    vocabulary: Vocabulary,
-    points: np.ndarray,
-    rows: np.ndarray,
-    options: AnnotatorConfig,
-    runtime: Runtime,
-) -> Labels:
-    """The given labels, and for the cells `rows`, which lie at `points`, those that the markers imply."""
-    from sctree.models.annotation.markers.labels import label_from_markers
-
-    ancestors = vocabulary.ontology.ancestor_matrix().to_numpy()
-    values = markers.expression.dense(markers.columns, rows)
-    signs = markers.signs_by_term(vocabulary.marker_terms, len(ancestors))
-    labels = Labels(vocabulary.term.copy(), vocabulary.is_exact.copy())
-    labels.term[rows] = label_from_markers(points, values, signs, labels.take(rows), ancestors, options, runtime)
-    labels.is_exact[rows] = True
-    has_cells = ancestors[:, np.unique(labels.term[rows])].any(1)
-    if not has_cells[1:].any():
-        warn("No cells express the markers of any listed type, so every cell's answer is the root.")
-    elif len(absent := np.array(vocabulary.ontology.names)[signs.any(1) & ~has_cells]):
-        logger.info(f"No cells express the markers of {listing(absent)}.")
-    return labels

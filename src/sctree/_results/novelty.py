@@ -33,9 +33,7 @@ def centroid_parts(adata: AnnData, cells: ModelInput, terms: np.ndarray, seed: i
     is_used = np.zeros(len(terms), dtype=bool)
     is_used[sampled_rows(len(terms))] = True
     is_used |= np.bincount(terms[is_used] + 1, minlength=terms.max() + 2)[terms + 1] < MIN_CELLS
-    rows = Labels(terms, terms >= 0).sample(
-        is_used & (terms >= 0), cells_in_memory(cells.space), np.random.default_rng(seed)
-    )[0]
+    rows = Labels(terms, terms >= 0).sample(is_used & (terms >= 0), cells_in_memory(cells.space), seed)[0]
     # Without the batch correction, so that each batch of the reference has centroids of its own.
     if projection and cells.expression:
         values = cells.expression.dense(projection.genes.used, rows)

@@ -47,10 +47,8 @@ def anonymized(result: _store.Result, reference: AnnData, known_batches: Collect
     `known_batches` are those that the recipient has itself. A hash would not hide a patient's id, since there are
     few ids to try.
     """
-    # Novel types are groups of the cells that they were found in, and no part of the model.
-    parts = _numbered_batches(
-        {name: part for name, part in result.parts.items() if name != "novel_types"}, known_batches
-    )
+    parts = _numbered_batches(result.parts, known_batches)
+    parts.pop("novel_types", None)  # they are groups of the cells that they were found in, and no part of the model
     if result.tool != tools.LINEAGE:
         return replace(result, parts=parts)
     # Any label may be that of a cell or a sample. A query needs none of the root's, but it does need the lineages'.

@@ -13,6 +13,7 @@ from sctree._ontology.ontology import Ontology, term_numbers
 from sctree._ontology.stored import ontology_from_entry, ontology_to_entry
 from sctree._ontology.terms import clean, is_blank
 from sctree._settings import logger
+from sctree.models.annotation.labels import Labels
 
 MAX_TERMS_IN_USE = 2000
 
@@ -21,9 +22,9 @@ class Vocabulary(NamedTuple):
     """The terms in use, and what refers to them."""
 
     ontology: Ontology  # restricted to the named terms and their ancestors
-    term: np.ndarray  # of each cell's label, or -1
-    is_exact: np.ndarray  # whether the cell stops there
-    marker_terms: np.ndarray  # of each type with markers
+    ancestors: np.ndarray  # its `ancestor_matrix`
+    labels: Labels
+    marker_terms: list[int]  # of each type with markers
 
 
 def read_vocabulary(
@@ -63,9 +64,10 @@ def read_vocabulary(
             f"adata.obs[{labels_key!r}] must name at least two types, but it has {listing(given) or 'none'}."
         )
     term = np.array([term_of.get(text, -1) for text in texts])[codes]
-    is_leaf = ontology.ancestor_matrix().to_numpy().sum(1) == 1
+    ancestors = ontology.ancestor_matrix().to_numpy()
+    is_leaf = ancestors.sum(1) == 1
     is_exact = (term >= 0) & (is_leaf[term] | _flags(adata, exact_key))
-    return Vocabulary(ontology, term, is_exact, np.array([term_of[text] for text in marker_types], dtype=np.int64))
+    return Vocabulary(ontology, ancestors, Labels(term, is_exact), [term_of[text] for text in marker_types])
 
 
 def _match_types(

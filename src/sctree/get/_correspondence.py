@@ -8,11 +8,10 @@ from sctree import _store
 from sctree._arguments import public
 from sctree._columns import obs_groups
 from sctree._ontology.terms import clean, is_blank
-from sctree._results.annotation import read_answers, read_decider, read_novelty, read_ontology
+from sctree._results.annotation import StoredAnnotation
 from sctree._stats import group_sums
 from sctree._store.fields import novel_type_column
 from sctree.models.annotation.naming import relate
-from sctree.models.annotation.stored import TOOL
 
 
 @public
@@ -49,25 +48,22 @@ def correspondence(adata: AnnData, groupby: str, *, key: str = "annotation") -> 
     1   late  broader   B1
     2   late  broader   B2
     """
-    terms = read_ontology(adata, key)
-    decider = read_decider(adata, key, terms)
+    stored = StoredAnnotation(adata, key)
     groups = obs_groups(adata, groupby)
     is_label = [not is_blank(clean(label)) for label in groups.categories]
     codes = np.where(np.array([*is_label, False])[groups.codes], groups.codes, -1)
     if not (codes >= 0).any():
         raise ValueError(f"No cell has a label in adata.obs[{groupby!r}].")
 
-    answers = read_answers(adata, key, terms)
-    entry = _store.read(adata, key, TOOL)
-    is_new = read_novelty(adata, key) > entry["decision"].get("max_novelty", 1)
-    if "novel_types" in entry:
+    is_new = stored.novelty() > stored.entry["decision"].get("max_novelty", 1)
+    if "novel_types" in stored.entry:
         is_new |= _store.read_field(adata, *novel_type_column(key), "tl.novel_types").notna().to_numpy()
-    is_within = decider.ancestors.T[answers]
-    counts = group_sums(np.where(is_new, -1, codes), is_within, len(is_label))
+    ancestors = stored.ontology.ancestor_matrix().to_numpy()
+    counts = group_sums(np.where(is_new, -1, codes), ancestors.T[stored.answers()], len(is_label))
     n_new = np.bincount(codes[is_new & (codes >= 0)], minlength=len(is_label))
-    names = [*terms.names, None]
+    names = [*stored.ontology.names, None]
     rows = [
         (groups.categories[label], relation, names[term], share, term_share, int(counts[label, 0] + n_new[label]))
-        for label, relation, term, share, term_share in relate(counts, n_new, decider.ancestors)
+        for label, relation, term, share, term_share in relate(counts, n_new, ancestors)
     ]
     return pd.DataFrame(rows, columns=["label", "relation", "term", "share", "term_share", "n_cells"])

@@ -7,9 +7,8 @@ from anndata import AnnData
 from sctree import _store
 from sctree._arguments import NotFoundError, public
 from sctree._input.names import gene_columns
-from sctree._results.annotation import read_novelty, read_ontology
+from sctree._results.annotation import StoredAnnotation
 from sctree._store.fields import novel_type_column
-from sctree.models.annotation.stored import TOOL
 
 
 @public
@@ -34,13 +33,12 @@ def novel_types(adata: AnnData, *, key: str = "annotation") -> pd.DataFrame:
     >>> query.var.loc[genes[0], "branch"]
     'B2'
     """
-    entry = _store.read(adata, key, TOOL)
-    if "novel_types" not in entry:
+    stored = StoredAnnotation(adata, key)
+    if "novel_types" not in stored.entry:
         raise NotFoundError(f"adata.uns[{key!r}] holds no novel types. Call `sctree.tl.novel_types` first.")
-    found = entry["novel_types"]
+    found = stored.entry["novel_types"]
     groups = pd.Categorical(_store.read_field(adata, *novel_type_column(key), "tl.novel_types"))
-    novelty = read_novelty(adata, key)
-    terms = read_ontology(adata, key).names
+    novelty = stored.novelty()
 
     names = pd.Index(found.get("names", []), dtype=object)
     places = names.get_indexer(groups.categories)
@@ -50,7 +48,7 @@ def novel_types(adata: AnnData, *, key: str = "annotation") -> pd.DataFrame:
     for code in (codes := np.unique(groups.codes[groups.codes >= 0])):
         members = groups.codes == code
         place = places[code]
-        nearest = terms[found["nearest"][place]] if place >= 0 else None
+        nearest = stored.ontology.names[found["nearest"][place]] if place >= 0 else None
         genes = list(gene_columns(adata, found["genes"][place])["gene"]) if "genes" in found and place >= 0 else []
         rows.append((int(members.sum()), nearest, float(np.median(novelty[members])), genes))
     index = pd.Index(groups.categories[codes], dtype=object, name="novel_type")

@@ -6,11 +6,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from sctree import _store
 from sctree._arguments import check_choice, public
 from sctree._ontology.ontology import Ontology
-from sctree._results.annotation import read_answers, read_decider, read_ontology, read_posterior
-from sctree.models.annotation.stored import TOOL
+from sctree._results.annotation import StoredAnnotation
 
 
 @public
@@ -34,11 +32,11 @@ def posterior(adata: AnnData, *, kind: Literal["stop", "subtree"] = "stop", key:
     [1.0]
     """
     check_choice("kind", kind, ("stop", "subtree"))
-    terms = read_ontology(adata, key)
-    values = read_posterior(adata, key)
+    stored = StoredAnnotation(adata, key)
+    values = stored.posterior()
     if kind == "subtree":
-        values = read_decider(adata, key, terms).subtree_mass(values)
-    return pd.DataFrame(values, index=adata.obs_names, columns=terms.names, copy=True)
+        values = stored.decider().subtree_mass(values)
+    return pd.DataFrame(values, index=adata.obs_names, columns=stored.ontology.names, copy=True)
 
 
 @public
@@ -64,17 +62,16 @@ def annotation_levels(adata: AnnData, *, collapse: bool | None = None, key: str 
     >>> sctree.get.annotation_levels(adata).columns.tolist()
     ['annotation_level_1']
     """
-    terms = read_ontology(adata, key)
-    decider = read_decider(adata, key, terms)
-    answers = read_answers(adata, key, terms)
-    labelled = _store.read(adata, key, TOOL).get("calibration", {}).get("terms", answers)
-    used = np.union1d(answers, labelled)
+    stored = StoredAnnotation(adata, key)
+    decider = stored.decider()
+    answers = stored.answers()
+    used = np.union1d(answers, stored.entry.get("calibration", {}).get("terms", answers))
     if decider.has_long_chains(used) if collapse is None else collapse:
         levels = decider.short_paths(used)[answers].T
     else:
-        levels = decider.paths(answers, read_posterior(adata, key))
+        levels = decider.paths(answers, stored.posterior())
     columns = {
-        f"{key}_level_{number}": pd.Categorical.from_codes(level, terms.names).remove_unused_categories()
+        f"{key}_level_{number}": pd.Categorical.from_codes(level, stored.ontology.names).remove_unused_categories()
         for number, level in enumerate(levels, 1)
     }
     return pd.DataFrame(columns, index=adata.obs_names)
@@ -93,4 +90,4 @@ def ontology(adata: AnnData, *, key: str = "annotation") -> Ontology:
     >>> sctree.get.ontology(adata).root
     'cell'
     """
-    return read_ontology(adata, key)
+    return StoredAnnotation(adata, key).ontology

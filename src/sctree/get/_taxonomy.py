@@ -11,7 +11,7 @@ from sctree import _store
 from sctree._arguments import check_integer, check_present, public
 from sctree._columns import as_list
 from sctree._ontology.ontology import Ontology
-from sctree._results.annotation import read_ontology
+from sctree._results.annotation import StoredAnnotation
 from sctree._results.markers import label_genes
 from sctree._results.tree import read_tree
 from sctree._store import tools
@@ -82,8 +82,8 @@ def taxonomy(
         named = {"layer": layer, "use_raw": use_raw, "gene_symbols": gene_symbols}
         genes = label_genes(adata, stored, nodes, n_genes, named)
         table["markers"] = [", ".join(genes.get(node, [])) for node in nodes]
-    annotators = _store.keys_of(adata, tools.ANNOTATION)
-    ontologies = [read_ontology(adata, name) for name in annotators] if ontology is None else [Ontology(ontology)]
+    in_use = (StoredAnnotation(adata, name).ontology for name in _store.keys_of(adata, tools.ANNOTATION))
+    ontologies = list(in_use) if ontology is None else [Ontology(ontology)]
     if any(ids := [_term_id(path, ontologies) for path in lineage]):
         table["ontology_id"] = ids
     return table.rename_axis("cluster")

@@ -19,9 +19,7 @@ def tree_distance(truth: ArrayLike, predicted: ArrayLike, ontology: OntologySour
 
     {references_stop_at_node}
 
-    Examples
-    --------
-    >>> ontology = {"lymphocyte": ["B", "T"], "T": ["CD4", "CD8"]}
+    {examples_with_ontology}
     >>> sctree.metrics.tree_distance(["CD4", "CD8"], ["T", "B"], ontology)
     2.0
     """
@@ -42,9 +40,7 @@ def wrong_share(truth: ArrayLike, predicted: ArrayLike, ontology: OntologySource
 
     {references_stop_at_node}
 
-    Examples
-    --------
-    >>> ontology = {"lymphocyte": ["B", "T"], "T": ["CD4", "CD8"]}
+    {examples_with_ontology}
     >>> sctree.metrics.wrong_share(["CD4", "CD8"], ["T", "B"], ontology)
     0.5
     """
@@ -63,9 +59,7 @@ def specificity(truth: ArrayLike, predicted: ArrayLike, ontology: OntologySource
 
     {references_stop_at_node}
 
-    Examples
-    --------
-    >>> ontology = {"lymphocyte": ["B", "T"], "T": ["CD4", "CD8"]}
+    {examples_with_ontology}
     >>> sctree.metrics.specificity(["CD4", "CD8"], ["T", "B"], ontology)
     0.5
     """
@@ -99,9 +93,7 @@ def calibration_error(
 
     {references_stop_at_node}
 
-    Examples
-    --------
-    >>> ontology = {"lymphocyte": ["B", "T"], "T": ["CD4", "CD8"]}
+    {examples_with_ontology}
     >>> sctree.metrics.calibration_error(["CD4", "CD8"], ["T", "B"], ontology, confidence=[1.0, 0.5])
     0.25
     """

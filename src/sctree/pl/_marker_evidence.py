@@ -6,13 +6,11 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from sctree import _store
 from sctree._arguments import NotFoundError, check_integer, public
 from sctree._columns import obs_groups
 from sctree._input.expression import gene_matrix
-from sctree._results.annotation import read_ontology
+from sctree._results.annotation import StoredAnnotation
 from sctree._results.markers import read_expression
-from sctree.models.annotation.stored import TOOL
 from sctree.pl._canvas import PlotResult, finish
 from sctree.pl._dots import Dots, dot_values
 from sctree.pl._table import FONT, GAP, Table, Texts, draw_tables
@@ -68,11 +66,10 @@ def marker_evidence(
     >>> ax = sctree.pl.marker_evidence(adata)
     """
     check_integer("n_genes", n_genes)
-    entry = _store.read(adata, key, TOOL)
-    if "markers" not in entry:
+    stored = StoredAnnotation(adata, key)
+    if "markers" not in stored.entry:
         raise NotFoundError(f"adata.uns[{key!r}] holds no markers. Call `sctree.tl.annotate` with `markers` first.")
-    ontology = read_ontology(adata, key)
-    markers = pd.DataFrame({name: entry["markers"][name] for name in ("term", "gene", "sign")})
+    markers = pd.DataFrame({name: stored.entry["markers"][name] for name in ("term", "gene", "sign")})
     matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols).including(markers["gene"])
     markers = markers[matrix.find(markers["gene"]) >= 0].sort_values(["term", "sign"], ascending=[True, False])
     drawn = markers.groupby(["term", "sign"]).head(n_genes).reset_index(drop=True)
@@ -85,8 +82,8 @@ def marker_evidence(
             f"{len(groups.categories)}. Lower `n_genes`, or pass a subset or another `groupby`."
         )
 
-    drawn["term"] = np.array(ontology.names)[drawn["term"]]
-    is_below = ontology.ancestor_matrix().T.reindex(groups.categories.astype(str), fill_value=False)
+    drawn["term"] = np.array(stored.ontology.names)[drawn["term"]]
+    is_below = stored.ontology.ancestor_matrix().T.reindex(groups.categories.astype(str), fill_value=False)
     values = dot_values(read_expression(matrix), matrix.find(drawn["gene"]), np.asarray(groups.codes))
     dots = _Evidence(drawn, values, is_below[drawn["term"]].to_numpy())
     names = Texts(one_line(groupby or key), list(map(one_line, groups.categories)))

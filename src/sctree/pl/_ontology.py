@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 
 from sctree._arguments import check_integer, public
 from sctree._columns import select_cells
-from sctree._results.annotation import read_answers, read_novelty, read_ontology, read_posterior
+from sctree._results.annotation import StoredAnnotation
 from sctree._stats import cross_counts
 from sctree.models.annotation.decisions import essential_terms
 from sctree.pl._canvas import LegendEntry, PlotResult, finish, legend_entries
@@ -65,8 +65,9 @@ def ontology(
     check_integer("max_terms", max_terms, 2, _MAX_TERMS)
     if cell is not None and color is not None:
         raise ValueError("`color` divides many cells, so it cannot be combined with `cell`.")
-    terms = read_ontology(adata, key)
-    answers = read_answers(adata, key, terms) if adata.n_obs else np.zeros(0, np.int64)
+    stored = StoredAnnotation(adata, key)
+    terms = stored.ontology
+    answers = stored.answers() if adata.n_obs else np.zeros(0, np.int64)
     table = Table([], 0, _ROW, key, caption=["Filled bars: the term itself. Outlines: the term with its subtypes."])
     answer = None
     if cell is not None:
@@ -74,9 +75,9 @@ def ontology(
             raise TypeError(f"`cell` must be one name from adata.obs_names, not {cell!r}.")
         (row,) = select_cells(adata, cell, None)
         answer = int(answers[row])
-        parts = read_posterior(adata, key)[row, :, None]
+        parts = stored.posterior()[row, :, None]
         colors = np.full(parts.shape, _PLAIN_COLOR)
-        table.title = f"{one_line(cell)} (novelty {read_novelty(adata, key)[row]:.2f})"
+        table.title = f"{one_line(cell)} (novelty {stored.novelty()[row]:.2f})"
     elif color is None:
         own = read_groups(adata, key).color_of if adata.n_obs else {}
         parts = np.bincount(answers, minlength=len(terms))[:, None]

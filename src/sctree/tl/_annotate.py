@@ -15,14 +15,13 @@ from sctree._input.space import MIN_CELLS, Query, read_uncorrected
 from sctree._ontology.ontology import OntologySource
 from sctree._ontology.stored import ontology_to_entry
 from sctree._results.annotation import annotation_fields
-from sctree._results.marker_genes import find_markers, labels_from_markers
+from sctree._results.marker_genes import find_markers
 from sctree._results.novelty import centroid_parts
 from sctree._results.vocabulary import read_vocabulary
 from sctree._store.fields import AnnotationKeys
 from sctree._train.runtime import start_runtime
 from sctree.models.annotation.config import MARKER_PRESETS, PRESETS
 from sctree.models.annotation.decisions import read_rule, with_threshold
-from sctree.models.annotation.labels import Labels
 from sctree.models.annotation.markers.table import MarkerSource
 from sctree.models.annotation.profiles import cells_in_memory, with_profiles
 from sctree.models.annotation.stored import OPTIONS, TOOL
@@ -140,17 +139,13 @@ def annotate(
     vocabulary = read_vocabulary(
         adata, labels_key, ontology, exact_key=exact_key, marker_types=marker_types, label_terms=label_terms
     )
-    labels = given = Labels(vocabulary.term, vocabulary.is_exact)
+    labels = given = vocabulary.labels
     is_used = (given.term >= 0) | (genes is not None)
     if genes is None and is_used.sum() < MIN_CELLS:
         raise ValueError(f"A fit needs at least {MIN_CELLS} labelled cells; {labels_key!r} has {is_used.sum()}.")
     rule = read_rule(vocabulary.ontology, risk, max_error, max_novelty)
     batches = batches_to_fit(adata, batch_key)
-    ancestors = vocabulary.ontology.ancestor_matrix().to_numpy()
     entry: dict[str, Any] = {"ontology": ontology_to_entry(vocabulary.ontology)}
-
-    def sample(among: np.ndarray, size: int) -> np.ndarray:
-        return labels.sample(among, size, np.random.default_rng(seed))[0]
 
     with start_runtime(device) as runtime:
         source: dict[str, Any] = {"use_rep": use_rep, "layer": layer, "mask_var": mask_var, "input_scale": input_scale}
@@ -158,17 +153,17 @@ def annotate(
         cells = cells.with_expression(adata, runtime)
         widths = [cells.space.n_features]
         if config.gene_profiles and use_rep is None and cells.expression is not None:
-            cells = with_profiles(cells, sample(is_used, cells_in_memory(cells.space)), runtime)
+            cells = with_profiles(cells, given.sample(is_used, cells_in_memory(cells.space), seed)[0], runtime)
         if cells.space.n_features > widths[0]:
             widths.append(cells.space.n_features - widths[0] - 1)  # the last column is the peak
         cells = cells.corrected(batch_key, batches, seed=seed, runtime=runtime)  # all views together
         if genes is not None:
-            rows = sample(is_used, config.max_cells)
-            labels = labels_from_markers(genes, vocabulary, cells.points[rows, : sum(widths)], rows, config, runtime)
-            entry["markers"] = genes.to_dict(vocabulary.marker_terms, len(ancestors))
+            rows = given.sample(is_used, config.max_cells, seed)[0]
+            points = cells.points[rows, : sum(widths)]
+            labels, entry["markers"] = genes.label_cells(vocabulary, points, rows, config, runtime)
 
         model = Annotator(config)
-        model.fit(cells.points, labels, ancestors, widths=widths, given=given, rng=seed, runtime=runtime)
+        model.fit(cells.points, labels, vocabulary.ancestors, widths=widths, given=given, rng=seed, runtime=runtime)
         posterior, novelty = model.predict(cells.points, runtime)
         is_known = labels.term >= (0 if genes is None else 1)  # markers leave cells of no listed type at the root
         entry |= centroid_parts(adata, cells, np.where(is_known, posterior.argmax(1), -1), seed)

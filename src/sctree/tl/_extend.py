@@ -66,9 +66,7 @@ def extend(
     A new reference without cells, as from :func:`~sctree.get.reference`. Each tree has a cluster for each name, beside
     the subtree that its cells resemble most, and each annotator a term. The trees lose their markers and decoders.
 
-    References
-    ----------
-    The method is set out in :doc:`/annotation`.
+    {references_new_types}
 
     {examples_without_a_type}
     >>> grown = sctree.tl.extend(reference, query, {"B2": "B2"}, groupby="branch")

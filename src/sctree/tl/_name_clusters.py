@@ -3,7 +3,7 @@
 from anndata import AnnData
 
 from sctree._arguments import check_number, public
-from sctree._results.annotation import read_answers, read_ontology
+from sctree._results.annotation import StoredAnnotation
 from sctree._results.tree import read_tree, write_cut
 from sctree.models.annotation.naming import name_nodes
 from sctree.models.tree.stored import Cut, given_names, with_names
@@ -38,11 +38,8 @@ def name_clusters(
         A new column for the named clusters. By default they replace the column `key`.
     {copy}
 
-    Returns
-    -------
-    Writes ``obs["hdtree"]``, ``obs["hdtree_confidence"]`` and ``uns["hdtree_colors"]``, or the same under
-    `key_added`, and records the names in ``uns["hdtree"]``. If it replaces earlier names, the tree
-    with those is kept as ``"hdtree_previous"``.
+    {cut_returns}
+    If it replaces earlier names, the tree with those is kept as ``"hdtree_previous"``.
 
     {references_stop_at_node}
 
@@ -54,10 +51,11 @@ def name_clusters(
     """
     check_number("min_share", min_share, 0.5, 1)
     stored = read_tree(adata, key)
-    ontology = read_ontology(adata, annotation_key)
+    annotation = StoredAnnotation(adata, annotation_key)
+    ontology = annotation.ontology
     if not adata.n_obs:
         raise ValueError("adata has no cells to take the names from.")
-    clusters, inner = name_nodes(stored, read_answers(adata, annotation_key, ontology), ontology, min_share)
+    clusters, inner = name_nodes(stored, annotation.answers(), ontology, min_share)
 
     given = given_names(stored.entry)
     current = stored.cut.named

@@ -12,7 +12,7 @@ from sctree._arguments import Seed, check_integer, configure, listing, public, s
 from sctree._input.batches import joined_key, query_batches
 from sctree._input.expression import Scale, detect_scale, gene_matrix
 from sctree._input.space import Query
-from sctree._results.annotation import read_posterior
+from sctree._results.annotation import StoredAnnotation
 from sctree._results.novelty import novelty_test
 from sctree._settings import logger
 from sctree._stats import group_sums
@@ -73,9 +73,7 @@ def novel_types(
     ``uns["annotation"]["novel_types"]``
         Each group's nearest known term and its genes.
 
-    References
-    ----------
-    The method is set out in :doc:`/annotation`.
+    {references_new_types}
 
     {examples_without_a_type}
     >>> sctree.tl.ingest(query, reference)
@@ -89,7 +87,7 @@ def novel_types(
     seed = seed_from(rng)
     column = novel_type_column(key)
     _store.claim(adata, key, TOOL, [column], copy=copy)
-    posterior = read_posterior(adata, key)
+    posterior = StoredAnnotation(adata, key).posterior()
 
     batch_key = entry["params"].get("query_batch_key") if batch_key is None else batch_key
     batches = query_batches(adata, batch_key, joined_key(entry["params"].get("batch_key")))

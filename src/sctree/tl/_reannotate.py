@@ -6,7 +6,7 @@ from anndata import AnnData
 
 from sctree import _store
 from sctree._arguments import public
-from sctree._results.annotation import answer_fields, read_novelty, read_ontology, read_posterior
+from sctree._results.annotation import StoredAnnotation, answer_fields
 from sctree.models.annotation.decisions import read_rule, with_threshold
 from sctree.models.annotation.stored import TOOL
 
@@ -45,12 +45,12 @@ def reannotate(
     >>> adata.uns["annotation"]["params"]["max_error"]
     0.05
     """
-    entry = _store.read(adata, key, TOOL)
-    rule = read_rule(read_ontology(adata, key), risk, max_error, max_novelty)
+    stored = StoredAnnotation(adata, key)
+    rule = read_rule(stored.ontology, risk, max_error, max_novelty)
     _store.claim(adata, key, TOOL, [], copy=copy)
     changes = {
-        "decision": with_threshold(rule, entry.get("calibration")),
-        "params": {**entry["params"], "max_error": max_error, "max_novelty": max_novelty},
+        "decision": with_threshold(rule, stored.entry.get("calibration")),
+        "params": {**stored.entry["params"], "max_error": max_error, "max_novelty": max_novelty},
     }
-    fields = answer_fields(key, {**entry, **changes}, read_posterior(adata, key), read_novelty(adata, key))
+    fields = answer_fields(key, {**stored.entry, **changes}, stored.posterior(), stored.novelty())
     return _store.amend(adata, key, changes, fields, copy=copy)

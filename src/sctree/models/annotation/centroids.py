@@ -14,6 +14,7 @@ _CELLS_PER_CENTROID = 15
 _MAX_PER_TYPE = 20
 _MAX_CENTROIDS = 400  # unless there are more types
 _N_SIMULATED = 5  # cells around each centroid
+_INVERSE_PENALTY = 0.1  # on a detector's weights
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,8 @@ class Detectors:
         scale = feature_weights(known.variance[measured])
         x = ((np.vstack([values, simulated]) - self.mean[measured]) * scale).astype(np.float32)
         for target in np.unique(types[types >= 0]):
-            model = LogisticRegression(C=0.1, max_iter=1000).fit(x, np.pad(types == target, (0, len(simulated))))
+            is_target = np.pad(types == target, (0, len(simulated)))
+            model = LogisticRegression(C=_INVERSE_PENALTY, max_iter=1000).fit(x, is_target)
             self.weights = np.pad(self.weights, [(0, 0), (0, 1)])
             self.weights[measured, -1] = model.coef_[0] * scale
             self.biases = np.append(self.biases, model.intercept_)

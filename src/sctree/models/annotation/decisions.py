@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 
 from sctree._arguments import check_number, listing
 from sctree._ontology.ontology import Ontology, term_numbers
-from sctree._ontology.stored import ontology_to_entry
 from sctree._settings import warn
 
 _VALUES_PER_BLOCK = 2**22
@@ -26,9 +26,7 @@ class Decider:
 
     def __init__(self, ontology: Ontology, risk: np.ndarray | None = None) -> None:
         self.ancestors = ontology.ancestor_matrix().to_numpy()  # [u, v]: u is v or above it
-        self.is_parent = np.zeros_like(self.ancestors)  # [v, u]: u is directly above v
-        parents, children = ontology_to_entry(ontology)["edges"].T
-        self.is_parent[children, parents] = True
+        self.is_parent = nx.to_numpy_array(ontology.to_networkx()).T > 0  # [v, u]: u is directly above v
         self.risk = np.asarray(ontology.distance_matrix() if risk is None else risk, dtype=float)  # [answer, truth]
         self.depths = ontology.depths
 

@@ -9,11 +9,10 @@ from sklearn.utils.extmath import randomized_svd
 
 _SHRINKAGE = 0.2
 _WEIGHT_OF_COARSE = 0.1
-_MAX_DIMENSIONS = 100
 _WEIGHT_OF_QUERY = 0.2  # of its own discriminant, which repeats much of the classifier's evidence
 
 
-def leading_axes(points: np.ndarray, max_dimensions: int = _MAX_DIMENSIONS) -> np.ndarray:
+def leading_axes(points: np.ndarray, max_dimensions: int = 100) -> np.ndarray:
     """A basis of few enough dimensions for a covariance matrix: the identity, or else principal axes."""
     if points.shape[1] <= max_dimensions:
         return np.eye(points.shape[1])

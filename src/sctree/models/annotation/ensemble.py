@@ -68,9 +68,8 @@ def train_networks(cells: TrainingSet, config: AnnotatorConfig, seed: int, runti
         logits = _network_logits(weights, x[rows] + noise * jitter)
         return {"partial_label": partial_label_loss(logits, allowed[rows]).mean()}
 
-    optimizer = torch.optim.AdamW(
-        [part.requires_grad_() for part in weights.values()], config.learning_rate, fused=True
-    )
+    parameters = [part.requires_grad_() for part in weights.values()]
+    optimizer = torch.optim.AdamW(parameters, config.learning_rate, fused=True)
     curves = train(step, optimizer, n_steps=config.steps_for(len(x)), label="annotate", runtime=runtime)
     return {name: part.detach().cpu().numpy() for name, part in weights.items()}, curves
 

@@ -1,7 +1,5 @@
 """Exact and coarse labels, and samples and folds that are stratified by them."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +15,7 @@ class Labels(NamedTuple):
     term: np.ndarray  # -1 if it has none
     is_exact: np.ndarray  # whether the cell stops at that term; true for leaves
 
-    def take(self, rows: np.ndarray) -> Labels:
+    def take(self, rows: np.ndarray) -> "Labels":
         """The labels of some cells."""
         return Labels(self.term[rows], self.is_exact[rows])
 
@@ -29,10 +27,10 @@ class Labels(NamedTuple):
         """For each cell, which of the terms `stops` its label allows."""
         return np.where(self.is_exact[:, None], self.term[:, None] == stops, ancestors[:, stops][self.term])
 
-    def sample(self, among: np.ndarray, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def sample(self, among: np.ndarray, size: int, rng: np.random.Generator | int) -> tuple[np.ndarray, np.ndarray]:
         """About `size` rows of the mask `among`, thinning only the commonest labels, and each row's sampling weight."""
         groups = self.take(among).groups()
-        ranks = shuffled_ranks(groups, rng)
+        ranks = shuffled_ranks(groups, np.random.default_rng(rng))
         quota = max(1, int(np.searchsorted(np.bincount(ranks).cumsum(), size, side="right")))
         kept = ranks < quota
         return np.flatnonzero(among)[kept], np.maximum(np.bincount(groups) / quota, 1)[groups[kept]]

@@ -101,12 +101,12 @@ class Novelty:
         """Each cell's distance from the labelled cells."""
         return _distance(self.views, views) + (peaks - self.usual_peak).clip(0) @ self.peak_weight
 
-    def score(self, distance: np.ndarray, experiment: np.ndarray) -> np.ndarray:
-        """Each cell's novelty, from 0 to 1. A distance that most cells of another `experiment` have is discounted."""
+    def score(self, distance: np.ndarray, experiment: np.ndarray, most: float = 0.95) -> np.ndarray:
+        """Each cell's novelty, from 0 to 1. Another `experiment` is moved so that `most` of its cells look usual."""
         distance = distance.copy()
         for number, rows in rows_by_group(experiment + 1).items():
             if number:
-                distance[rows] -= max(np.quantile(distance[rows], 0.95) - self.median, 0)
+                distance[rows] -= max(np.quantile(distance[rows], most) - self.median, 0)
         return expit((distance - self.limit) / (2 * self.spread)).astype(np.float32)
 
     def to_dict(self) -> dict[str, Any]:

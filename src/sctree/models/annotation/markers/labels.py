@@ -61,9 +61,8 @@ def label_from_markers(
         unexplained = (membership.sum(1) < 1 / 2) & (given.term >= 0)
         membership[unexplained] = np.eye(len(ancestors))[given.term[unexplained]]
         terms = _refine(points, membership, allowed)
-        is_expressed = _is_expressed(
-            evidence, terms, signs.clip(0).sum(1) * present, ancestors, options.marker_detection
-        )
+        n_genes = signs.clip(0).sum(1) * present
+        is_expressed = _is_expressed(evidence, terms, n_genes, ancestors, options.marker_detection)
         absent = present & has_positive & ~is_labelled & ~is_expressed
         if not absent.any():
             return terms
