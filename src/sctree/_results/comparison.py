@@ -100,10 +100,8 @@ def read_comparison(adata: AnnData, key: str) -> StoredComparison:
 
 def comparison_behind(adata: AnnData, column: str) -> str | None:
     """The key of the comparison that wrote this column of changes or of fold changes, if any did."""
-    for key in _store.keys_of(adata, tools.COMPARISON):
-        if ("obs", column) in (ComparisonKeys(key).change, ComparisonKeys(key).log2fc):
-            return key
-    return None
+    fields = {key: ComparisonKeys(key) for key in _store.keys_of(adata, tools.COMPARISON)}
+    return next((key for key, own in fields.items() if ("obs", column) in (own.change, own.log2fc)), None)
 
 
 def node_names(tree: StoredTree, nodes: Sequence[int]) -> list[str]:
@@ -130,7 +128,7 @@ def node_groups(stored: StoredTree, nodes: str | int | Sequence[str | int] | Non
 def cells_of(stored: StoredTree, groups: Sequence[np.ndarray]) -> list[np.ndarray]:
     """The rows of each group's cells. Groups may overlap, as a node does with its parent."""
     nodes = np.arange(len(stored.tree))[:, None]
-    is_inside = (stored.tree.is_under(nodes, group).any(1)[stored.leaf] for group in groups)
+    is_inside = (np.take(stored.tree.is_under(nodes, group).any(1), stored.leaf) for group in groups)
     return [np.flatnonzero(own & ~stored.is_dropped) for own in is_inside]
 
 

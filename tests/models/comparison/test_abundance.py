@@ -240,6 +240,16 @@ def test_a_population_that_varies_far_more_than_the_others_does_not_explain_its_
         assert compare(counts, treated).padj[node] <= 0.05
 
 
+def test_a_condition_that_moves_a_shared_factor_does_not_lose_its_changes():
+    treated = sides(15, 15)
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        shifts = np.outer(rng.normal(0, 0.4, 32), 2.2 * treated + rng.normal(size=30))
+        counts = counts_of(treated, seed=seed, shifts=shifts)
+        adjusted, plain = (compare(counts, treated, ridge=ridge) for ridge in (ComparisonOptions.ridge, 1e6))
+        assert (adjusted.padj[plain.padj <= 0.005] <= 0.05).mean() > 0.9
+
+
 @pytest.mark.parametrize(("n_small", "n_large"), [(5, 5), (12, 12), (3, 9), (50, 50)])
 def test_ten_times_the_cells_on_one_side_raise_no_alarm(n_small, n_large):
     treated = sides(n_small, n_large)

@@ -46,7 +46,7 @@ class AbundanceTest:
         others = self.totals[0] - self.totals
         outside = others if self.baseline is None else self.baseline
         effect, error = fold_changes(self.totals, outside, self.contrast)
-        least_pvalue, least_padj = (0, 0) if linear is None else self._confirm(*linear, is_tested)
+        least_pvalue, least_padj = (0, 0) if linear is None else self._confirm(linear[0], linear[1], is_tested)
         # The choice of the baseline depends on the labels, so the test of whether anything differs does not use it.
         is_smaller = is_tested & (self.share <= 1 - self.share)  # a larger node repeats the test of the rest
         first = self.scanner.scan(*logits(self.totals, others, self.options.pseudo_share), is_smaller)

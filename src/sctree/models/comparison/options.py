@@ -17,7 +17,8 @@ class ComparisonOptions:
     pseudo_share: float = 1.0  # of a node's mean share, added before the logit of a test so that zeros do not dominate
     prior_samples: int = 20  # the weight of the typical variance against a node's own, in samples
     n_factors: int = 20  # the most axes along which samples are taken to be related
-    ridge: float = 1.0  # added to the diagonal of the samples' covariance, in units of its mean eigenvalue
+    ridge: float = 0.75  # added to the diagonal of the samples' covariance, in units of its mean eigenvalue
+    unadjusted_odds: float = 0.1  # the prior odds of a node's score without that covariance, against the one with it
     # A node's prior odds rise with its share of the cells, since small nodes are that much more numerous.
     common_share: float = 0.05  # of all cells; the odds stop rising here, or large nodes would hide a type's change
 
@@ -27,14 +28,13 @@ class ComparisonOptions:
     baseline_weight_ratio: float = 2.0  # a node weighs at most this many times its share of the other condition
     min_baseline_share: float = 0.05  # of each side's cells; with less, there is no baseline
 
-    min_effect_ratio: float = 0.5  # an estimate agrees with a change if it shows at least this part of it
+    min_effect_ratio: float = 0.5  # of a change: what another estimate must show, or moved cells must explain
     unadjusted_level: float = 0.05  # the p-value of a change that may be a shift
 
     absent_ratio: float = 10.0  # a condition lacks a cluster whose share is this many times larger in the other
     cells_to_match: int = 300  # of each cluster in each condition
     n_neighbors: int = 15  # of each of those cells, in the other condition
     min_similarity: float = 0.6  # the cosine to such a neighbour, as a part of that to one in the cell's own condition
-    min_moved: float = 0.5  # two types are one if the cells that move between them make up this part of a change
     min_shift: float = 2.0  # in standard deviations; the loss of half a cluster moves its mean by less
 
     depth_difference: float = 0.1  # in the mean logarithm of the number of detected genes; less is ignored

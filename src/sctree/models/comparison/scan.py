@@ -48,35 +48,46 @@ class Scanner:
         self.smallest_pvalue = np.mean(np.abs(self.directions @ self.directions[0]) > 1 - _TIE)
 
     def scan(self, values: np.ndarray, counting: np.ndarray, competes: np.ndarray) -> Scan:
-        """Test `values` (nodes × samples), whose variances from their numbers of cells are `counting`."""
+        """Test `values` (nodes × samples), whose variances from their numbers of cells are `counting`.
+
+        Each node is scored with and without the adjustment for related samples, and keeps the better score. The
+        adjustment reveals a change in one population, but can hide one that many populations share.
+        """
         options = self.options
-        df = self.contrast.degrees_of_freedom
         residuals = self.contrast.residuals(values)
         axes, discount = self._related_samples(residuals)
         adjusted = residuals - np.einsum("nk,nkl->nl", residuals @ axes, discount) @ axes.T
-        squares = (adjusted * residuals).sum(1)
-        unit = (self.n_cells @ squares + _TIE) / (self.n_cells @ np.square(residuals).sum(1) + _TIE)
+        scaled = np.stack([self._scaled(own, residuals, counting) for own in (adjusted, residuals)])
         along = self.directions @ axes
         products = np.einsum("dk,dl->kld", along, along).reshape(-1, len(along))
-        # The typical variance of a node: that of counting its cells, plus the median of what nodes have beyond that.
-        expected = unit * counting @ self.contrast.weights / counting.shape[1]
-        typical = expected + max(np.median((squares / (df + 1) - expected)[self.share > 0]), 0)
-        scaled = adjusted / np.sqrt(squares + options.prior_samples * typical + _TIE)[:, None]
 
         # With r = scaled @ direction, the moderated t is t² = d r² / (1 - r²), on d = df + prior degrees of freedom.
-        # The log likelihood ratio plus the log prior odds is -d/2 log(1 - r²) + log(share), which rises with
-        # the cheaper (r² - 1) share^(-2 / d).
-        penalty = np.clip(self.share, _TIE, options.common_share) ** (-2 / (df + options.prior_samples))
+        # The log likelihood ratio plus the log prior odds is -d/2 log(1 - r²) + log(odds), which rises with
+        # the cheaper (r² - 1) odds^(-2 / d).
+        odds = np.outer([1, options.unadjusted_odds], np.clip(self.share, _TIE, options.common_share))
+        penalty = odds ** (-2 / (self.contrast.degrees_of_freedom + options.prior_samples))
         score, pvalue = np.zeros((2, len(values)))
         best = np.full(len(along), -np.inf)
         for block in np.array_split(np.arange(len(values)), len(values) * len(best) // _VALUES_PER_BLOCK + 1):
-            lengths = 1 - discount[block].reshape(len(block), -1) @ products  # nodes × draws
-            scores = (np.square(scaled[block] @ self.directions.T) / lengths - 1) * penalty[block, None]
+            explained = np.square(scaled[:, block] @ self.directions.T)  # 2 × nodes × draws
+            explained[0] /= 1 - discount[block].reshape(len(block), -1) @ products
+            scores = ((explained - 1) * penalty[:, block, None]).max(0)
             score[block] = scores[:, 0]
             pvalue[block] = (scores >= scores[:, :1] - _TIE).mean(1)
             best = np.maximum(best, scores[competes[block]].max(0, initial=-np.inf))
         padj = 1 - np.searchsorted(np.sort(best), score - _TIE) / len(best)
-        return Scan(score, scaled @ self.directions[0] > 0, pvalue, np.where(competes, padj, 1))
+        return Scan(score, scaled.sum(0) @ self.directions[0] > 0, pvalue, np.where(competes, padj, 1))
+
+    def _scaled(self, adjusted: np.ndarray, residuals: np.ndarray, counting: np.ndarray) -> np.ndarray:
+        """Divide by the root of each node's sum of squares, which is moderated by the variance of a typical node.
+
+        That is the variance of counting its cells, plus the median of what nodes have beyond that.
+        """
+        squares = (adjusted * residuals).sum(1)
+        unit = (self.n_cells @ squares + _TIE) / (self.n_cells @ np.square(residuals).sum(1) + _TIE)
+        expected = unit * counting @ self.contrast.weights / counting.shape[1]
+        beyond = np.median((squares / (self.contrast.degrees_of_freedom + 1) - expected)[self.share > 0])
+        return adjusted / np.sqrt(squares + self.options.prior_samples * (expected + max(beyond, 0)) + _TIE)[:, None]
 
     def _related_samples(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The samples' main axes over the leaves, and for each node the identity less the samples' precision on them.

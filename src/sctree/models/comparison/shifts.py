@@ -71,7 +71,7 @@ class ShiftFinder:
         # Entry (a, b) of each matrix is about the cells that have left type a of the reference for type b.
         forward, backward = flows[0], flows[1].T
         while True:
-            is_state = ~self._is_present(counts).all(1)
+            is_state = self._is_present(counts).sum(1) < 2
             is_joined = np.bincount(kind, minlength=len(kind)) > 1
             is_significant = self._is_significant(counts, baseline)
             change = self._changes(counts, baseline) * (is_significant | is_state)
@@ -84,11 +84,11 @@ class ShiftFinder:
             # The change to explain is that of the smaller state or, between two shared types, the larger one.
             size = np.where(is_state, np.abs(change), np.inf)
             needed = np.where(_either(is_state), np.minimum.outer(size, size), np.maximum.outer(-change, change))
-            explains = (needed > 0) & (moved >= self.test.options.min_moved * needed)
+            explains = (needed > 0) & (moved >= self.test.options.min_effect_ratio * needed)
             explains &= _either(is_significant | is_joined)  # else two states of single patients could be joined
             if not explains.any():
                 return kind
-            first, second = np.unravel_index(np.where(explains, mutual, -1).argmax(), explains.shape)
+            first, second = divmod(int(np.where(explains, mutual, -1).argmax()), len(kind))
             kind[kind == second] = first
             for table in (counts, forward, backward, forward.T, backward.T):
                 table[first] += table[second]
