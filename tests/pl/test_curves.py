@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sctree.pl._curves import smooth_path
+from sctree.pl._overlay import smooth_path
 
 STEP = 0.01
 

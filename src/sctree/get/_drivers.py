@@ -12,8 +12,7 @@ from sctree._input.names import gene_columns
 from sctree._results.lineage import read_lineages
 from sctree._settings import warn
 from sctree._train.runtime import start_runtime
-from sctree.models.lineage.drivers import against_each_other, committed_cells
-from sctree.models.lineage.regression import Spline, collect
+from sctree.models.lineage.regression import Spline, against_each_other, collect, committed_cells
 
 _FEWEST_CELLS = 3
 

@@ -13,8 +13,7 @@ from sctree._input.blocks import dense
 from sctree._input.expression import Expression, GeneMatrix, Scale, detect_scale, gene_matrix
 from sctree._results.lineage import StoredLineages, read_lineages
 from sctree._train.runtime import start_runtime
-from sctree.models.lineage.regression import FEWEST_CELLS
-from sctree.models.lineage.smoothing import BANDWIDTH, Smoother
+from sctree.models.lineage.regression import BANDWIDTH, FEWEST_CELLS, Smoother
 
 
 @public

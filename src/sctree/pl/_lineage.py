@@ -11,9 +11,8 @@ from sctree._results.lineage import read_lineages
 from sctree._store.fields import LineageKeys
 from sctree.pl._canvas import PlotResult, finish
 from sctree.pl._coloring import Coloring, Palette, read_coloring, styled
-from sctree.pl._curves import Curves, smooth_lineages
 from sctree.pl._embedding import read_embedding
-from sctree.pl._overlay import draw_embedding
+from sctree.pl._overlay import Curves, draw_embedding, smooth_lineages
 from sctree.pl._text import one_line
 
 

@@ -12,8 +12,7 @@ from sctree._input.expression import gene_matrix
 from sctree._results.annotation import StoredAnnotation
 from sctree._results.markers import read_expression
 from sctree.pl._canvas import PlotResult, finish
-from sctree.pl._dots import Dots, dot_values
-from sctree.pl._table import FONT, GAP, Table, Texts, draw_tables
+from sctree.pl._table import FONT, GAP, Dots, Table, Texts, dot_values, draw_tables
 from sctree.pl._text import one_line, text_width
 
 _CELL = 0.17  # inches for one dot

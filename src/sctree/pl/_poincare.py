@@ -14,10 +14,8 @@ from sctree._results.poincare import centred_on
 from sctree._results.tree import read_tree
 from sctree.pl._canvas import PlotResult, finish
 from sctree.pl._coloring import Coloring, Palette, read_coloring, styled
-from sctree.pl._curves import Curves, smooth_lineages
-from sctree.pl._disk import MARGIN, DiskView
-from sctree.pl._embedding import Embedding, read_disk
-from sctree.pl._overlay import TreeOverlay, draw_embedding
+from sctree.pl._embedding import MARGIN, DiskView, Embedding, read_disk
+from sctree.pl._overlay import Curves, TreeOverlay, draw_embedding, smooth_lineages
 from sctree.pl._tree.view import TreeView
 
 _MAX_LEAVES = 64  # of the tree; the rest is folded

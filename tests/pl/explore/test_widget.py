@@ -16,7 +16,7 @@ from releases import FOLDERS
 
 import sctree
 from sctree.pl._explore import page
-from sctree.pl._explore.packing import rounded
+from sctree.pl._explore.colorings import rounded
 
 PACKED = r"(?<=[\" ])e[FA][A-Za-z0-9+/]{10,}={0,2}"  # the header of zlib, in Base64
 

@@ -8,12 +8,18 @@ import numpy as np
 from scipy import sparse, special
 from scipy.interpolate import CubicSpline
 
+from sctree._stats import add_by_group
 from sctree.models.lineage.forks import Segment, children_of
 
 FEWEST_CELLS = 10
 N_KNOTS = 5
 _CELLS_PER_KNOT = 10
 TAIL = 0.01  # the curve is flat beyond this share of the cells at either end, so that outliers do not bend it
+_MIN_PROGRESS = 0.75  # of the third highest fate × pseudotime, so that no outlier sets the scale
+BANDWIDTH = 0.05
+_N_BINS = 400
+_NEAREST = 30  # cells that the window must cover
+_RIDGE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -136,3 +142,84 @@ def at_forks(segments: list[Segment], sums: list[Sums]) -> tuple[dict[int, dict[
 def _if_testable(pvals: np.ndarray, sums: Sums) -> np.ndarray:
     """NaN for genes that are constant, or seen in so few cells that the test's assumptions fail."""
     return np.where((sums.expressing >= FEWEST_CELLS) & (sums.scatter > 0), pvals, np.nan)
+
+
+def committed_cells(time: np.ndarray, fates: np.ndarray) -> np.ndarray:
+    """For each cell, the lineage that it represents, or -1. Only the latest and most committed cells do."""
+    lineage = np.where(np.isfinite(time) & (fates.max(1) > 0.5), fates.argmax(1), -1)
+    for number in np.unique(lineage[lineage >= 0]):
+        own = lineage == number
+        progress = fates[:, number] * time  # a common fate is already the most probable one before the fork
+        lineage[own & (progress < _MIN_PROGRESS * np.sort(progress[own])[-3:][0])] = -1
+    return lineage
+
+
+def against_each_other(groups: list[Sums]) -> list[dict[str, np.ndarray]]:
+    """For each group and gene, Cohen's d against the other group from which that gene distinguishes it least.
+
+    A test against all others pooled would also reward a gene that only the largest of them lacks.
+    """
+    means = np.array([group.mean for group in groups])  # groups × genes
+    variances = np.array([group.scatter / (group.n_cells - 1) for group in groups])
+    # A gene that two small groups barely express must not rank first by its tiny variance.
+    varies = variances.any(0)
+    floor = np.median(variances.mean(0)[varies]) if varies.any() else 1.0
+    genes = np.arange(means.shape[1])
+    tests = []
+    for number, mean in enumerate(means):
+        effects = (mean - means) / np.sqrt((variances[number] + variances) / 2 + floor)
+        effects[number] = np.inf
+        rival = effects.argmin(0)
+        tests.append(
+            {"effect": effects[rival, genes], "change": mean - means[rival, genes], "mean": mean, "rival": rival}
+        )
+    return tests
+
+
+class Smoother:
+    """The curves of some genes over the cells marked in `members`. `add` their values, then ask for `curves`."""
+
+    def __init__(self, time: np.ndarray, members: np.ndarray, n_genes: int) -> None:
+        self.span = np.quantile(time[members], [TAIL, 1 - TAIL])
+        own = time[members] - time[members].min()
+        bins = np.unique((own / (own.max() or 1) * _N_BINS).round(), return_inverse=True)[1]
+        self.bin = np.full(len(time), -1)
+        self.bin[members] = bins
+        self.sizes = np.bincount(bins)
+        self.time = np.bincount(bins, time[members]) / self.sizes
+        self.sums, self.squares = np.zeros((2, len(self.sizes), n_genes))
+
+    def add(self, rows: np.ndarray, values: np.ndarray) -> None:
+        """Add the dense `values` of these rows."""
+        add_by_group(self.sums, self.bin[rows], values)
+        add_by_group(self.squares, self.bin[rows], np.square(values, dtype=np.float64))
+
+    def curves(self, grid: np.ndarray, bandwidth: float) -> tuple[np.ndarray, np.ndarray]:
+        """Grid × genes: the fitted values, and standard errors that let the noise change with time."""
+        at_bins = self._weights(self.time, self._widths(self.time, bandwidth), degree=1)
+        fitted = at_bins @ self.sums
+        leverage = at_bins.diagonal().clip(max=0.9)[:, None]
+        residuals = (self.squares - 2 * fitted * self.sums + self.sizes[:, None] * fitted**2).clip(0)
+        widths = self._widths(grid, bandwidth)
+        line, parabola = (self._weights(grid, widths, degree) for degree in (1, 2))
+        # Across a gap, a local line is biased where the curve bends. The error includes the bias from widening.
+        bias = (1 - (bandwidth / widths) ** 2) * ((line - parabola) @ self.sums)
+        return line @ self.sums, np.sqrt(line**2 @ (residuals / (1 - leverage) ** 2) + bias**2)
+
+    def _widths(self, at: np.ndarray, bandwidth: float) -> np.ndarray:
+        """Points × 1: the bandwidth or, where cells are scarce, the root mean square distance of the nearest ones."""
+        distance = np.abs(self.time - at[:, None])
+        nearest = distance.argsort(1)
+        taken = np.diff(self.sizes[nearest].cumsum(1).clip(max=_NEAREST), axis=1, prepend=0)
+        spread = np.sqrt(np.average(np.take_along_axis(distance, nearest, 1) ** 2, axis=1, weights=taken))
+        return np.maximum(bandwidth, spread)[:, None]
+
+    def _weights(self, at: np.ndarray, widths: np.ndarray, degree: int) -> np.ndarray:
+        """Points × bins: what each cell of a bin adds to the local polynomial's value at a point."""
+        offset = (self.time - at[:, None]) / widths
+        kernel = np.exp(-(offset**2) / 2)
+        kernel /= (kernel @ self.sizes)[:, None]
+        exponents = np.arange(degree + 1)
+        powers = offset[:, None] ** exponents[:, None]
+        moments = (powers * (kernel * self.sizes)[:, None]) @ powers.transpose(0, 2, 1)
+        return kernel * (np.linalg.inv(moments + np.diag(_RIDGE * (exponents > 0)))[:, :1] @ powers)[:, 0]

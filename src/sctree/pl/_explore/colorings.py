@@ -1,5 +1,8 @@
-"""Reads the columns and genes that the explorer colours by."""
+"""Turns columns, genes and other values for each cell into compact text, which ``static/packing.js`` reads."""
 
+import base64
+import json
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,9 +15,9 @@ from sctree._arguments import NotFoundError, hint
 from sctree._input.expression import gene_matrix
 from sctree._input.names import MISSING
 from sctree.pl._coloring import Coloring, read_coloring, with_distinct_colors
-from sctree.pl._explore.packing import pack_column, rounded
 
 _VALUES_PER_PASS = 2**24  # genes are read as dense columns, so a few at a time
+_DIGITS = 3  # finer than any colour scale, and about 10 bits a value
 
 
 class Colorings:
@@ -74,9 +77,47 @@ def _can_color(column: Any) -> bool:
 def _packed(coloring: Coloring, source: str) -> str:
     header = {"name": coloring.name, "source": source}
     if coloring.is_numeric:
-        return pack_column(header | {"diverging": coloring.diverging}, rounded(coloring.values))
+        return _pack_column(header | {"diverging": coloring.diverging}, rounded(coloring.values))
     # An unused category may name a patient whose cells were removed.
     used = np.unique(coloring.values[coloring.values >= 0])
     colors = [to_hex(color) for color in with_distinct_colors(coloring).palette[used]]
     codes = pd.Index(used).get_indexer(coloring.values)
-    return pack_column(header | {"categories": list(coloring.labels[used]), "colors": colors}, codes)
+    return _pack_column(header | {"categories": list(coloring.labels[used]), "colors": colors}, codes)
+
+
+def pack(content: Any) -> str:
+    """JSON, compressed and in Base64."""
+    text = json.dumps(content, separators=(",", ":"), allow_nan=False)
+    return _compressed(text.encode(), zlib.Z_DEFAULT_STRATEGY)
+
+
+def _pack_column(header: dict[str, Any], values: np.ndarray) -> str:
+    """The `header` with the distinct values as ``levels``, a space, and each cell's position among them."""
+    levels, codes = np.unique(values, return_inverse=True)
+    n_bytes = np.min_scalar_type(len(levels)).itemsize
+    # All the lowest bytes come first. Without a search for repeats, this is two thirds of the size of JSON.
+    planes = codes.astype(f"<u{n_bytes}").view(np.uint8).reshape(-1, n_bytes).T
+    content = header | {"levels": listed(levels), "nCells": len(values)}
+    return f"{pack(content)} {_compressed(planes.tobytes(), zlib.Z_RLE)}"
+
+
+def _compressed(content: bytes, strategy: int) -> str:
+    compressor = zlib.compressobj(level=4, strategy=strategy)
+    return base64.b64encode(compressor.compress(content) + compressor.flush()).decode()
+
+
+def listed(values: np.ndarray) -> list[Any]:
+    """Nested lists, with ``None`` for the NaN and inf that JSON lacks."""
+    return np.ma.masked_invalid(values).tolist()
+
+
+def rounded(values: np.ndarray) -> np.ndarray:
+    """Three significant digits, or more where the values lie close together. Whole numbers stay as they are."""
+    known = values[np.isfinite(values)]
+    if (known == np.rint(known)).all():
+        return values
+    size = np.minimum(np.abs(values), np.ptp(known) or np.inf)
+    with np.errstate(all="ignore"):
+        factor = 10 ** (_DIGITS - 1 - np.floor(np.log10(size)))
+        result = np.rint(values * factor) / factor
+    return np.where(np.isfinite(result), result, values)

@@ -18,10 +18,9 @@ from sctree._store import tools
 from sctree._store.fields import LineageKeys
 from sctree.models.poincare import geometry
 from sctree.models.tree.stored import StoredTree
-from sctree.pl._curves import Curves, smooth_lineages
-from sctree.pl._disk import DiskView
-from sctree.pl._embedding import read_embedding
-from sctree.pl._explore.packing import listed, pack
+from sctree.pl._embedding import DiskView, read_embedding
+from sctree.pl._explore.colorings import listed, pack
+from sctree.pl._overlay import Curves, smooth_lineages
 from sctree.pl._tree.view import TreeView
 
 Record = dict[str, Any]

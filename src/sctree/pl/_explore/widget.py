@@ -19,12 +19,10 @@ from sctree import get
 from sctree._arguments import check_present, listing
 from sctree._columns import as_list
 from sctree._settings import logger
-from sctree.pl._explore.colorings import Colorings
-from sctree.pl._explore.editing import History
-from sctree.pl._explore.packing import pack
+from sctree.pl._explore.colorings import Colorings, pack
+from sctree.pl._explore.editing import History, Source, fingerprint
 from sctree.pl._explore.page import page, read_static, script, with_markers
 from sctree.pl._explore.scene import describe
-from sctree.pl._explore.source import Source, fingerprint
 
 _WITHOUT_KERNEL = "The explorer needs its kernel. If it does not show above, run this cell again."
 

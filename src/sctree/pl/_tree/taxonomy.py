@@ -17,11 +17,9 @@ from sctree.models.tree.markers import MAX_LABEL_GENES
 from sctree.models.tree.quality import MEASURES, QualityOptions
 from sctree.pl._canvas import LegendEntry, PlotResult, finish, legend_entries
 from sctree.pl._coloring import Coloring, Palette, styled
-from sctree.pl._dots import DIAMETER, Dots, dot_values
-from sctree.pl._table import Bars, Column, Table, Texts, draw_tables
+from sctree.pl._table import DIAMETER, Bars, Column, Dots, Table, Texts, dot_values, draw_tables
 from sctree.pl._text import one_line
-from sctree.pl._tree.columns import composition, leaf_columns, mean_columns, size_bars
-from sctree.pl._tree.dendrogram import Dendrogram
+from sctree.pl._tree.columns import Dendrogram, composition, leaf_columns, mean_columns, size_bars
 from sctree.pl._tree.view import TreeView, tree_coloring
 
 # Lengths are inches at full size. A large figure shrinks as a whole, until it fits the page beside its legend.

@@ -11,7 +11,7 @@ function inflated(text) {
 }
 
 /**
- * The inverse of `pack` in `packing.py`.
+ * The inverse of `pack` in `colorings.py`.
  * @param {string} text
  */
 export function unpack(text) {
@@ -19,7 +19,7 @@ export function unpack(text) {
 }
 
 /**
- * The inverse of `pack_column`.
+ * The inverse of `_pack_column`.
  * @param {string} text
  * @returns {Promise<Column>}
  */
