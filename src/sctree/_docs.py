@@ -44,6 +44,8 @@ use_raw
     The annotation's key.""",
     "with_tree": """adata
     An AnnData after :func:`~sctree.tl.hdtree`.""",
+    "with_lineages": """adata
+    An AnnData after :func:`~sctree.tl.lineage`.""",
     "annotated": """adata
     Cells after :func:`~sctree.tl.annotate` or :func:`~sctree.tl.ingest`.""",
     "decision_rule": """max_error
@@ -100,6 +102,10 @@ use_raw
     The colour map for numbers.""",
     "ax": """ax
     The axes to draw a single panel in.""",
+    "table_ax": """ax
+    Axes to draw in; text shrinks to fit them. By default a new figure is sized to fit the plot.""",
+    "drawn_lineages": """lineage
+    The lineages to draw. By default, all.""",
     "show_and_returns": """show
     Whether to show the figure. By default, as ``scanpy.settings.autoshow`` says.
 return_fig

@@ -1,7 +1,6 @@
 """The quality of each cluster."""
 
 from collections.abc import Mapping
-from dataclasses import fields
 from typing import Any
 
 import pandas as pd
@@ -66,7 +65,7 @@ def cluster_qc(
     >>> sctree.get.cluster_qc(adata)["flag"].tolist()
     ['', '', '']
     """
-    names = {field.name: field.name for field in fields(QualityOptions)}
+    names = {name: name for name in vars(QualityOptions())}
     thresholds = configure({"default": QualityOptions()}, names, "default", options)
     stored = read_tree(adata, key)
     samples = None if sample_key is None else obs_groups(adata, sample_key).remove_unused_categories()

@@ -45,8 +45,7 @@ def composition(
     (3, 3)
     """
     check_choice("by", by, ("node", "cluster"))
-    if normalize is not None:
-        check_choice("normalize", normalize, ("sample", "parent"))
+    check_choice("normalize", normalize, ("sample", "parent", None))
     if by == "cluster" and normalize == "parent":
         raise ValueError("`normalize='parent'` needs `by='node'`.")
     stored = read_tree(adata, key)

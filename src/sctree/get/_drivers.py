@@ -82,11 +82,10 @@ def drivers(
     groups = [(stands_for == number, Spline()) for number in kept]
     with start_runtime() as runtime:
         sums = collect(detect_scale(matrix, input_scale, runtime=runtime).blocks(), stored.time, groups)
-    tests = dict(zip(kept, against_each_other(sums), strict=True))
 
     tables = []
     for number in (number for number in wanted if number in kept):
-        test = tests[number]
+        test = against_each_other(sums, kept.index(number))
         best = np.argsort(-test["effect"], kind="stable")[:n_genes]
         about = {"lineage": names[number], **gene_columns(adata, matrix.symbols[best])}
         numbers = {name: test[name][best] for name in ("effect", "change", "mean")}

@@ -15,7 +15,7 @@ from sctree._results.lineage import cell_states, likeliest, path_between, read_l
 from sctree._results.tree import read_latent, read_tree
 from sctree.models.lineage.groups import group_edges
 from sctree.models.lineage.options import Graph, LineageOptions
-from sctree.models.lineage.times import time_ranks
+from sctree.models.lineage.times import TimesError, time_ranks
 
 Place = str | int | Sequence[str | int]
 
@@ -26,8 +26,7 @@ def fates(adata: AnnData, *, key: str = "lineage") -> pd.DataFrame:
 
     Parameters
     ----------
-    adata
-        An AnnData after :func:`~sctree.tl.lineage`.
+    {with_lineages}
     {lineage_key}
 
     Returns
@@ -52,8 +51,7 @@ def lineage_graph(adata: AnnData, *, groupby: str | None = None, key: str = "lin
 
     Parameters
     ----------
-    adata
-        An AnnData after :func:`~sctree.tl.lineage`.
+    {with_lineages}
     groupby
         Any column of ``obs`` with groups. By default, the tree's clusters.
     {lineage_key}
@@ -76,7 +74,7 @@ def lineage_graph(adata: AnnData, *, groupby: str | None = None, key: str = "lin
     cells = pd.DataFrame({"group": groups.codes, "time": stored.time, "root": stored.model.placement.root[state]})
     cells["rank"] = np.nan
     if params["transitions"] == "time" and params["time_key"] in adata.obs.columns:
-        with contextlib.suppress(ValueError):  # a query or a subset may have a single time
+        with contextlib.suppress(TimesError):  # a query or a subset may have a single time
             cells["rank"] = time_ranks(obs_column(adata, params["time_key"]))
     cells = cells[(groups.codes >= 0) & (state >= 0)]
     nodes = cells.groupby("group")["time"].agg(["size", "count", "median"])
@@ -108,8 +106,7 @@ def lineages(adata: AnnData, *, key: str = "lineage") -> pd.DataFrame:
 
     Parameters
     ----------
-    adata
-        An AnnData after :func:`~sctree.tl.lineage`.
+    {with_lineages}
     {lineage_key}
 
     Returns
@@ -137,6 +134,7 @@ def lineages(adata: AnnData, *, key: str = "lineage") -> pd.DataFrame:
     stored = read_lineages(adata, key)
     model = stored.model
     n_lineages = len(model.names)
+    weakest_route = pd.Series(model.route_support).groupby(model.route_lineages).min()
     columns = {
         "support": model.support,
         "n_cells": np.bincount(likeliest(stored.fates) + 1, minlength=n_lineages + 1)[1:],
@@ -144,11 +142,7 @@ def lineages(adata: AnnData, *, key: str = "lineage") -> pd.DataFrame:
         "end_node": [nodes[nodes >= 0][-1] for nodes in model.paths],
         "pseudotime": np.nanmax(model.path_times, axis=1),
         "n_routes": 1 + np.bincount(model.route_lineages, minlength=n_lineages),
-        "route_support": pd.Series(model.route_support)
-        .groupby(model.route_lineages)
-        .min()
-        .reindex(range(n_lineages))
-        .array,
+        "route_support": weakest_route.reindex(range(n_lineages)).array,
     }
     return pd.DataFrame(columns, index=pd.Index(stored.names, name="lineage"))
 
@@ -190,10 +184,7 @@ def path(
     ``label``
         With `groupby`, the commonest label of its cells.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_steps=100)
+    {examples_after_hdtree}
     >>> steps = sctree.get.path(adata, "B1", "B2", groupby="branch")
     >>> steps["label"].iloc[[0, -1]].tolist()
     ['B1', 'B2']

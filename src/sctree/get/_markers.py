@@ -90,8 +90,7 @@ def markers(
         table["sibling"] = "rest" if against == "rest" else other
     table = table[table["node"].isin(nodes)].astype({"node": np.int64} | dict.fromkeys(STATISTICS, float))
     table = table.iloc[np.argsort(stored.tree.rank[table["node"]], kind="stable")].reset_index(drop=True)
-    table["cluster"] = pd.Categorical(
-        table["node"].map(stored.cut.named), stored.cut.categories
-    ).remove_unused_categories()
+    clusters = table["node"].map(stored.cut.named)
+    table["cluster"] = pd.Categorical(clusters, stored.cut.categories).remove_unused_categories()
     table = table[["node", "sibling", "cluster", "gene", *STATISTICS]].assign(**gene_columns(adata, table["gene"]))
     return table if against == "sibling" else table.rename(columns=lambda name: name.replace("sibling", "against"))

@@ -49,11 +49,8 @@ def pseudobulk(
     ``node`` (the first, for a merged cluster), its ``name``, ``n_cells``, and every column of ``adata.obs`` that has
     one value in each sample. If such a column has one of those three names, it gets the prefix ``sample_``.
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_batches=2)
-    >>> sctree.tl.hdtree(adata, n_steps=50)
-    >>> sums = sctree.get.pseudobulk(adata, "batch")
+    {examples_after_compare}
+    >>> sums = sctree.get.pseudobulk(adata, "mouse")
     >>> bool(sums.X.sum() == adata.X.sum())
     True
     """

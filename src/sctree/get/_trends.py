@@ -104,16 +104,14 @@ def curve_table(
             smoother.add(rows, values)
 
     tables = []
+    genes = np.repeat(np.asarray(expression.matrix.symbols[columns]), n_points)
     floor = -np.inf if expression.scale == "scaled" else 0
     for number, smoother in smoothers.items():
         grid = np.linspace(smoother.span[0], smoother.span[1], n_points)
         mean, error = (part.T.ravel() for part in smoother.curves(grid, bandwidth))
         margin = ndtri((1 + level) / 2) * error
-        where = {
-            "gene": np.repeat(np.asarray(expression.matrix.symbols[columns]), n_points),
-            "pseudotime": np.tile(grid, len(columns)),
-        }
+        where = {"lineage": stored.names[number], "gene": genes, "pseudotime": np.tile(grid, len(columns))}
         curve = {"mean": mean, "lower": mean - margin, "upper": mean + margin}
         curve = {name: part.clip(floor) for name, part in curve.items()}
-        tables.append(pd.DataFrame({"lineage": stored.names[number], **where, **curve}))
+        tables.append(pd.DataFrame(where | curve))
     return pd.concat(tables, ignore_index=True)

@@ -41,11 +41,6 @@ def literal(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
-def new_axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
-    """`ax`, or the axes of a new figure of `size` inches that makes room for its legends."""
-    return new_panels(ax, 1, size)[0]
-
-
 def new_panels(ax: Axes | None, n_panels: int, size: tuple[float, float], ncols: int = 3) -> list[Axes]:
     """One axes for each panel, each of `size` inches; `ax` can hold a single panel only."""
     check_integer("ncols", ncols)

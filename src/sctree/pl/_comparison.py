@@ -12,7 +12,7 @@ from sctree._arguments import check_integer, check_present, listing, public
 from sctree._results.comparison import CHANGES, StoredComparison, cells_of, group_name, read_comparison
 from sctree.get._comparison import comparison
 from sctree.models.comparison.design import Design
-from sctree.pl._canvas import PlotResult, draw_cells, finish, literal, new_axes, new_panels, style_axes
+from sctree.pl._canvas import PlotResult, draw_cells, finish, literal, new_panels, style_axes
 from sctree.pl._coloring import Coloring, distinct_colors, read_groups
 from sctree.pl._text import Label, Labels, one_line
 
@@ -173,7 +173,7 @@ def volcano(
     points = np.c_[table["log2_fold_change"], height]
     change = np.where(table["padj"] <= stored.fdr, np.sign(points[:, 0]), 0).astype(np.int64)
     labels = [f"{name} ({np.sum(change == sign):,})" for sign, name in zip((-1, 0, 1), CHANGES, strict=False)]
-    ax = new_axes(ax, (5.4, 4))
+    (ax,) = new_panels(ax, 1, (5.4, 4))
     draw_cells(ax, points, Coloring("", change + 1, labels, list(CHANGES.values())[:3]), 9)
     reach = 1.1 * np.abs(points[:, 0]).max(initial=1 / np.ptp(stored.design.contrast(1).x))
     ax.set_xlim(-reach, reach)

@@ -26,6 +26,7 @@ MARGIN = 1.03
 _RING_STEPS = (0.1, 0.2, 0.5, 1, 2, 5)
 _LAST_RING = 0.93  # a radius; further out, rings would overlap
 _MAX_CELLS = 5000
+_COINCIDENT = 1e-3  # cells within this distance are one point, which no scale would open up
 _POWER = 6  # of the distances whose mean the centre minimises: far groups count most, but not single outliers
 _QUANTILE = 0.995
 _QUANTILE_RADIUS = 0.9  # where that quantile of the distances is drawn; the disk shrinks groups fivefold there
@@ -53,7 +54,7 @@ class DiskView(Transform):
         points = points[spread_rows(len(points), _MAX_CELLS)]
         center = np.zeros(points.shape[1]) if keep_origin else _balanced_center(points)
         far = np.quantile(geometry.distance(points, center), _QUANTILE)
-        return cls(center, 1.0 if far < 1e-3 else float(2 * np.arctanh(_QUANTILE_RADIUS) / far))
+        return cls(center, 1.0 if far < _COINCIDENT else float(2 * np.arctanh(_QUANTILE_RADIUS) / far))
 
     def flatten(self, points: np.ndarray) -> np.ndarray:
         """Vectors of the tangent space at the centre, in which points can be averaged."""
@@ -97,8 +98,10 @@ def _draw_disk(ax: Axes, view: DiskView, radius: float) -> None:
     style = "--" if radius < 1 else "-"
     edge = Circle((0, 0), radius, fill=False, color="0.45", linewidth=0.7, linestyle=style, transform=as_drawn)
     ax.add_artist(edge).set_zorder(0)
-    for distance, ring in _rings(view.scale).items():
-        if ring < radius:
+    farthest = 2 * np.arctanh(_LAST_RING) / view.scale
+    step = next((step for step in _RING_STEPS if farthest < 5 * step), _RING_STEPS[-1])
+    for distance in np.arange(step, farthest, step)[:4]:  # up to four rings, at round distances from the centre
+        if (ring := np.tanh(view.scale * distance / 2)) < radius:
             ax.add_artist(Circle((0, 0), ring, fill=False, color="0.9", linewidth=0.5, zorder=0, transform=as_drawn))
             number = TextArea(f"{distance:g}", textprops={"fontsize": 6, "color": "0.6"})
             label = AnnotationBbox(number, (0, -ring), xycoords=as_drawn, box_alignment=(0.5, 0), frameon=False, pad=0)
@@ -108,13 +111,6 @@ def _draw_disk(ax: Axes, view: DiskView, radius: float) -> None:
     if ax.get_legend() is not None:
         ax.set_anchor("E")  # with slack on the right, the layout would leave too little room for the legend
     ax.set_axis_off()
-
-
-def _rings(scale: float) -> dict[float, float]:
-    """Up to four round distances from the centre, and the radius at which each is drawn."""
-    farthest = 2 * np.arctanh(_LAST_RING) / scale
-    step = next((step for step in _RING_STEPS if farthest < 5 * step), _RING_STEPS[-1])
-    return {distance: np.tanh(scale * distance / 2) for distance in np.arange(step, farthest, step)[:4]}
 
 
 @dataclass(frozen=True)

@@ -43,15 +43,13 @@ def lineage(
 
     Parameters
     ----------
-    adata
-        An AnnData after :func:`~sctree.tl.lineage`.
+    {with_lineages}
     basis
         The embedding, as in :func:`scanpy.pl.embedding`. By default the first available of UMAP, t-SNE,
         ForceAtlas2, the Poincaré map and PCA, or else a PCA of the tree's latent space.
     color
         Columns of ``obs`` or genes, one panel for each. By default the pseudotime.
-    lineage
-        The lineages to draw. By default, all.
+    {drawn_lineages}
     labels
         Whether to name each lineage at its end.
     {title}
@@ -98,12 +96,10 @@ def fates(
 
     Parameters
     ----------
-    adata
-        An AnnData after :func:`~sctree.tl.lineage`.
+    {with_lineages}
     basis
         The embedding, chosen as in :func:`lineage`.
-    lineage
-        The lineages to draw. By default, all.
+    {drawn_lineages}
     {size}
     cmap
         The colour map. Cells without a connection to a root are grey.

@@ -52,8 +52,7 @@ def marker_evidence(
         The most positive markers, and the most negative ones, to draw for one type.
     {gene_source}
     {annotation_key}
-    ax
-        Axes to draw in; text shrinks to fit them. By default a new figure is sized to fit the table.
+    {table_ax}
     {show_and_returns}
 
     Examples

@@ -54,8 +54,7 @@ def ontology(
     max_terms
         The most terms to show, up to 500. Those with the fewest cells are left out, and the title says how many.
     {annotation_key}
-    ax
-        Axes to draw in; text shrinks to fit them. By default a new figure is sized to fit the ontology.
+    {table_ax}
     {show_and_returns}
 
     {examples_after_annotate}

@@ -1,7 +1,6 @@
 """Draws the cells of an embedding, with the tree, lineages and labels over them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -35,22 +34,14 @@ _SMALL_CLUSTER = 0.03  # of the cells
 _FORK_BOX = {"boxstyle": "round,pad=0.15", "fc": "0.25", "lw": 0}
 
 
-@dataclass(frozen=True)
 class Curves:
     """Each lineage's curve, and each further route's curve with the name of the lineage that it joins."""
 
-    lineages: dict[str, np.ndarray]
-    routes: list[tuple[str, np.ndarray]]
-
-    @property
-    def lines(self) -> list[np.ndarray]:
-        """The lineages' curves in two dimensions."""
-        return [curve[:, :2] for curve in self.lineages.values()]
-
-    @property
-    def labels(self) -> list[Label]:
-        """The name at the end of each lineage."""
-        return [Label(name, curve[-1], beside=True) for name, curve in self.lineages.items()]
+    def __init__(self, lineages: dict[str, np.ndarray], routes: list[tuple[str, np.ndarray]]) -> None:
+        self.lineages = lineages
+        self.routes = routes
+        self.lines = [curve[:, :2] for curve in lineages.values()]
+        self.labels = [Label(name, curve[-1], beside=True) for name, curve in lineages.items()]
 
     def draw(self, ax: Axes) -> None:
         """Draw arrows from white roots, and dashed routes. The heads' angles need the axes' final limits and size."""
@@ -86,7 +77,7 @@ def smooth_lineages(adata: AnnData, key: str, points: np.ndarray, *, hyperbolic:
         return Curves({}, [])
     paths = _from_one_root(paths, lineages(adata, key=key)["root_node"])
     finite = points[np.isfinite(points).all(1)]
-    step = float(np.linalg.norm(np.ptp(finite, axis=0))) / _STEPS_ACROSS if len(finite) else 0
+    step = float(np.linalg.norm(np.ptp(finite, axis=0))) / _STEPS_ACROSS
     routes = [(name, smooth_path(path, step)) for name, path in routes if len(path) > 1]
     return Curves({name: smooth_path(path, step) for name, path in paths.items()}, routes)
 

@@ -18,7 +18,7 @@ from sctree._store.fields import LineageKeys
 from sctree.get._branch_genes import branch_genes
 from sctree.get._trends import curve_table, find_genes
 from sctree.models.lineage.regression import BANDWIDTH, FEWEST_CELLS
-from sctree.pl._canvas import PlotResult, add_colorbar, finish, gene_panels, literal, new_axes
+from sctree.pl._canvas import PlotResult, add_colorbar, finish, gene_panels, literal, new_panels
 from sctree.pl._coloring import Coloring, Palette, read_groups, styled
 from sctree.pl._text import axes_inches, one_line, text_width
 
@@ -55,8 +55,7 @@ def trends(
 
     Parameters
     ----------
-    adata
-        An AnnData after :func:`~sctree.tl.lineage`.
+    {with_lineages}
     genes
         One or several genes. By default, the best of :func:`~sctree.tl.branch_genes`: at the forks between the
         lineages drawn or, if there are none, along them.
@@ -64,8 +63,7 @@ def trends(
         ``"curves"``: a panel for each gene, with each lineage's curve and its 95% interval. ``"heatmap"``: a row for
         each gene, from its lowest to its highest value, and a block for each lineage, dashed where it leaves
         another. Two lineages with one root start in the middle and run outwards.
-    lineage
-        The lineages to draw. By default, all.
+    {drawn_lineages}
     n_genes
         How many genes to choose if `genes` is not given. By default 6 for curves and 30 for the heatmap.
     bandwidth
@@ -167,7 +165,7 @@ def _heatmap(table: pd.DataFrame, stored: StoredLineages, cmap: str | None, ax: 
     is_mirrored = len(names) == 2 and routes[0][0] == routes[1][0]
 
     is_named = len(genes) <= _MAX_NAMED_ROWS
-    ax = new_axes(ax, (min(3.2 + 1.3 * len(names), 14), 1.3 + (0.15 * len(genes) if is_named else 6)))
+    (ax,) = new_panels(ax, 1, (min(3.2 + 1.3 * len(names), 14), 1.3 + (0.15 * len(genes) if is_named else 6)))
     widths = np.ptp(times, axis=1).clip(_GAP)
     rights = (widths + _GAP).cumsum() - _GAP
     ticks: dict[float, str] = {}

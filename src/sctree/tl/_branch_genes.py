@@ -72,13 +72,9 @@ def branch_genes(
     if small := [stored.names[number] for number in numbers if number in too_small]:
         warn(f"Fewer than {FEWEST_CELLS} cells lie beyond a fork towards {listing(small)}, so that side is not tested.")
 
+    params = {"n_knots": n_knots, "source": matrix.source, "gene_symbols": gene_symbols, "scale": expression.scale}
     genes = {
-        "params": {
-            "n_knots": n_knots,
-            "source": matrix.source,
-            "gene_symbols": gene_symbols,
-            "scale": expression.scale,
-        },
+        "params": params,
         "names": matrix.symbols,
         "lineage": _stacked(curves, len(matrix.genes)),
         "fork": _stacked(sides, len(matrix.genes)),

@@ -15,11 +15,11 @@ FEWEST_CELLS = 10
 N_KNOTS = 5
 _CELLS_PER_KNOT = 10
 TAIL = 0.01  # the curve is flat beyond this share of the cells at either end, so that outliers do not bend it
-_MIN_PROGRESS = 0.75  # of the third highest fate × pseudotime, so that no outlier sets the scale
 BANDWIDTH = 0.05
 _N_BINS = 400
 _NEAREST = 30  # cells that the window must cover
 _RIDGE = 1e-3
+_MAX_LEVERAGE = 0.9  # of a cell on its own fitted value; its residual is divided by the rest
 
 
 @dataclass(frozen=True)
@@ -144,18 +144,21 @@ def _if_testable(pvals: np.ndarray, sums: Sums) -> np.ndarray:
     return np.where((sums.expressing >= FEWEST_CELLS) & (sums.scatter > 0), pvals, np.nan)
 
 
-def committed_cells(time: np.ndarray, fates: np.ndarray) -> np.ndarray:
-    """For each cell, the lineage that it represents, or -1. Only the latest and most committed cells do."""
-    lineage = np.where(np.isfinite(time) & (fates.max(1) > 0.5), fates.argmax(1), -1)
+def committed_cells(time: np.ndarray, fates: np.ndarray, min_progress: float = 0.75, n_outliers: int = 2) -> np.ndarray:
+    """For each cell, the lineage that it represents, or -1. Only the latest and most committed cells do.
+
+    Their fate outweighs all others, and their fate × pseudotime is `min_progress` of the highest after `n_outliers`.
+    """
+    lineage = np.where(np.isfinite(time) & (fates.max(1) > 1 / 2), fates.argmax(1), -1)
     for number in np.unique(lineage[lineage >= 0]):
         own = lineage == number
         progress = fates[:, number] * time  # a common fate is already the most probable one before the fork
-        lineage[own & (progress < _MIN_PROGRESS * np.sort(progress[own])[-3:][0])] = -1
+        lineage[own & (progress < min_progress * np.sort(progress[own])[-n_outliers - 1 :][0])] = -1
     return lineage
 
 
-def against_each_other(groups: list[Sums]) -> list[dict[str, np.ndarray]]:
-    """For each group and gene, Cohen's d against the other group from which that gene distinguishes it least.
+def against_each_other(groups: list[Sums], number: int) -> dict[str, np.ndarray]:
+    """For each gene, Cohen's d of one group against the other group from which that gene distinguishes it least.
 
     A test against all others pooled would also reward a gene that only the largest of them lacks.
     """
@@ -164,16 +167,11 @@ def against_each_other(groups: list[Sums]) -> list[dict[str, np.ndarray]]:
     # A gene that two small groups barely express must not rank first by its tiny variance.
     varies = variances.any(0)
     floor = np.median(variances.mean(0)[varies]) if varies.any() else 1.0
-    genes = np.arange(means.shape[1])
-    tests = []
-    for number, mean in enumerate(means):
-        effects = (mean - means) / np.sqrt((variances[number] + variances) / 2 + floor)
-        effects[number] = np.inf
-        rival = effects.argmin(0)
-        tests.append(
-            {"effect": effects[rival, genes], "change": mean - means[rival, genes], "mean": mean, "rival": rival}
-        )
-    return tests
+    mean = means[number]
+    effects = (mean - means) / np.sqrt((variances[number] + variances) / 2 + floor)
+    effects[number] = np.inf
+    rival = effects.argmin(0)
+    return {"effect": effects.min(0), "change": mean - means[rival, np.arange(len(mean))], "mean": mean, "rival": rival}
 
 
 class Smoother:
@@ -198,7 +196,7 @@ class Smoother:
         """Grid × genes: the fitted values, and standard errors that let the noise change with time."""
         at_bins = self._weights(self.time, self._widths(self.time, bandwidth), degree=1)
         fitted = at_bins @ self.sums
-        leverage = at_bins.diagonal().clip(max=0.9)[:, None]
+        leverage = at_bins.diagonal().clip(max=_MAX_LEVERAGE)[:, None]
         residuals = (self.squares - 2 * fitted * self.sums + self.sizes[:, None] * fitted**2).clip(0)
         widths = self._widths(grid, bandwidth)
         line, parabola = (self._weights(grid, widths, degree) for degree in (1, 2))

@@ -8,6 +8,10 @@ from sctree._arguments import listing
 _ONE_NUMBER = r"^(?P<before>\D*?)(?P<number>-?\d+(?:\.\d+)?)(?P<after>\D*)$"
 
 
+class TimesError(ValueError):
+    """A column does not put cells in an order of time."""
+
+
 def time_ranks(column: pd.Series) -> np.ndarray:
     """The rank of each cell's time among the different times, from 0; NaN where it is missing."""
     where = f"adata.obs[{column.name!r}]"
@@ -20,7 +24,7 @@ def time_ranks(column: pd.Series) -> np.ndarray:
         values = pd.Series(np.append(_order_of(groups, where), np.nan)[groups.codes])
     ranks = values.rank(method="dense").to_numpy(dtype=float, na_value=np.nan) - 1
     if not (ranks > 0).any():
-        raise ValueError(f"{where} needs at least two different times to tell which cells are early.")
+        raise TimesError(f"{where} needs at least two different times to tell which cells are early.")
     return ranks
 
 
@@ -33,7 +37,7 @@ def _order_of(groups: pd.Categorical, where: str) -> np.ndarray:
     if labels.dtype.kind in "mM" or (groups.ordered and not is_default_order):
         return np.arange(len(labels))
     if numbers is None:
-        raise ValueError(
+        raise TimesError(
             f"{where} holds {listing(labels)}, which cannot be read as times. Use numbers, labels that differ "
             "only in one number ('D2', 'D10'), or `pd.Categorical(values, categories=[...], ordered=True)`."
         )

@@ -1,7 +1,5 @@
 """Opens the explorer."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from anndata import AnnData
@@ -25,7 +23,7 @@ def explore(
     layer: str | None = None,
     use_raw: bool | None = None,
     gene_symbols: str | None = None,
-) -> Explorer:
+) -> "Explorer":
     """Browse the Poincaré disk beside the tree, and curate it in a notebook, or save both as a page.
 
     Drag the disk to open up any part of it, click a node for its markers and tests, colour by any column or gene, and

@@ -96,8 +96,7 @@ def tree(
     size
         The area of a cell's dot, with `basis`.
     {ncols}
-    ax
-        Axes to draw in; text shrinks to fit them. By default a new figure is sized to fit the tree.
+    {table_ax}
     {show_and_returns}
 
     {examples_after_hdtree}
