@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
+from scipy.special import comb
 
 from sctree._arguments import check_present, check_same_cells, public
 from sctree._stats import cross_counts
@@ -87,14 +88,11 @@ def _leaves_of(tree: nx.DiGraph, names: list[str]) -> list[Any]:
 
 
 def _dendrogram_purity(tree: nx.DiGraph, in_leaves: dict[Any, np.ndarray], in_all: np.ndarray) -> float:
-    def pairs(counts: np.ndarray) -> np.ndarray:
-        return counts * (counts - 1) / 2
-
     counts: dict[Any, np.ndarray] = {}
     purity = 0.0
     for node in reversed(list(nx.topological_sort(tree))):
         parts = [counts.pop(child) for child in tree.successors(node)]
         counts[node] = sum(parts, in_leaves.get(node, np.zeros_like(in_all)))
-        meeting_here = pairs(counts[node]) - sum(map(pairs, parts))
+        meeting_here = comb(counts[node], 2) - sum(comb(part, 2) for part in parts)
         purity += meeting_here @ counts[node] / max(counts[node].sum(), 1)
-    return float(purity / pairs(in_all).sum()) if pairs(in_all).any() else float("nan")
+    return float(purity / comb(in_all, 2).sum()) if (in_all > 1).any() else float("nan")

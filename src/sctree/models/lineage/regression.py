@@ -14,7 +14,7 @@ from sctree.models.lineage.forks import Segment, children_of
 FEWEST_CELLS = 10
 N_KNOTS = 5
 _CELLS_PER_KNOT = 10
-TAIL = 0.01  # the curve is flat beyond this share of the cells at either end, so that outliers do not bend it
+_TAIL = 0.01  # the curve is flat beyond this share of the cells at either end, so that outliers do not bend it
 BANDWIDTH = 0.05
 _N_BINS = 400
 _NEAREST = 30  # cells that the window must cover
@@ -32,7 +32,7 @@ class Spline:
     def over(cls, time: np.ndarray, n_knots: int = N_KNOTS) -> Self:
         """Knots with equally many cells between them; fewer if there are few cells."""
         n_knots = min(n_knots, max(2, len(time) // _CELLS_PER_KNOT))
-        return cls(np.unique(np.quantile(time, np.linspace(TAIL, 1 - TAIL, n_knots)).round(6)))
+        return cls(np.unique(np.quantile(time, np.linspace(_TAIL, 1 - _TAIL, n_knots)).round(6)))
 
     def __call__(self, time: np.ndarray) -> np.ndarray:
         """Times × knots: the basis."""
@@ -178,7 +178,7 @@ class Smoother:
     """The curves of some genes over the cells marked in `members`. `add` their values, then ask for `curves`."""
 
     def __init__(self, time: np.ndarray, members: np.ndarray, n_genes: int) -> None:
-        self.span = np.quantile(time[members], [TAIL, 1 - TAIL])
+        self.span = np.quantile(time[members], [_TAIL, 1 - _TAIL])
         own = time[members] - time[members].min()
         bins = np.unique((own / (own.max() or 1) * _N_BINS).round(), return_inverse=True)[1]
         self.bin = np.full(len(time), -1)

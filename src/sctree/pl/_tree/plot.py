@@ -117,12 +117,10 @@ def tree(
     if not adata.n_obs and (basis is not None or set(names) - {key}):
         raise ValueError("adata has no cells, so the tree can be drawn only without `color` and `basis`.")
     marked = _reported(adata, stored, names)
-    view = TreeView(
-        stored, node, max_leaves, with_support=support in (None, True), with_numbers=node_numbers, marked=marked
-    )
-    colorings = [
-        tree_coloring(adata, view, name, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols) for name in names
-    ]
+    with_support = support in (None, True)
+    view = TreeView(stored, node, max_leaves, with_support=with_support, with_numbers=node_numbers, marked=marked)
+    gene_options = {"layer": layer, "use_raw": use_raw, "gene_symbols": gene_symbols}
+    colorings = [tree_coloring(adata, view, name, **gene_options) for name in names]
     if values is not None:
         colorings.append(node_coloring(view, values))
     colorings = styled(colorings, title=title, palette=palette, cmap=cmap, limits=(vmin, vcenter, vmax))
