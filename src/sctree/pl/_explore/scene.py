@@ -10,6 +10,7 @@ from anndata import AnnData
 from sctree import _store, get
 from sctree._input.names import gene_columns
 from sctree._results.comparison import read_comparison
+from sctree._results.lineage import read_lineages
 from sctree._results.markers import label_table
 from sctree._results.poincare import read_center
 from sctree._results.sharing import lineage_aliases
@@ -45,7 +46,7 @@ def describe(adata: AnnData, key: str, basis: str | None, lineage_key: str | Non
     cells = {"leaf": leaf.tolist(), "points": listed(points.round(_DECIMALS).ravel())}
     keys = filter(None, [stored.key, map_key, lineage_key, compare_key, *_store.keys_of(adata, tools.ANNOTATION)])
     columns = [name for key in keys for slot, name in _store.fields_of(adata.uns[key]) if slot == "obs"]
-    aliases = lineage_aliases(adata, adata.uns[lineage_key]["lineages"]["name"]) if lineage_key else {}
+    aliases = lineage_aliases(adata, read_lineages(adata, lineage_key).names) if lineage_key else {}
     if lineage_key and any(name != alias for name, alias in aliases.items()):
         columns.remove(LineageKeys(lineage_key).branch[1])
     comparison = None if compare_key is None else read_comparison(adata, compare_key)
