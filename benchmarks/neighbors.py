@@ -4,7 +4,7 @@ import torch
 from sklearn.neighbors import NearestNeighbors
 
 from sctree._train.neighbors import nearest_neighbors
-from sctree._train.threads import one_thread
+from sctree._train.runtime import one_thread
 
 from .common import report, timed
 from .speed import branching_cells, in_new_process

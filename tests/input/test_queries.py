@@ -12,8 +12,8 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 import sctree
+from sctree._input.alignment import Completion
 from sctree._input.expression import detect_scale, gene_matrix
-from sctree._input.imputation import Completion
 from sctree._input.space import InputSpace, Query, read_input
 from sctree._store import storable
 from sctree._store.migrations.version_3 import input_step

@@ -7,7 +7,7 @@ from sklearn.metrics import average_precision_score
 
 import sctree
 from sctree.models.poincare import geometry
-from sctree.models.poincare.graph_distances import connected_graph, path_lengths
+from sctree.models.poincare.graphs import connected_graph, path_lengths
 
 POINTS = np.random.default_rng(0).normal(size=(60, 5))
 

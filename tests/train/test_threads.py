@@ -12,9 +12,7 @@ from planted import QUICK, blobs
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import sctree
-from sctree._train import threads
-from sctree._train.runtime import start_runtime
-from sctree._train.threads import available_threads, one_thread, parallel_map
+from sctree._train.runtime import _CPU_LIMITS, Runtime, available_threads, one_thread, start_runtime
 
 
 def counts():
@@ -23,7 +21,7 @@ def counts():
 
 @pytest.fixture(autouse=True)
 def _a_user_with_three_threads_of_eight(monkeypatch):
-    for name in threads._CPU_LIMITS:
+    for name in _CPU_LIMITS:
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(joblib, "cpu_count", lambda **_: 8)
     before = torch.get_num_threads()
@@ -118,5 +116,5 @@ def test_tasks_run_at_once_on_one_thread_each_and_come_back_in_order():
 def test_few_items_are_read_ahead_and_an_error_stops_the_rest():
     items = iter(range(100))
     with one_thread(), pytest.raises(ZeroDivisionError):
-        list(parallel_map(lambda number: 1 / number, items, n_threads=2))
+        list(Runtime(n_threads=2).map(lambda number: 1 / number, items))
     assert next(items) == 3

@@ -1,11 +1,12 @@
-"""Matches a query's genes to a reference's, and says what is missing."""
+"""Matches a query's genes to a reference's, says which are missing, and estimates those by factor analysis."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 from sctree._arguments import listing
 from sctree._input.blocks import row_blocks, row_sums, spread_rows
@@ -16,6 +17,7 @@ from sctree._settings import logger, warn
 
 if TYPE_CHECKING:
     from sctree._input.genes import GeneSpace
+    from sctree._input.tensors.rows import Tensor
 
 _FEWEST_GENES = 50  # or half the model's, if that is less
 _SHARE_WITHOUT_WARNING = 0.8
@@ -23,6 +25,7 @@ _FEWEST_CELLS = 10  # in fewer, even a common gene may be 0 by chance
 _GENES_PER_RUN = 200
 _COMMON_GENES = 50
 _COMMON_DETECTION = (0.2, 0.9)  # the 50 most widely detected genes count if above the first, and all above the second
+_NOISE_FLOOR = 0.1  # of the mean variance; a gene that the reference hardly showed must not outweigh the others
 
 
 def match_genes(genes: GeneSpace, query: GeneMatrix) -> np.ndarray:
@@ -142,3 +145,35 @@ def _cause_of_low_overlap(ours: pd.Index, theirs: pd.Index, ambiguous: pd.Index)
         f"The model's genes look like {listing(ours[:3])} and the query's like {listing(theirs[:3])}. "
         "If the query was cut down to its own variable genes, pass it with all genes."
     )
+
+
+class Completion:
+    """Gives the genes that are not `measured` their posterior mean or, without factors, the reference's `mean`.
+
+    The model is ``genes = mean + factors @ z + noise``, with standard normal ``z`` and independent noise for each gene.
+    """
+
+    def __init__(self, measured: np.ndarray, mean: np.ndarray, factors: Any, noise: Any) -> None:
+        if factors is None or noise is None:
+            factors, noise = np.zeros((len(mean), 1)), np.ones(len(mean))
+        self.known = np.flatnonzero(measured)
+        self.mean = mean
+        self.factors = factors
+        loadings = factors[measured].astype(np.float64)
+        weighted = loadings / noise[measured, None]
+        precision = np.eye(factors.shape[1]) + loadings.T @ weighted
+        self.weights = linalg.solve(precision, weighted.T, assume_a="pos").T  # from centred genes to the mean of z
+
+    def apply(self, values: Tensor) -> Tensor:
+        """All genes, from the `values` of the measured ones."""
+        centred = (values - values.new_tensor(self.mean[self.known])).double()
+        z = centred @ centred.new_tensor(self.weights)
+        completed = (z @ z.new_tensor(self.factors.T) + z.new_tensor(self.mean)).float()
+        completed[:, self.known] = values
+        return completed
+
+
+def noise_variances(factors: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """What the `factors` leave of each gene's `variance`."""
+    noise = np.maximum(variance - np.square(factors).sum(1), 0) + _NOISE_FLOOR * variance.mean() + 1e-12
+    return noise.astype(np.float32)

@@ -12,11 +12,10 @@ import pandas as pd
 
 from sctree._arguments import check_present
 from sctree._columns import as_flags
-from sctree._input.alignment import check_overlap, check_row_numbers, match_genes, padded_genes
+from sctree._input import alignment
 from sctree._input.blocks import Block, dense, row_blocks, row_sums, spread_rows
 from sctree._input.conversion import Converted, convert, sample_of
 from sctree._input.expression import Expression, GeneMatrix, Scale
-from sctree._input.imputation import Completion, noise_variances
 from sctree._input.normalization import LINEAR, Normalization, base_by_steps, base_by_totals, unlog
 from sctree._input.survey import CELLS_FOR_MEANS, CELLS_FOR_VARIANCE
 from sctree._settings import warn
@@ -110,7 +109,7 @@ class GeneReader:
 
     normalization: Normalization | None
     columns: np.ndarray  # of those of the model's genes that the matrix has
-    completion: Completion | None = None  # if it lacks any
+    completion: alignment.Completion | None = None  # if it lacks any
 
     def read(self, rows: np.ndarray, block: Block, device: str) -> Rows:
         """The block of these `rows`, on the device."""
@@ -188,7 +187,7 @@ class GeneSpace:
         rows = spread_rows(len(scores), CELLS_FOR_VARIANCE)
         sample = GeneSample(expression, self.used, rows, runtime)
         factors = regress_on(sample, scores[rows])
-        return replace(self, factors=factors, noise=noise_variances(factors, sample.variance))
+        return replace(self, factors=factors, noise=alignment.noise_variances(factors, sample.variance))
 
     @property
     def base(self) -> float:
@@ -212,12 +211,12 @@ class GeneSpace:
 
         Unless `quiet`, a low overlap warns or is refused, and with `check` so are row numbers that the values refute.
         """
-        column = match_genes(self, query)
-        padded = padded_genes(self, query, column)
+        column = alignment.match_genes(self, query)
+        padded = alignment.padded_genes(self, query, column)
         if not quiet:
-            check_overlap(self, query, column, padded)
+            alignment.check_overlap(self, query, column, padded)
         if check and not quiet:
-            check_row_numbers(self, query, column)
+            alignment.check_row_numbers(self, query, column)
         return np.where(padded | (column < 0), -1, column)
 
     def blocks(self, query: Expression) -> Iterator[np.ndarray]:
@@ -234,7 +233,7 @@ class GeneSpace:
             warn(converted.caveat)
         column = converted.column[self.used]
         measured = column >= 0
-        completion = None if measured.all() else Completion(measured, self.mean, self.factors, self.noise)
+        completion = None if measured.all() else alignment.Completion(measured, self.mean, self.factors, self.noise)
         return GeneReader(converted.normalization, column[measured], completion)
 
     def as_fitted(self, query: Expression) -> Expression:
@@ -246,7 +245,7 @@ class GeneSpace:
             has_logs = query.matrix.log_base or base_by_totals(sample) > LINEAR or base_by_steps(sample) > LINEAR
             is_same_kind = not (has_logs and query.scale == "log")
         elif self.scale != "counts" and (np.isnan(self.base) or not query.whole_numbers):
-            column = match_genes(self, query.matrix)
+            column = alignment.match_genes(self, query.matrix)
             mean = self.mean[column[self.used] >= 0]
             is_same_kind = np.linalg.norm(sample_of(self, query, column).mean(0) - mean) < 0.2 * np.linalg.norm(mean)
         else:

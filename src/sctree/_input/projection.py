@@ -142,14 +142,13 @@ def fit_projection(
 
 def _axes(expression: Expression, used: np.ndarray, runtime: Runtime) -> tuple[np.ndarray, np.ndarray]:
     """Loadings (genes × components) and gene means, from at most 50,000 cells; then the axes of rare types."""
-    from sctree._input.tensors.pca import GeneSample, principal_axes
-    from sctree._input.tensors.rare import FEWEST_CELLS, rare_axes
+    from sctree._input.tensors.pca import CELLS_FOR_RARE_AXES, GeneSample, principal_axes, rare_axes
 
     rows = spread_rows(len(expression.matrix.cells), CELLS_FOR_PCA)
     rows = rows[spread_rows(len(rows), _VALUES_FOR_PCA // len(used))]
     sample = GeneSample(expression, used, rows, runtime)
     axes = principal_axes(sample, N_COMPONENTS)
-    has_room = len(rows) > FEWEST_CELLS and len(used) > axes.shape[1]
+    has_room = len(rows) > CELLS_FOR_RARE_AXES and len(used) > axes.shape[1]
     return rare_axes(sample, axes) if has_room else axes.cpu().numpy(), sample.mean.cpu().numpy()
 
 

@@ -11,7 +11,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
-from sctree._train.threads import one_thread
+from sctree._train.runtime import one_thread
 
 R = TypeVar("R")
 

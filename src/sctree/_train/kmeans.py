@@ -7,11 +7,9 @@ import torch
 
 from sctree._train.device import rows_per_block, sum_by_group
 
-_ROUNDS = 15
-
 
 @torch.no_grad()
-def kmeans(points: torch.Tensor, k: int, seed: int, rounds: int = _ROUNDS) -> tuple[torch.Tensor, torch.Tensor]:
+def kmeans(points: torch.Tensor, k: int, seed: int, rounds: int = 15) -> tuple[torch.Tensor, torch.Tensor]:
     """At most `k` centres, none empty, and each point's centre.
 
     scikit-learn's runs on the host alone, and adds up its threads' parts in any order, so it would not repeat exactly.

@@ -1,23 +1,32 @@
-"""The device, the threads and the progress bar of one call, which each step receives as an argument."""
+"""The device, the threads and the progress bar of one call, which each step receives as an argument.
 
-from __future__ import annotations
+The numerical libraries are limited to one thread each, and independent tasks run on a pool. The workers of OpenMP and
+OpenBLAS spin while they wait for each other, so two busy processes can slow each other down tenfold. The threads of a
+pool sleep, and the results do not depend on their number.
+"""
 
+import functools
+import os
 import sys
 import traceback
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 from sctree._settings import in_notebook, settings
-from sctree._train.threads import available_threads, one_thread, parallel_map
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+# Slurm, Grid Engine, PBS Pro, Torque and LSF, which may grant cores without enforcing it; then the user's own limit.
+_CPU_LIMITS = ("SLURM_CPUS_PER_TASK", "NSLOTS", "NCPUS", "PBS_NUM_PPN", "LSB_DJOB_NUMPROC", "OMP_NUM_THREADS")
 
 
 @dataclass(frozen=True)
@@ -29,13 +38,30 @@ class Runtime:
     progress: bool = False
 
     @property
-    def serial(self) -> Runtime:
+    def serial(self) -> Self:
         """The runtime for a task of `map`: the same device, with one thread and no progress bar."""
-        return Runtime(self.device)
+        return replace(self, n_threads=1, progress=False)
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """``map(function, items)`` on the threads, in order. Tasks do not inherit torch's ``no_grad``."""
-        return parallel_map(function, items, self.n_threads)
+        """``map(function, items)`` on the threads, in order. Tasks do not inherit torch's ``no_grad``.
+
+        At most one item is read ahead, which bounds the memory.
+        """
+        if self.n_threads == 1:
+            yield from map(function, items)
+            return
+        task = one_thread()(function)  # OpenMP keeps a setting for each thread
+        pool = ThreadPoolExecutor(self.n_threads, thread_name_prefix="sctree")
+        pending: deque[Future[R]] = deque()
+        try:
+            for item in items:
+                pending.append(pool.submit(task, item))
+                if len(pending) > self.n_threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def both(self, first: Callable[[], T], second: Callable[[], R]) -> tuple[T, R]:
         """Two independent calls at once. The `first` stays in this thread, where Ctrl-C reaches it."""
@@ -111,3 +137,35 @@ def _out_of_memory(error: RuntimeError) -> RuntimeError:
         "The GPU ran out of memory, and nothing was written. Free the GPU of other work, choose another with "
         "`device='cuda:1'`, lower `batch_size` if you raised it, or pass `device='cpu'`."
     )
+
+
+def available_threads() -> int:
+    """The least number of threads that the system, a scheduler and the user's own settings allow."""
+    from joblib import cpu_count  # knows the affinity mask and the quotas of cgroups
+
+    values = (os.environ.get(name, "") for name in _CPU_LIMITS)
+    limits = [int(value) for value in values if value.isdecimal() and int(value) > 0]
+    limits += [library["num_threads"] for library in _libraries(len(sys.modules)).select(user_api="blas").info()]
+    if torch := sys.modules.get("torch"):
+        limits.append(torch.get_num_threads())
+    return min([cpu_count(), *limits])
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Run the loaded torch, OpenMP and BLAS on one thread within the block, and restore the settings after it."""
+    with ExitStack() as stack:
+        # Only what this block lowers is restored, so that overlapping blocks in other threads may end in any order.
+        if (torch := sys.modules.get("torch")) and torch.get_num_threads() > 1:
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
+        libraries = _libraries(len(sys.modules))
+        threaded = [library["filepath"] for library in libraries.info() if library["num_threads"] > 1]
+        stack.enter_context(libraries.select(filepath=threaded).limit(limits=1))
+        yield
+
+
+@functools.lru_cache(maxsize=1)
+def _libraries(n_modules: int) -> ThreadpoolController:
+    """The loaded libraries. A scan takes 10 ms, and only an import can add one."""
+    return ThreadpoolController()

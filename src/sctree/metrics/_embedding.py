@@ -11,7 +11,7 @@ from scipy.stats import spearmanr
 from sctree._arguments import Seed, check_choice, check_integer, public, seed_from
 from sctree._train.runtime import start_runtime
 from sctree.models.poincare import geometry
-from sctree.models.poincare.graph_distances import connected_graph, path_lengths
+from sctree.models.poincare.graphs import connected_graph, path_lengths
 
 _MIN_CELLS = 4
 _MAX_CELLS = 10_000  # a dozen square matrices of this size take a few gigabytes

@@ -18,7 +18,7 @@ from sctree._store.fields import MapKeys
 from sctree._store.tools import POINCARE, TREE
 from sctree._train.checkpoint import Checkpoint
 from sctree._train.runtime import start_runtime
-from sctree.models.poincare.config import PRESETS
+from sctree.models.poincare.config import GRAPH_NEIGHBORS, PRESETS
 from sctree.models.poincare.stored import OPTIONS
 from sctree.models.tree.config import HDTreeConfig
 
@@ -111,7 +111,8 @@ def poincare(
     seed = seed_from(rng)
     _store.claim(adata, key_added, POINCARE, MapKeys(key_added), copy=copy)
     saved = Checkpoint(checkpoint)
-    neighbors = None if neighbors_key is None else stored_neighbors(adata, neighbors_key, config.graph_neighbors)
+    n_neighbors = max(config.n_neighbors, GRAPH_NEIGHBORS)  # enough for both the positives and the paths
+    neighbors = None if neighbors_key is None else stored_neighbors(adata, neighbors_key, n_neighbors)
     source: dict[str, Any] = {"use_rep": use_rep, "layer": layer, "mask_var": mask_var, "input_scale": input_scale}
     source |= {"batch_key": batch_key, "batch_strength": batch_strength}
     is_plain = config.positives != "neighbors" or neighbors is not None

@@ -8,7 +8,7 @@ from sctree._results.poincare import read_map
 from sctree._store.fields import MapKeys, NeighborKeys
 from sctree._store.tools import POINCARE
 from sctree.models.poincare import geometry
-from sctree.models.poincare.connectivities import connectivities, neighbor_matrix
+from sctree.models.poincare.graphs import connectivities, neighbor_matrix
 
 
 @public

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from sctree.models.poincare import losses
-from sctree.models.poincare.closed_form import default_losses
 from sctree.models.poincare.config import PoincareConfig
 from sctree.models.poincare.layers import exp_origin
+from sctree.models.poincare.losses import default_losses
 
 
 @pytest.mark.parametrize(("n_cells", "n_dimensions"), [(10, 2), (100, 2), (100, 5), (losses.N_NEGATIVES + 30, 3)])

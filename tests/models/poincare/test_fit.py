@@ -14,9 +14,9 @@ import sctree
 from sctree._train import checkpoint
 from sctree._train.runtime import SERIAL
 from sctree.models.poincare import geometry, losses
-from sctree.models.poincare.closed_form import default_losses
 from sctree.models.poincare.config import PRESETS
 from sctree.models.poincare.layers import MobiusBlock
+from sctree.models.poincare.losses import default_losses
 from sctree.models.poincare.model import PoincareMap
 from sctree.models.poincare.objective import corrupt
 from sctree.models.poincare.tree_input import MapInput

@@ -39,11 +39,6 @@ class PoincareConfig(Options):
     patience: int | None = integer(None)
     max_cells: int | None = integer(20_000, low=10)
 
-    @property
-    def graph_neighbors(self) -> int:
-        """The number of neighbours of each cell that suffices for both the positives and the paths."""
-        return max(self.n_neighbors, GRAPH_NEIGHBORS)
-
     def steps(self, n_cells: int, steps_per_epoch: int) -> int:
         """`n_steps` or `n_epochs`. By default 150 steps, rising to 360 so that each cell is drawn about 20 times."""
         by_epochs = (self.n_epochs or 0) * steps_per_epoch

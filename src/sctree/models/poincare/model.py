@@ -1,24 +1,29 @@
-"""The Poincaré map as an estimator over arrays."""
+"""The Poincaré map as an estimator over arrays, and the training of its encoder."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
+import torch
 
 from sctree._settings import warn
 from sctree._train.checkpoint import Checkpoint
 from sctree._train.device import seeded_generator
+from sctree._train.loop import Batches, train
 from sctree._train.mlp import apply_in_blocks, export_weights, load_weights
 from sctree._train.runtime import Runtime
 from sctree._train.sample import training_sample
 from sctree.models.poincare import geometry
 from sctree.models.poincare.config import PoincareConfig
 from sctree.models.poincare.layers import MAX_NORM, Encoder
+from sctree.models.poincare.muon import Muon
+from sctree.models.poincare.objective import Objective
 from sctree.models.poincare.stored import OPTIONS, WEIGHTS
-from sctree.models.poincare.training import train_encoder
 from sctree.models.poincare.tree_input import MapInput
 
 _MAX_SHARE_AT_RIM = 0.1
+_HELD_OUT_SHARE = 0.1
 
 
 class PoincareMap:
@@ -49,8 +54,7 @@ class PoincareMap:
             rows = training_sample(points, config.max_cells, rng, runtime)
         cells = cells._replace(values=points[rows], nodes=cells.nodes[rows])
         checkpoint.begin(cells.values, OPTIONS.identity(config), rng, neighbors)
-        generator = seeded_generator(rng, runtime.device)
-        self.encoder, self.losses = train_encoder(cells, neighbors, config, generator, runtime, checkpoint)
+        self._train(cells, neighbors, rng, runtime, checkpoint)
 
         sample = points[np.random.default_rng(0).permutation(len(points))[: geometry.SAMPLE_SIZE]]
         encoded = apply_in_blocks(self.encoder, sample, runtime)
@@ -63,6 +67,39 @@ class PoincareMap:
         self.medoid = geometry.smoothed_medoid(encoded)
         self.rotation = _rotation_onto_input(geometry.recenter(encoded, self.medoid), sample[:, : cells.n_own])
         return self
+
+    def _train(
+        self, sample: MapInput, neighbors: np.ndarray | None, rng: int, runtime: Runtime, checkpoint: Checkpoint
+    ) -> None:
+        """Train the `encoder`, and keep the curves of its `losses`."""
+        config = self.config
+        generator = seeded_generator(rng, runtime.device)
+        cells = torch.from_numpy(sample.values).to(runtime.device)
+        self.encoder = Encoder(cells.shape[1], config, generator)
+        if config.rescale:  # one scale for all features, since their variances say how much each matters
+            spaced = cells[:: len(cells) // geometry.SAMPLE_SIZE + 1]
+            self.encoder.shift.copy_(cells.mean(0))
+            self.encoder.scale.copy_(spaced.double().var(0).mean().sqrt().clamp_min(1e-30))
+        objective = Objective(self.encoder, cells, sample, neighbors, config, generator, runtime)
+        rows = torch.randperm(len(cells), generator=generator, device=cells.device)
+        n_held_out = max(2, round(_HELD_OUT_SHARE * len(cells))) if config.patience else 0
+        batches = Batches(len(rows) - n_held_out, config.batch_size, generator)
+        steps_per_epoch = batches.n_rows // batches.size
+        optimizer = _optimizer(self.encoder, config)
+        stopper = _EarlyStopping(objective, optimizer, rows[:n_held_out], steps_per_epoch) if config.patience else None
+        self.losses = train(
+            lambda step: objective(rows[n_held_out:][next(batches)], step),
+            optimizer,
+            n_steps=config.steps(len(cells), steps_per_epoch),
+            label="Poincaré map",
+            anneal=stopper is None,
+            should_stop=stopper,
+            batches=batches,
+            runtime=runtime,
+            checkpoint=checkpoint,
+        )
+        if stopper is not None:
+            self.losses["held_out"] = stopper.finish(int(self.losses["step"][-1]))
 
     def transform(self, points: np.ndarray, *, runtime: Runtime) -> np.ndarray:
         """The coordinates in the ball of the `values` of a `MapInput`."""
@@ -105,3 +142,56 @@ def _rotation_onto_input(embedding: np.ndarray, points: np.ndarray) -> np.ndarra
     scores = np.pad(scores, ((0, 0), (0, n_components - scores.shape[1])))
     left, _, right = np.linalg.svd(embedding.T @ scores)  # orthogonal Procrustes
     return left @ right
+
+
+def _optimizer(encoder: Encoder, config: PoincareConfig) -> torch.optim.Optimizer:
+    first: list[torch.Tensor] = list(encoder.projection.parameters())
+    second: list[torch.Tensor] = list(encoder.hyperbolic.parameters())
+    if config.optimizer == "muon":
+        second = [weight for weight in first if weight.ndim == 1] + second
+        first = [weight for weight in first if weight.ndim == 2]
+    groups = [{"params": first, "lr": config.learning_rate}, {"params": second, "lr": config.hyperbolic_learning_rate}]
+    # All parameters are Euclidean, and on those Riemannian Adam is Adam.
+    return Muon(groups) if config.optimizer == "muon" else torch.optim.Adam(groups)
+
+
+class _EarlyStopping:
+    """Scores held-out cells after each epoch. The optimiser's state holds the best weights, for checkpoints."""
+
+    def __init__(self, objective: Objective, optimizer: torch.optim.Optimizer, rows: torch.Tensor, period: int) -> None:
+        self.objective = objective
+        self.optimizer = optimizer
+        self.batches = rows.tensor_split(math.ceil(len(rows) / max(objective.config.batch_size, 4)))
+        self.weights = list(objective.encoder.parameters())
+        self.period = period
+
+    def __call__(self, steps_done: int) -> bool:
+        return steps_done % self.period == 0 and self._score() == self.objective.config.patience
+
+    @torch.no_grad()
+    def finish(self, steps_done: int) -> np.ndarray:
+        """Give the encoder its best weights, and return each epoch's held-out loss."""
+        if len(self._losses()) * self.period < steps_done:
+            self._score()
+        for weight in self.weights:
+            weight.copy_(self.optimizer.state[weight]["best"])
+        return self._losses().cpu().numpy()
+
+    def _losses(self) -> torch.Tensor:
+        return self.optimizer.state[self.weights[0]].get("held_out", self.weights[0].new_empty(0))
+
+    @torch.no_grad()
+    def _score(self) -> int:
+        """Score the present weights, and return the number of epochs since the best."""
+        generator = self.objective.generator
+        state = generator.get_state()
+        generator.manual_seed(0)  # the same corruption in every epoch, so that the losses are comparable
+        terms = [term for rows in self.batches for term in self.objective(rows).values()]
+        generator.set_state(state)
+        losses = torch.cat([self._losses(), torch.stack(terms).sum(0, keepdim=True) / len(self.batches)])
+        self.optimizer.state[self.weights[0]]["held_out"] = losses
+        epochs_since_best = len(losses) - 1 - int(losses.argmin())
+        if epochs_since_best == 0:
+            for weight in self.weights:
+                self.optimizer.state[weight]["best"] = weight.clone()
+        return epochs_since_best

@@ -9,11 +9,17 @@ import torch
 from sctree._stats import rows_by_group
 from sctree._train.neighbors import nearest_neighbors
 from sctree._train.runtime import Runtime
-from sctree.models.poincare.closed_form import default_losses, has_closed_form
 from sctree.models.poincare.config import GRAPH_NEIGHBORS, PoincareConfig
-from sctree.models.poincare.graph_distances import connected_graph, path_lengths
+from sctree.models.poincare.graphs import connected_graph, path_lengths
 from sctree.models.poincare.layers import Encoder
-from sctree.models.poincare.losses import distance, global_losses, neighbor_loss, view_loss
+from sctree.models.poincare.losses import (
+    default_losses,
+    distance,
+    global_losses,
+    has_closed_form,
+    neighbor_loss,
+    view_loss,
+)
 from sctree.models.poincare.tree_input import MapInput
 
 _LANDMARKS_PER_STEP = 32
