@@ -6,12 +6,10 @@ corrected alone, and a new batch is matched to the fixed clusters. Other coordin
 a node of the tree, are corrected through the same clusters, so that all levels agree on which cells are alike.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -35,6 +33,7 @@ SEPARATOR = " | "  # between the values of several columns in a batch's name
 _UNNAMED = "\0unnamed"
 _MOST_CELLS = 30_000  # of one batch, for its offsets
 _MIN_CLUSTER_SIZE = 3  # so that no stored centre gives away a cell
+_ROUNDS_WITHIN = 7
 _STORED = Schema("key", "names", "origin", "centres", "offsets", "strength", "variance", "clusters", "is_sorted")
 
 
@@ -107,7 +106,7 @@ class BatchCorrection:
     @classmethod
     def fit(
         cls, points: np.ndarray, labels: pd.Categorical, *, key: BatchKey | None, seed: int, strength: float = 1.0
-    ) -> BatchCorrection:
+    ) -> Self:
         """Match the batches, cluster the matched cells, and regress on the batch within those clusters."""
         if len(labels.categories) == 1:  # the clusters serve only to match queries, so a sample is enough
             rows = spread_rows(len(points), _MOST_CELLS)
@@ -115,28 +114,26 @@ class BatchCorrection:
         matched, is_sorted = _matched(points, labels, seed)
         group = divide(matched, seed).group
         cluster = group + (group.max() + 1) * is_sorted[labels.codes]  # no other batch is moved towards a sorted one
-        correction = cls._regress(points, matched, labels, cluster, strength)
+        correction = cls._regress(points, matched, labels, cluster)
         is_sorted = is_sorted[: len(correction.names)]
         correction.offsets[is_sorted] = 0
-        return replace(correction, key=joined_key(key), clusters=np.zeros(0, dtype=np.int64), is_sorted=is_sorted)
+        correction = replace(correction, key=joined_key(key), strength=float(strength))
+        return replace(correction, clusters=np.zeros(0, dtype=np.int64), is_sorted=is_sorted)
 
     def within(
         self, points: np.ndarray, labels: pd.Categorical, cluster: np.ndarray, runtime: Runtime = SERIAL
-    ) -> BatchCorrection:
+    ) -> Self:
         """The correction of other coordinates of any of the cells, given their `clusters_of` in this one."""
         labels = labels.remove_unused_categories()
-        correction = self._regress(points, points, labels, cluster, 1.0)
+        correction = self._regress(points, points, labels, cluster)
         # A cluster's mean lies nearer to the batches that it has more of, so centres and offsets are fitted in turn.
-        for _ in range(7 if len(labels.categories) > 1 else 0):
-            correction = self._regress(
-                points, correction.apply(points, labels, 0, runtime=runtime), labels, cluster, 1.0
-            )
+        for _ in range(_ROUNDS_WITHIN if len(labels.categories) > 1 else 0):
+            corrected = correction.apply(points, labels, 0, runtime=runtime)
+            correction = self._regress(points, corrected, labels, cluster)
         return replace(correction, strength=self.strength)
 
     @classmethod
-    def _regress(
-        cls, points: np.ndarray, matched: np.ndarray, labels: pd.Categorical, cluster: np.ndarray, strength: float
-    ) -> BatchCorrection:
+    def _regress(cls, points: np.ndarray, matched: np.ndarray, labels: pd.Categorical, cluster: np.ndarray) -> Self:
         """The centres of the `matched` cells, and the offsets of the `points` from them."""
         clusters = np.flatnonzero(np.bincount(cluster + 1)[1:] >= _MIN_CLUSTER_SIZE)
         own = pd.Index(clusters).get_indexer(cluster)
@@ -150,9 +147,7 @@ class BatchCorrection:
         variance = max(squares - sizes @ np.square(centres).sum(1), 0) / max((sizes - 1).sum(), 1) + 1e-12
         names = np.array([name for name in labels.categories if name != _UNNAMED], dtype=str)
         centres = (centres - origin).astype(np.float32)
-        correction = cls(
-            "", names, origin, centres, centres[:0], float(strength), variance, clusters, names == _UNNAMED
-        )
+        correction = cls("", names, origin, centres, centres[:0], 1.0, variance, clusters, names == _UNNAMED)
         offsets = correction._offsets(points, labels.codes, cluster, len(labels.categories))
         return replace(correction, offsets=offsets[: len(names)] * (len(names) > 1))
 
@@ -212,7 +207,7 @@ class BatchCorrection:
         new_points: np.ndarray,
         new_strength: float | None,
         cluster: np.ndarray | None = None,
-    ) -> Offsets:
+    ) -> "Offsets":
         """The offsets of the batches in `labels`, given the points of its `new_rows`. `new_strength` is for those.
 
         A correction from `within` needs each cell's `cluster` for that.
@@ -238,7 +233,7 @@ class BatchCorrection:
         return _STORED.dump(self)
 
     @classmethod
-    def from_dict(cls, entry: Mapping[str, Any]) -> BatchCorrection:
+    def from_dict(cls, entry: Mapping[str, Any]) -> Self:
         """The inverse of `to_dict`."""
         return cls(**_STORED.load(entry))
 

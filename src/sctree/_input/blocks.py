@@ -85,7 +85,8 @@ def map_blocks(
     The blocks are tasks for threads or, with `on_workers`, for the workers of `client_for`, which then read them too.
     """
     source, changes = _unwrapped(matrix, rows)
-    step = _rows_per_block(source) * (_LARGE if large and _is_sparse(source) and not changes else 1)
+    is_sparse = hasattr(getattr(source, "_meta", source), "format")
+    step = _rows_per_block(source) * (_LARGE if large and is_sparse and not changes else 1)
     client = client_for(source) if on_workers else None
     pieces = _pieces(source, rows, step, per_row, delayed=client is not None)
     task = partial(_results, function, changes, step)
@@ -128,10 +129,6 @@ def _unwrapped(matrix: Any, rows: np.ndarray | None = None) -> tuple[Any, list[C
 
 def _rows_per_block(source: Any) -> int:
     return max(1, _VALUES_PER_BLOCK // max(source.shape[1], 1))
-
-
-def _is_sparse(source: Any) -> bool:
-    return hasattr(getattr(source, "_meta", source), "format")
 
 
 def _pieces(

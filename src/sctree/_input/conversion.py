@@ -7,18 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sctree._input import normalization
 from sctree._input.blocks import dense, row_blocks, row_sums, spread_rows
 from sctree._input.expression import Expression, InputMismatchError
-from sctree._input.normalization import (
-    LARGEST_TOTAL,
-    LINEAR,
-    ROUNDING,
-    Normalization,
-    base_by_steps,
-    base_by_totals,
-    has_equal_totals,
-    unlog,
-)
+from sctree._input.normalization import LARGEST_TOTAL, LINEAR, ROUNDING, Normalization, unlog
 from sctree._input.scaling import clip_range, has_same_floor, is_centred, unscaled
 from sctree._input.survey import CELLS_FOR_MEANS
 
@@ -86,8 +78,8 @@ def _base_to_convert_from(
 ) -> float | None:
     """The base of the query's logs if it must be normalised again; None if its values are used unchanged."""
     blocks = [block for _, block in query.blocks(spread_rows(len(query.matrix.cells), CELLS_FOR_MEANS))]
-    base = query.matrix.log_base or base_by_totals(blocks[0])
-    base = base_by_steps(blocks[0]) if np.isnan(base) else base
+    base = query.matrix.log_base or normalization.base_by_totals(blocks[0])
+    base = normalization.base_by_steps(blocks[0]) if np.isnan(base) else base
     base = genes.base if np.isnan(base) or base == LINEAR else base
     if not np.isclose(base, genes.base):
         return base
@@ -104,7 +96,7 @@ def _base_to_convert_from(
     slack = 1.5
     if len(shared) == len(column) == len(query.matrix.genes) and not _are_unequal(target):
         slack = 1 + ROUNDING if target[2] < target[0] * (1 + ROUNDING) else 1.05
-    elif share < 0.95 and has_equal_totals(totals):  # it was normalised on just these genes
+    elif share < 0.95 and normalization.has_equal_totals(totals):  # it was normalised on just these genes
         slack = 1.05
     return None if target[0] / slack <= total <= target[2] * slack else base
 

@@ -15,25 +15,10 @@ from anndata import AnnData
 from scipy import sparse
 
 from sctree._arguments import check_choice, check_present, listing
-from sctree._input.blocks import (
-    Block,
-    Derived,
-    dense,
-    row_blocks,
-    spread_rows,
-    stored_values,
-    take_columns,
-)
+from sctree._input import normalization
+from sctree._input.blocks import Block, Derived, dense, row_blocks, spread_rows, stored_values, take_columns
 from sctree._input.names import MISSING, GeneNames
-from sctree._input.normalization import (
-    LINEAR,
-    FaultyCellsError,
-    Normalization,
-    are_fractional_counts,
-    base_by_steps,
-    has_equal_totals,
-    is_scaled_without_centring,
-)
+from sctree._input.normalization import LINEAR, FaultyCellsError, Normalization
 from sctree._input.survey import CELLS_FOR_CHECK, CELLS_FOR_MEANS, Survey, survey
 from sctree._settings import logger
 from sctree._train.runtime import SERIAL, Runtime
@@ -150,27 +135,21 @@ def gene_matrix(
         raise ValueError("Pass either `layer` or `use_raw=True`, not both.")
     if use_raw and adata.raw is None:
         raise ValueError("`use_raw=True`, but adata.raw is not set.")
+    is_raw = layer is None and adata.raw is not None and (use_raw or use_raw is None)
+    if is_raw and use_raw is None:
+        logger.info("Reading genes from adata.raw; pass `use_raw=False` for adata.X.")
+    holder = adata.raw if is_raw else adata
+    source = "raw.X" if is_raw else "X"
     if layer is not None:
         check_present(layer, [name for name in adata.layers if name is not None], "adata.layers")
-        values = adata.layers[layer]
-        var = adata.var
         source = f"layers[{layer!r}]"
-    elif adata.raw is not None and (use_raw or use_raw is None):
-        values = adata.raw.X
-        var = adata.raw.var
-        source = "raw.X"
-        if use_raw is None:
-            logger.info("Reading genes from adata.raw; pass `use_raw=False` for adata.X.")
-    else:
-        values = adata.X
-        var = adata.var
-        source = "X"
+    values = holder.X if layer is None else adata.layers[layer]
     if values is None or values.shape[1] == 0:
         raise InputMismatchError(f"adata.{source} holds no gene values.")
     if gene_symbols is not None:
-        check_present(gene_symbols, var.columns, "adata.raw.var" if source == "raw.X" else "adata.var")
+        check_present(gene_symbols, holder.var.columns, "adata.raw.var" if is_raw else "adata.var")
     log_base = float(adata.uns["log1p"].get("base") or math.e) if "log1p" in adata.uns else None
-    matrix = GeneMatrix(values, GeneNames(var, gene_symbols), adata.obs_names, source, log_base, layer)
+    matrix = GeneMatrix(values, GeneNames(holder.var, gene_symbols), adata.obs_names, source, log_base, layer)
     is_gene = _gene_features(matrix.var)
     if is_gene.all():
         return matrix
@@ -233,12 +212,12 @@ def _guess_scale(matrix: GeneMatrix, found: Survey, rows: np.ndarray | None) -> 
         return "counts"
     rows = spread_rows(len(matrix.cells), CELLS_FOR_CHECK) if rows is None else rows
     _, sample = next(row_blocks(matrix.values, rows))
-    base = base_by_steps(sample)
-    if base == LINEAR or has_equal_totals(found.totals):  # normalised, but never logged
+    base = normalization.base_by_steps(sample)
+    if base == LINEAR or normalization.has_equal_totals(found.totals):  # normalised, but never logged
         return "counts"
-    if np.isnan(base) and is_scaled_without_centring(matrix.values, matrix.var, sample):
+    if np.isnan(base) and normalization.is_scaled_without_centring(matrix.values, matrix.var, sample):
         return "scaled"
-    is_counts = found.highest > _LARGEST_LOG_VALUE or (np.isnan(base) and are_fractional_counts(sample))
+    is_counts = found.highest > _LARGEST_LOG_VALUE or (np.isnan(base) and normalization.are_fractional_counts(sample))
     return "counts" if is_counts else "log"
 
 

@@ -1,11 +1,9 @@
 """Chooses a model's genes, and brings a query's genes into the same order and onto the same scale."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -111,7 +109,7 @@ class GeneReader:
     columns: np.ndarray  # of those of the model's genes that the matrix has
     completion: alignment.Completion | None = None  # if it lacks any
 
-    def read(self, rows: np.ndarray, block: Block, device: str) -> Rows:
+    def read(self, rows: np.ndarray, block: Block, device: str) -> "Rows":
         """The block of these `rows`, on the device."""
         from sctree._input.tensors.rows import Rows
 
@@ -143,7 +141,7 @@ class GeneSpace:
     noise: np.ndarray | None = None  # the variance that the factors leave of each gene
 
     @classmethod
-    def fit(cls, expression: Expression, used: np.ndarray) -> GeneSpace:
+    def fit(cls, expression: Expression, used: np.ndarray) -> Self:
         """Describe the genes at columns `used`."""
         matrix = expression.matrix
         is_scaled = expression.scale == "scaled"
@@ -180,7 +178,7 @@ class GeneSpace:
             floor=values.min(0) if is_scaled else None,
         )
 
-    def with_factors(self, expression: Expression, scores: np.ndarray, runtime: Runtime) -> GeneSpace:
+    def with_factors(self, expression: Expression, scores: np.ndarray, runtime: Runtime) -> Self:
         """The same, able to estimate missing genes. `scores` are the components of all the cells in `expression`."""
         from sctree._input.tensors.pca import GeneSample, regress_on
 
@@ -199,7 +197,7 @@ class GeneSpace:
         return _STORED.dump(self)
 
     @classmethod
-    def from_dict(cls, entry: Mapping[str, Any]) -> GeneSpace:
+    def from_dict(cls, entry: Mapping[str, Any]) -> Self:
         """The inverse of `to_dict`."""
         values = _STORED.load(entry)
         for name in ("names", "ids", "symbols"):
@@ -250,7 +248,7 @@ class GeneSpace:
             is_same_kind = np.linalg.norm(sample_of(self, query, column).mean(0) - mean) < 0.2 * np.linalg.norm(mean)
         else:
             return query
-        return replace(query, scale=cast("Scale", self.scale)) if is_same_kind else query
+        return replace(query, scale=cast(Scale, self.scale)) if is_same_kind else query
 
 
 def _strings(values: Any) -> np.ndarray:

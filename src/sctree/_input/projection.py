@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from anndata import AnnData
 
 from sctree._input.blocks import Block, Derived, map_blocks, row_blocks, spread_rows, stored_values
 from sctree._input.conversion import SCALED_WITHIN, Converted, convert, sample_of
@@ -21,8 +22,6 @@ from sctree._store import Schema
 from sctree._train.runtime import SERIAL, Runtime, joined_rows
 
 if TYPE_CHECKING:
-    from anndata import AnnData
-
     from sctree._input.tensors.rows import Rows, Tensor
 
 N_COMPONENTS = 50
@@ -80,7 +79,7 @@ class Projection:
         return self
 
     def convert(self, query: Expression) -> Converted:
-        """As `GeneSpace.convert`, and also for a query that was scaled with the reference."""
+        """As `conversion.convert`, and also for a query that was scaled with the reference."""
         return self._convert(query, self.genes.align(query.matrix, quiet=True))
 
     def _convert(self, query: Expression, column: np.ndarray) -> Converted:
@@ -99,8 +98,7 @@ class Projection:
         if not is_same and unscaled(query) is not None:
             return convert(self.genes, query, column)
         # Undone with the reference's constants, the values come out of `_project` as they went in.
-        shift = np.zeros(len(query.matrix.genes))
-        spread = np.zeros(len(query.matrix.genes))
+        shift, spread = np.zeros((2, len(query.matrix.genes)))
         shift[columns[found]] = self.shift[found]
         spread[columns[found]] = self.spread[found]
         logs = Derived(query.matrix.values, partial(unscale, shift, spread), query.matrix.values.shape)

@@ -1,9 +1,5 @@
 """Reads an entry of ``obsm`` as a model's input, and checks that a query's is in the reference's space."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 from anndata import AnnData
 
@@ -13,9 +9,6 @@ from sctree._input.expression import check_finite
 from sctree._input.normalization import ROUNDING
 from sctree._input.survey import CELLS_FOR_CHECK, CELLS_FOR_MEANS
 from sctree._stats import kmeans_centroids
-
-if TYPE_CHECKING:
-    from sctree._input.space import InputSpace
 
 FIT_ON_GENES = "fit the reference on its genes, by passing `layer` or `mask_var` or by deleting obsm['X_pca']"
 _N_LANDMARKS = 50
@@ -56,21 +49,23 @@ def fit_landmarks(points: np.ndarray) -> np.ndarray:
     return kmeans_centroids(points[spread_rows(len(points), CELLS_FOR_MEANS)], _N_LANDMARKS, _CELLS_PER_LANDMARK)
 
 
-def check_same_space(space: InputSpace, query: AnnData, points: np.ndarray, *, may_shift: bool) -> None:
-    """Refuse `points` that come from another embedding than the reference's."""
-    ours = space.pca_variance
-    theirs = pca_variance(query, str(space.use_rep), points)
-    is_same_pca = ours is not None and theirs is not None and np.isclose(ours[0], theirs[0], rtol=ROUNDING)
+def read_in_same_space(
+    query: AnnData, key: str, variance: np.ndarray | None, landmarks: np.ndarray | None, *, may_shift: bool
+) -> np.ndarray:
+    """``obsm[key]``, unless it is another embedding than the one with this `pca_variance` and these `landmarks`."""
+    points = read_representation(query, key)
+    own = pca_variance(query, key, points)
+    is_same_pca = variance is not None and own is not None and np.isclose(variance[0], own[0], rtol=ROUNDING)
     if _is_own_pca(points) and not is_same_pca:
         cause = "is a PCA of the query alone, so its axes are not the reference's"
-    elif ours is not None and theirs is not None and not is_same_pca:
+    elif variance is not None and own is not None and not is_same_pca:
         cause = "comes from another PCA than the reference's, since their uns['pca'] differ"
-    elif space.landmarks is not None and _is_unrelated(points, space.landmarks, may_shift=may_shift):
+    elif landmarks is not None and _is_unrelated(points, landmarks, may_shift=may_shift):
         cause = "fits the reference's cells no better than randomly rotated coordinates, as if from another model"
     else:
-        return
+        return points
     raise ValueError(
-        f"The query's obsm[{space.use_rep!r}] {cause}. Compute it for both together, or {FIT_ON_GENES}. If it is in "
+        f"The query's obsm[{key!r}] {cause}. Compute it for both together, or {FIT_ON_GENES}. If it is in "
         "the reference's space, pass `check_input=False`."
     )
 

@@ -1,10 +1,8 @@
 """Turns ``use_rep``, ``layer``, ``mask_var`` and ``batch_key`` into a model's input, for a fit or for a query."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,24 +10,12 @@ from anndata import AnnData
 
 from sctree import _store
 from sctree._arguments import check_number
+from sctree._input import representation
 from sctree._input.batches import BatchCorrection, BatchKey, batches_to_fit, query_batches
-from sctree._input.expression import (
-    Expression,
-    GeneMatrix,
-    InputMismatchError,
-    Scale,
-    detect_scale,
-    gene_matrix,
-)
+from sctree._input.expression import Expression, GeneMatrix, InputMismatchError, Scale, detect_scale, gene_matrix
 from sctree._input.genes import GeneSpace, choose_genes, read_mask
 from sctree._input.projection import Projection, fit_projection, recover_projection
-from sctree._input.representation import (
-    FIT_ON_GENES,
-    check_same_space,
-    fit_landmarks,
-    pca_variance,
-    read_representation,
-)
+from sctree._input.representation import FIT_ON_GENES, read_representation
 from sctree._input.survey import CELLS_FOR_MEANS, CELLS_FOR_PCA, sampled_rows
 from sctree._settings import logger
 from sctree._store.provenance import digest
@@ -38,6 +24,15 @@ from sctree._train.runtime import SERIAL, Runtime
 MIN_CELLS = 10
 RECORDED = ("layer", "use_raw", "gene_symbols", "input_scale", "assign_all")  # of a `Query`, by `tl.ingest`
 _STORED = _store.Schema("description", "n_features", "use_rep", "landmarks", "pca_variance")
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A query in a model's input space. Other models may be given the same arrays, so they must not be changed."""
+
+    points: np.ndarray
+    batch: np.ndarray  # each cell's, as a number
+    is_shifted: np.ndarray  # whether that batch is new and shows a technical shift
 
 
 @dataclass(frozen=True)
@@ -60,7 +55,7 @@ class Query:
     _inputs: dict[str, Placed] = field(default_factory=dict, init=False)
 
     @classmethod
-    def fitted(cls, adata: AnnData, params: Mapping[str, Any], *, is_sampled: bool = False) -> Query:
+    def fitted(cls, adata: AnnData, params: Mapping[str, Any], *, is_sampled: bool = False) -> Self:
         """The cells of the AnnData that holds the fit with these `params`."""
         layer = params.get("layer")
         layer = layer if layer is not None and layer in adata.layers else None
@@ -98,15 +93,6 @@ class Query:
             rows = sampled_rows(len(matrix.cells), CELLS_FOR_MEANS) if self.is_sampled else None
             self._expressions[key] = detect_scale(matrix, scale, rows, runtime=runtime)
         return self._expressions[key]
-
-
-@dataclass(frozen=True)
-class Placed:
-    """A query in a model's input space. Other models may be given the same arrays, so they must not be changed."""
-
-    points: np.ndarray
-    batch: np.ndarray  # each cell's, as a number
-    is_shifted: np.ndarray  # whether that batch is new and shows a technical shift
 
 
 @dataclass(frozen=True)
@@ -176,11 +162,11 @@ class InputSpace:
                 f"obsm[{self.use_rep!r}] with {self.n_features} columns in the reference's own space. Or "
                 f"{FIT_ON_GENES}."
             )
-        points = read_representation(adata, str(self.use_rep))
-        if query.check_input:
-            has_batches = query.batch_key is not None or bool(self.batches and self.batches.key)
-            check_same_space(self, adata, points, may_shift=has_batches)
-        return points
+        key = str(self.use_rep)
+        if not query.check_input:
+            return read_representation(adata, key)
+        has_batches = query.batch_key is not None or bool(self.batches and self.batches.key)
+        return representation.read_in_same_space(adata, key, self.pca_variance, self.landmarks, may_shift=has_batches)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
@@ -192,7 +178,7 @@ class InputSpace:
         return entry
 
     @classmethod
-    def from_dict(cls, entry: Mapping[str, Any]) -> InputSpace:
+    def from_dict(cls, entry: Mapping[str, Any]) -> Self:
         """The inverse of `to_dict`."""
         projection = Projection.from_dict(entry["projection"]) if "projection" in entry else None
         batches = BatchCorrection.from_dict(entry["batches"]) if "batches" in entry else None
@@ -210,9 +196,7 @@ class ModelInput:
     params: dict[str, Any]  # the arguments that chose the input, as they are stored
     expression: Expression | None  # the checked genes, if the points were computed from them here
 
-    def corrected(
-        self, batch_key: BatchKey | None, labels: pd.Categorical, *, seed: int, runtime: Runtime
-    ) -> ModelInput:
+    def corrected(self, batch_key: BatchKey | None, labels: pd.Categorical, *, seed: int, runtime: Runtime) -> Self:
         """The same input without the offsets of the batches in `labels`, and able to correct a query."""
         strength = self.params["batch_strength"]
         batches = BatchCorrection.fit(self.points, labels, key=batch_key, seed=seed, strength=strength)
@@ -223,7 +207,7 @@ class ModelInput:
         batch_key = batch_key if isinstance(batch_key, str | None) else list(batch_key)
         return replace(self, points=points, space=space, params=self.params | {"batch_key": batch_key})
 
-    def with_expression(self, adata: AnnData, runtime: Runtime) -> ModelInput:
+    def with_expression(self, adata: AnnData, runtime: Runtime) -> Self:
         """The same with the matrix that the points were projected from, or with none if adata no longer has it."""
         projection = self.space.projection
         if projection is None:
@@ -299,7 +283,7 @@ def read_uncorrected(
     if (points[:MIN_CELLS] == points[0]).all() and not np.ptp(points, axis=0).any():
         raise ValueError(f"All cells are identical in {description}, so there is nothing to fit.")
 
-    landmarks = fit_landmarks(points) if projection is None else None
-    variance = pca_variance(adata, str(use_rep), points) if projection is None else None
+    landmarks = representation.fit_landmarks(points) if projection is None else None
+    variance = representation.pca_variance(adata, str(use_rep), points) if projection is None else None
     space = InputSpace(description, points.shape[1], use_rep, projection, None, landmarks, variance)
     return ModelInput(points, space, params, expression)

@@ -32,36 +32,33 @@ def read_tree_input(
 ) -> tuple[ModelInput, HDTree, Features, np.ndarray | None] | None:
     """The input, model, features and any latent space of the tree `key`, unless it does not suit this `source`."""
     entry = _store.read(adata, key, TREE)
-    params = entry["params"]
-    if (objection := _objection(adata, entry, source)) is None:
+    try:
+        _check_tree(adata, entry, source)
         model = tree.load_model(entry, runtime.device)
         latent = None if foreign_cells(adata, key) else adata.obsm.get(TreeKeys(key).latent[1])
         latent = None if latent is None else np.asarray(latent, dtype=np.float32)
-        try:
-            points, features = tree.fitted_input(adata, entry, model, runtime, latent)
-        except InputMismatchError as error:
-            objection = str(error)
-    if objection is not None:
+        points, features = tree.fitted_input(adata, entry, model, runtime, latent)
+    except InputMismatchError as objection:
         logger.info(f"The map does not use the tree {key!r}. {objection}")
         return None
     space = InputSpace.from_dict(entry["input"])
     logger.info(f"Using the tree {key!r} and its input, {space.description}.")
-    return ModelInput(points, space, {name: params.get(name) for name in source}, None), model, features, latent
+    params = {name: entry["params"].get(name) for name in source}
+    return ModelInput(points, space, params, None), model, features, latent
 
 
-def _objection(adata: AnnData, entry: Mapping[str, Any], source: Mapping[str, Any]) -> str | None:
-    """Why a tree does not suit a map of this `source`, as far as that shows without reading its input."""
+def _check_tree(adata: AnnData, entry: Mapping[str, Any], source: Mapping[str, Any]) -> None:
+    """Refuse a tree that does not suit a map of this `source`, as far as that shows without reading its input."""
     params = entry["params"]
     for name, value in source.items():
         default: Any = 1.0 if name == "batch_strength" else None
         if not (np.array_equal(value, default) or np.array_equal(value, params.get(name))):
-            return f"It was fitted with another `{name}`."
+            raise InputMismatchError(f"It was fitted with another `{name}`.")
     if params.get("groupby") is not None or "components" not in entry:
-        return "It was fitted on labels, or without components of its own."
+        raise InputMismatchError("It was fitted on labels, or without components of its own.")
     is_mapped = entry["provenance"].get("mapped")
     if is_mapped or 2 * adata.n_obs < entry["nodes"]["size"][0] or _store.input_has_changed(adata, entry):
-        return "It was fitted on other cells, or its input has changed."
-    return None
+        raise InputMismatchError("It was fitted on other cells, or its input has changed.")
 
 
 def map_fields(key: str, points: np.ndarray) -> dict[Field, Any]:

@@ -36,7 +36,10 @@ class Checkpoint:
         """Start the fit that these `inputs` determine: arrays, numbers, ``None`` and a `Schema.identity`."""
         if self.path is None:
             return
-        identity = _digest(inputs)
+        digest = hashlib.sha256()
+        for item in inputs:
+            digest.update(np.ascontiguousarray(item).data if isinstance(item, np.ndarray) else str(item).encode())
+        identity = digest.hexdigest()
         if self.arrays and self.arrays["identity"] != identity:
             self._set_aside("other cells, options or `rng`, or from another version of the method")
             self.arrays = {}
@@ -100,13 +103,6 @@ class Checkpoint:
         with suppress(FileNotFoundError):  # another process of the same script was first
             self.path.rename(free)
         warn(f"The checkpoint {str(self.path)!r} is from {origin}. It is kept as {free.name!r}; training starts again.")
-
-
-def _digest(inputs: tuple[object, ...]) -> str:
-    digest = hashlib.sha256()
-    for item in inputs:
-        digest.update(np.ascontiguousarray(item).data if isinstance(item, np.ndarray) else str(item).encode())
-    return digest.hexdigest()
 
 
 def _read(path: Path) -> dict[str, np.ndarray]:

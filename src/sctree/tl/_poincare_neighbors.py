@@ -55,16 +55,8 @@ def poincare_neighbors(
     keys = NeighborKeys(key)
     _store.claim(adata, key, POINCARE, keys, copy=copy)
     distances, neighbors = geometry.nearest_neighbors(points, n_neighbors - 1)
-    summary = {
-        "distances_key": keys.distances[1],
-        "connectivities_key": keys.connectivities[1],
-        "params": {
-            "n_neighbors": n_neighbors,
-            "method": "umap",
-            "metric": "poincare",
-            "use_rep": MapKeys(key).points[1],
-        },
-    }
+    params = {"n_neighbors": n_neighbors, "method": "umap", "metric": "poincare", "use_rep": MapKeys(key).points[1]}
+    summary = {"distances_key": keys.distances[1], "connectivities_key": keys.connectivities[1], "params": params}
     fields = {
         keys.distances: neighbor_matrix(distances, neighbors),
         keys.connectivities: connectivities(distances, neighbors),

@@ -7,7 +7,6 @@ import torch
 from torch.nn.functional import normalize
 
 from sctree._input.blocks import map_blocks
-from sctree._input.tensors.rows import Rows
 from sctree._stats import rows_by_group
 from sctree._train.runtime import Runtime, joined_rows
 
@@ -28,7 +27,7 @@ class Offsets:
             return points
 
         def correct(rows: np.ndarray, block: np.ndarray, own: np.ndarray) -> np.ndarray:
-            return self.remove(Rows.load(block, device=runtime.device).values, own).cpu().numpy()
+            return self.remove(torch.as_tensor(block, device=runtime.device), own).cpu().numpy()
 
         blocks = map_blocks(correct, points, None, batch, label="Correcting batches", runtime=runtime)
         return joined_rows((block for _, block in blocks), len(points))

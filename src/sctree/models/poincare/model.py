@@ -19,7 +19,7 @@ from sctree.models.poincare.config import PoincareConfig
 from sctree.models.poincare.layers import MAX_NORM, Encoder
 from sctree.models.poincare.muon import Muon
 from sctree.models.poincare.objective import Objective
-from sctree.models.poincare.stored import OPTIONS, WEIGHTS
+from sctree.models.poincare.stored import FRAME, OPTIONS, WEIGHTS
 from sctree.models.poincare.tree_input import MapInput
 
 _MAX_SHARE_AT_RIM = 0.1
@@ -108,13 +108,8 @@ class PoincareMap:
 
     def to_dict(self) -> dict[str, Any]:
         """The fitted map as plain arrays."""
-        return {
-            "config": OPTIONS.dump(self.config),
-            "weights": export_weights(self.encoder, WEIGHTS),
-            "medoid": self.medoid,
-            "rotation": self.rotation,
-            "center": self.center,
-        }
+        weights = export_weights(self.encoder, WEIGHTS)
+        return {"config": OPTIONS.dump(self.config), "weights": weights} | FRAME.dump(self)
 
     @classmethod
     def from_dict(cls, entry: Mapping[str, Any], device: str = "cpu") -> Self:
@@ -122,9 +117,7 @@ class PoincareMap:
         model = cls(PoincareConfig(**OPTIONS.load(entry["config"])))
         model.encoder = Encoder(len(entry["weights"]["shift"]), model.config, seeded_generator(0, device))
         load_weights(model.encoder, entry["weights"], WEIGHTS)
-        model.medoid = entry["medoid"]
-        model.rotation = entry["rotation"]
-        model.center = entry["center"]
+        vars(model).update(FRAME.load(entry))
         return model
 
 

@@ -27,4 +27,5 @@ OPTIONS = _store.Schema(
     "max_cells",
     label="PoincareConfig",
 )
+FRAME = _store.Schema("medoid", "rotation", "center")
 WEIGHTS = _store.Schema("shift", "scale", "projection", "hyperbolic", "layers").keys
