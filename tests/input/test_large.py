@@ -9,7 +9,7 @@ from planted import DEEP, QUICK, blobs, nested_types
 from scipy import sparse
 
 import sctree
-from sctree._input import alignment, blocks, cache, conversion, expression, genes, projection, scaling, survey
+from sctree._input import alignment, blocks, cache, conversion, expression, genes, projection, survey
 from sctree._input.expression import detect_scale, gene_matrix
 from sctree._input.genes import choose_genes
 from sctree._input.normalization import Normalization
@@ -31,7 +31,7 @@ def backed(adata, path, mode="r"):
 
 def test_a_deep_fit_takes_one_pass_a_round(tmp_path, monkeypatch, passes):
     monkeypatch.setattr("sctree.models.tree.refit.CELLS_PER_REFIT", 150)
-    for module in (alignment, conversion, expression, genes, projection, scaling, survey):
+    for module in (alignment, conversion, expression, genes, projection, survey):
         for name in vars(module).keys() & {"CELLS_FOR_CHECK", "CELLS_FOR_MEANS", "CELLS_FOR_VARIANCE", "CELLS_FOR_PCA"}:
             monkeypatch.setattr(module, name, 300)  # or the check would keep all of so small a file
     monkeypatch.setattr(blocks, "_VALUES_PER_BLOCK", 10_000)

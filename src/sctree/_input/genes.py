@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 N_VARIABLE_GENES = 2000
 _BINS_OF_MEANS = 20
+_FLAT_VARIANCES = 0.1  # their range from the median to the 99th percentile, over the median
+_SAME_MEANS = 0.2  # the distance of a query's gene means from the reference's, over the length of those
 _STORED = Schema(
     "names",
     "ids",
@@ -88,7 +90,7 @@ def _variable_genes(expression: Expression) -> np.ndarray:
     variance = (square - mean**2) * len(rows) / max(len(rows) - 1, 1)
     if is_scaled:
         # After scaling to unit variance, no gene is more variable than another.
-        is_flat = np.ptp(np.percentile(variance, [50, 99])) < 0.1 * np.median(variance)
+        is_flat = np.ptp(np.percentile(variance, [50, 99])) < _FLAT_VARIANCES * np.median(variance)
         return np.arange(len(mean)) if is_flat else np.sort(np.argsort(-variance, kind="stable")[:N_VARIABLE_GENES])
     seen = np.flatnonzero(sums[0] >= min(3, len(rows)))
     if len(seen) <= N_VARIABLE_GENES:
@@ -245,7 +247,8 @@ class GeneSpace:
         elif self.scale != "counts" and (np.isnan(self.base) or not query.whole_numbers):
             column = alignment.match_genes(self, query.matrix)
             mean = self.mean[column[self.used] >= 0]
-            is_same_kind = np.linalg.norm(sample_of(self, query, column).mean(0) - mean) < 0.2 * np.linalg.norm(mean)
+            gap = sample_of(self, query, column).mean(0) - mean
+            is_same_kind = np.linalg.norm(gap) < _SAME_MEANS * np.linalg.norm(mean)
         else:
             return query
         return replace(query, scale=cast(Scale, self.scale)) if is_same_kind else query

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from anndata import AnnData
 
+from sctree._input import conversion
 from sctree._input.blocks import Block, Derived, map_blocks, row_blocks, spread_rows, stored_values
-from sctree._input.conversion import SCALED_WITHIN, Converted, convert, sample_of
+from sctree._input.conversion import SCALED_WITHIN, Converted, clip_range, convert, own_constants, unscaled
 from sctree._input.expression import Expression, GeneMatrix, InputMismatchError, detect_scale, gene_matrix
 from sctree._input.genes import GeneReader, GeneSpace
 from sctree._input.normalization import FaultyCellsError
-from sctree._input.scaling import clip_range, fitted_constants, has_same_floor, own_constants, unscale, unscaled
 from sctree._input.survey import CELLS_FOR_CHECK, CELLS_FOR_PCA, CELLS_FOR_VARIANCE, sampled_rows
 from sctree._settings import warn
 from sctree._store import Schema
@@ -68,7 +68,7 @@ class Projection:
     def transform(self, query: Expression, runtime: Runtime = SERIAL, *, check: bool = True) -> np.ndarray:
         """Project a query, whatever the order and scale of its genes. `check` refuses one that cannot be converted."""
         genes = self.genes
-        converted = self._convert(query, genes.align(query.matrix, check=check))
+        converted = self.convert(query, quiet=False, check=check)
         projection = self
         if genes.noise is not None:
             projection = self.lacking(genes.noise * (converted.column[genes.used] < 0))
@@ -78,30 +78,28 @@ class Projection:
         """The map for cells whose estimated genes lack this variance, which matters only where it is not linear."""
         return self
 
-    def convert(self, query: Expression) -> Converted:
-        """As `conversion.convert`, and also for a query that was scaled with the reference."""
-        return self._convert(query, self.genes.align(query.matrix, quiet=True))
-
-    def _convert(self, query: Expression, column: np.ndarray) -> Converted:
+    def convert(self, query: Expression, *, quiet: bool = True, check: bool = True) -> Converted:
+        """`GeneSpace.align` and then `conversion.convert`, also for a query that was scaled with the reference."""
+        column = self.genes.align(query.matrix, quiet=quiet, check=check)
         if query.scale != "scaled" or self.shift is None or self.spread is None:
             return convert(self.genes, query, column)
         columns = column[self.genes.used]
         found = columns >= 0
         floor = (-self.shift / self.spread)[found]  # where the reference's scaling puts zeros
         own = own_constants(query)
-        values = sample_of(self.genes, query, column)
+        values = conversion.sample_of(self.genes, query, column)
         if own is not None:
             is_same = np.allclose(own[1][columns[found]], self.spread[found], rtol=1e-4)
             is_same = is_same and np.allclose(own[0][columns[found]], self.shift[found], rtol=1e-4)
         else:
-            is_same = has_same_floor(values, floor) and bool(self.shift.any())
+            is_same = conversion.has_same_floor(values, floor) and bool(self.shift.any())
         if not is_same and unscaled(query) is not None:
             return convert(self.genes, query, column)
         # Undone with the reference's constants, the values come out of `_project` as they went in.
         shift, spread = np.zeros((2, len(query.matrix.genes)))
         shift[columns[found]] = self.shift[found]
         spread[columns[found]] = self.spread[found]
-        logs = Derived(query.matrix.values, partial(unscale, shift, spread), query.matrix.values.shape)
+        logs = Derived(query.matrix.values, partial(conversion.unscale, shift, spread), query.matrix.values.shape)
         query = replace(query, matrix=replace(query.matrix, values=logs), scale="log")
         return Converted(query, column, objection=None if is_same else f"{SCALED_WITHIN} Pass its counts or logs.")
 
@@ -222,7 +220,7 @@ def _from_raw(
     own = own_constants(scaled)
     # Seurat keeps no constants, and those in var may be of another layer.
     for constants in (own, None) if own is not None else (None,):
-        shift, spread = fitted_constants(values, source) if constants is None else (part[used] for part in constants)
+        shift, spread = (part[used] for part in constants) if constants else conversion.fitted_constants(values, source)
         rescaled = replace(projection, shift=shift, spread=spread, clip=clip_range(values))
         if _is_small(rescaled.apply([source]) - points[rows], points[rows]):
             return replace(rescaled, genes=GeneSpace.fit(logs, columns)), logs

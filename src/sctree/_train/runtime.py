@@ -7,6 +7,7 @@ pool sleep, and the results do not depend on their number.
 
 import functools
 import os
+import re
 import sys
 import traceback
 from collections import deque
@@ -123,20 +124,16 @@ def start_runtime(device: str | None = None) -> Iterator[Runtime]:
             yield Runtime(device, n_threads, progress)
     except RuntimeError as error:
         # cuBLAS reports a failed allocation in its own words.
-        if "CUDA" in str(error) and ("out of memory" in str(error) or "CUBLAS_STATUS_ALLOC_FAILED" in str(error)):
-            raise _out_of_memory(error) from error
-        raise
+        if "CUDA" not in str(error) or not re.search("out of memory|CUBLAS_STATUS_ALLOC_FAILED", str(error)):
+            raise
+        import torch
 
-
-def _out_of_memory(error: RuntimeError) -> RuntimeError:
-    import torch
-
-    traceback.clear_frames(error.__traceback__)  # a notebook keeps the last traceback, and with it the tensors
-    torch.cuda.empty_cache()
-    return torch.cuda.OutOfMemoryError(
-        "The GPU ran out of memory, and nothing was written. Free the GPU of other work, choose another with "
-        "`device='cuda:1'`, lower `batch_size` if you raised it, or pass `device='cpu'`."
-    )
+        traceback.clear_frames(error.__traceback__)  # a notebook keeps the last traceback, and with it the tensors
+        torch.cuda.empty_cache()
+        raise torch.cuda.OutOfMemoryError(
+            "The GPU ran out of memory, and nothing was written. Free the GPU of other work, choose another with "
+            "`device='cuda:1'`, lower `batch_size` if you raised it, or pass `device='cpu'`."
+        ) from error
 
 
 def available_threads() -> int:

@@ -12,7 +12,7 @@ from hypothesis.extra.numpy import arrays
 from sctree.models.poincare import geometry
 from sctree.models.poincare import layers as hyperbolic
 from sctree.models.poincare.losses import distance
-from sctree.models.poincare.muon import orthogonalize
+from sctree.models.poincare.model import orthogonalize
 
 BALL = sys.modules["geoopt"].PoincareBall(c=torch.tensor(1.0, dtype=torch.float64))
 quickly = settings(max_examples=30, deadline=None, derandomize=True, database=None)
