@@ -73,10 +73,9 @@ def lineage_aliases(adata: AnnData, names: Sequence[str]) -> dict[str, str]:
 
 def _sample_names(reference: AnnData) -> set[str]:
     """The labels in each column of ``obs`` that any result was given as its batches or samples."""
-    given = [reference.uns[key]["params"] for key in _store.results(reference)]
-    columns = [
-        column for params in given for name in ("batch_key", "sample_key") for column in as_list(params.get(name))
-    ]
+    params = [reference.uns[key]["params"] for key in _store.results(reference)]
+    given = [np.asarray(own.get(name)) for own in params for name in ("batch_key", "sample_key")]  # a list may be lazy
+    columns = [column for one_or_more in given for column in one_or_more.ravel().tolist()]
     names = [obs_groups(reference, column).categories for column in reference.obs.columns.intersection(columns)]
     return {str(name) for own in names for name in own}
 
