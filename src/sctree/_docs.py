@@ -117,17 +117,19 @@ The figure if `return_fig`; else the axes (a list for several panels) if the fig
     "cite_hdtree": """Zang et al., *Hierarchical Quantized Diffusion Based Tree Generation Method for Hierarchical
 Representation and Lineage Analysis*.""",
     "cite_poincare": "Bhasker et al., *Contrastive Poincaré Maps for single-cell data analysis*.",
-    "cite_stop_at_node": """*Stop-at-Node Posterior, Partial-Label Likelihood, and Bayes-Risk Decoding*, as set out in
-:doc:`/annotation`.""",
     "references_hdtree": """References
 ----------
 {cite_hdtree}""",
     "references_new_types": """References
 ----------
 The method is set out in :doc:`/annotation`.""",
+    "references_decoder": """{references_hdtree}
+
+Ho, Jain and Abbeel (2020), *Denoising diffusion probabilistic models*.""",
     "references_stop_at_node": """References
 ----------
-{cite_stop_at_node}""",
+*Stop-at-Node Posterior, Partial-Label Likelihood, and Bayes-Risk Decoding*, as set out in
+:doc:`/annotation`.""",
     # How the examples of all functions that build on one tool begin.
     "examples_after_hdtree": """Examples
 --------

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import traceback
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,11 +58,8 @@ def in_notebook() -> bool:
 def warn(message: str) -> None:
     """Issue a ``UserWarning`` that points at the user's own line."""
     package = Path(__file__).parent
-    frame = sys._getframe()
-    level = 1
-    while frame.f_back and Path(frame.f_code.co_filename).is_relative_to(package):
-        frame = frame.f_back
-        level = level + 1
+    files = (Path(frame.f_code.co_filename) for frame, _ in traceback.walk_stack(sys._getframe()))
+    level = next((level for level, file in enumerate(files, 1) if not file.is_relative_to(package)), 1)
     warnings.warn(message, UserWarning, stacklevel=level)
 
 

@@ -16,10 +16,8 @@ from sctree._input.genes import GeneSpace
 from sctree._input.normalization import has_equal_totals
 from sctree._input.space import Query
 from sctree._settings import logger, warn
-from sctree._store.fields import scvi_latent
-from sctree._store.tools import SCVI
+from sctree._store import fields, tools
 from sctree._train.runtime import Runtime
-from sctree.models.scvi.counts import Counts
 
 
 def find_counts(cells: Query, runtime: Runtime, fitted_layer: str | None = None) -> Expression:
@@ -62,9 +60,9 @@ def load_model(entry: Mapping[str, Any]) -> Any:
 
 def transfer(reference: AnnData, key: str, query: Query, runtime: Runtime) -> _store.Result:
     """The query's latent space under the reference's model."""
-    from sctree.models.scvi.adapter import Scvi
+    from sctree.models.scvi.adapter import Counts, Scvi
 
-    entry = _store.read(reference, key, SCVI)
+    entry = _store.read(reference, key, tools.SCVI)
     params = entry["params"]
     # Values that were declared to be counts in the reference are taken as such in the same layer of a query.
     if query.input_scale is None and query.layer == params.get("layer"):
@@ -74,7 +72,7 @@ def transfer(reference: AnnData, key: str, query: Query, runtime: Runtime) -> _s
     counts = Counts(matrix.values, genes.align(matrix, check=query.check_input)[genes.used], genes.share[genes.used])
     batch = _batch_numbers(query, params.get("batch_key"), pd.Index(entry["batches"]))
     latent = Scvi.from_dict(entry).transform(counts, batch, rng=int(params["rng"]), runtime=runtime)
-    return _store.carried(entry, {scvi_latent(key): latent})
+    return _store.carried(entry, {fields.scvi_latent(key): latent})
 
 
 def _batch_numbers(query: Query, fitted_key: BatchKey | None, known: pd.Index) -> np.ndarray:

@@ -227,20 +227,14 @@ def fitted_input(
 
 
 def tree_result(
-    key: str,
-    model: HDTree,
-    cells: Routed,
-    params: Mapping[str, Any],
-    space: Mapping[str, Any],
-    levels: pd.DataFrame | None = None,
-    centroids: Mapping[str, Any] | None = None,
+    key: str, model: HDTree, cells: Routed, params: dict[str, Any], parts: dict[str, Any], levels: pd.DataFrame | None
 ) -> _store.Result:
-    """A new fit on the stored input `space`, cut into the ``n_clusters`` of its `params`.
+    """A new fit, cut into the ``n_clusters`` of its `params`. The further `parts` are its input and any centroids.
 
     `levels` has a row for each of the fit's labels, with its coarser labels from coarse to fine.
     """
     cut = Cut.at(model.code_tree.tree.cut(int(params["n_clusters"])), model.code_tree.names)
-    entry = model.to_dict() | {"input": space, "cuts": {key: cut.to_dict()}, **(centroids or {})}
+    entry = model.to_dict() | parts | {"cuts": {key: cut.to_dict()}}
     routes = Routes(cells.latent, model.code_tree.tree.paths[cells.leaf], cells.turns)
     if levels is not None:
         editor = Editor(entry, key, key)

@@ -119,8 +119,9 @@ def n_fitted(entry: Mapping[str, Any]) -> int | None:
 
 def record(adata: AnnData, entry: Mapping[str, Any], fields: list[Field], edited: Mapping[Field, np.ndarray]) -> dict:
     """The hashes of the `fields` as adata holds them, but for the cells in which the user has `edited` one."""
-    anchor = next((field for field in fields if field[0] == "obsm" and field != input_of(entry)), None)
-    anchor = anchor or next((field for field in fields if _is_float_column(adata, field)), None)
+    arrays = (field for field in fields if field[0] == "obsm" and field != input_of(entry))
+    columns = (field for field in fields if field[0] == "obs" and field[1] in adata.obs.columns)
+    anchor = next(arrays, None) or next((field for field in columns if adata.obs[field[1]].dtype.kind == "f"), None)
     if anchor is None or (cells := _hashes(adata, anchor)) is None:
         return {}
     group: dict[str, Any] = {"anchor": "/".join(anchor), "rows": _sorted(cells), "obs": {}, "obsm": {}}
@@ -160,10 +161,6 @@ def anchor_of(entry: Mapping[str, Any]) -> Field:
 
 def _groups(entry: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     return [group for groups in of(entry).get("cells", {}).values() for group in groups.values() if "rows" in group]
-
-
-def _is_float_column(adata: AnnData, field: Field) -> bool:
-    return field[0] == "obs" and field[1] in adata.obs.columns and adata.obs[field[1]].dtype.kind == "f"
 
 
 def _hashes(adata: AnnData, field: Field, rows: np.ndarray | slice = np.s_[:]) -> np.ndarray | None:

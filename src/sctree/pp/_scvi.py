@@ -16,12 +16,10 @@ from sctree._input.genes import GeneSpace, choose_genes
 from sctree._input.space import MIN_CELLS, Query
 from sctree._results.scvi import find_counts
 from sctree._settings import logger
-from sctree._store.fields import scvi_latent
-from sctree._store.tools import SCVI
+from sctree._store import fields, tools
 from sctree._train.checkpoint import Checkpoint
 from sctree._train.runtime import start_runtime
 from sctree.models.scvi.config import PRESETS
-from sctree.models.scvi.counts import Counts
 from sctree.models.scvi.stored import OPTIONS
 
 
@@ -92,10 +90,10 @@ def scvi(
     >>> adata.obsm["X_scVI"].shape
     (200, 10)
     """
-    from sctree.models.scvi.adapter import Scvi
+    from sctree.models.scvi.adapter import Counts, Scvi
 
     config = configure(PRESETS, OPTIONS.keys, preset, options, n_latent=n_latent, n_steps=n_steps)
-    _store.claim(adata, key_added, SCVI, [scvi_latent(key_added)], copy=copy)
+    _store.claim(adata, key_added, tools.SCVI, [fields.scvi_latent(key_added)], copy=copy)
     if adata.n_obs < MIN_CELLS:
         raise ValueError(f"scVI needs at least {MIN_CELLS} cells; adata has {adata.n_obs}.")
     seed = seed_from(rng)
@@ -121,7 +119,7 @@ def scvi(
     }
     entry = model.to_dict()
     entry |= {"batches": batches.categories, "input": {"description": description, "genes": genes.to_dict()}}
-    result = _store.Result(SCVI, params, entry, {scvi_latent(key_added): latent})
+    result = _store.Result(tools.SCVI, params, entry, {fields.scvi_latent(key_added): latent})
     written = _store.write(adata, key_added, result, copy=copy)
     saved.remove()
     return written

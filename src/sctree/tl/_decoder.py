@@ -78,15 +78,9 @@ def decoder(
     Writes ``uns["hdtree"]["decoder"]``: the parameters, the genes, the model, and the loss curves under
     ``"losses"``. With `joint`, it also writes all the fields of :func:`hdtree` anew.
 
-    {references_hdtree}
+    {references_decoder}
 
-    Ho, Jain and Abbeel (2020), *Denoising diffusion probabilistic models*.
-
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200)
-    >>> sctree.tl.hdtree(adata, n_clusters=3, n_steps=30)
-    >>> sctree.tl.decoder(adata, n_steps=30)
+    {examples_after_decoder}
     >>> sctree.tl.generate(adata, 50).shape
     (50, 300)
     """
@@ -123,8 +117,8 @@ def decoder(
             points, features = fitted_input(adata, stored.entry, tree, runtime)
             n_leaves = int(fitted_with["n_clusters"])
             routed = fit_jointly(model, cells, tree, points, features, rows=rows, n_leaves=n_leaves, **common)
-            centroids = {name: part for name, part in stored.entry.items() if name == "centroids"}
-            new_tree = tree_result(stored.key, tree, routed, fitted_with, stored.entry["input"], None, centroids)
+            parts = {name: part for name, part in stored.entry.items() if name in ("input", "centroids")}
+            new_tree = tree_result(stored.key, tree, routed, fitted_with, parts, levels=None)
         else:
             model.fit(cells, stored.tree, stored.entry["nodes"]["code"], **common)
     leaf = routed.leaf if config.joint else stored.leaf

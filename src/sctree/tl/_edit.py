@@ -86,13 +86,6 @@ class Edit:
             self.editor.names |= {node: name} if name else {}
         self.record("merge", parts, node, name or self.editor.names.get(node, str(node)))
 
-    def _merge_equal_names(self) -> None:
-        """Merge all clusters that share a name."""
-        cut = self.editor.cut
-        for name, nodes in pd.Series(list(cut)).groupby(list(cut.values()), sort=False):
-            if name and len(nodes) > 1:
-                self.merge(nodes.tolist(), name)
-
     def record(self, action: str, nodes: Sequence[int], node: int, result: str) -> None:
         """Add a row to the list of edits."""
         clusters = ", ".join(map(self.label, nodes))
@@ -100,8 +93,10 @@ class Edit:
         self.records.append(row | {"n_cells": self.stored.sizes[nodes].sum()})
 
     def write(self) -> AnnData | None:
-        """Write the edited tree, and return what a tool returns."""
-        self._merge_equal_names()
+        """Merge all clusters that share a name, write the edited tree, and return what a tool returns."""
+        for name, nodes in pd.Series(list(self.editor.cut)).groupby(list(self.editor.cut.values()), sort=False):
+            if name and len(nodes) > 1:
+                self.merge(nodes.tolist(), name)
         old = self.stored
         parts = self.editor.to_dict()
         rows = pd.DataFrame(self.records).assign(n_clusters=len(self.editor.main))
@@ -173,9 +168,8 @@ def _amend_and_repeat(
 ) -> None:
     """Write the edited tree and all that builds on it. If a call fails, the earlier results are kept in a copy."""
     calls = {key: _lineage_call(adata, key, new) for key in _built_on(adata, tools.LINEAGE, [old.key])}
-    calls |= {
-        key: _comparison_call(adata, key, old, new) for key in _built_on(adata, tools.COMPARISON, [old.key, *calls])
-    }
+    for key in _built_on(adata, tools.COMPARISON, [old.key, *calls]):
+        calls[key] = _comparison_call(adata, key, old, new)
     orders = [column for column in old.entry["cuts"] if ("uns", f"dendrogram_{column}") in _store.fields_of(old.entry)]
 
     def attempt(tolerated: tuple[type[Exception], ...]) -> None:

@@ -91,9 +91,7 @@ def generate(
     ``uns["generated"]["fit"]``
         The id of the tree that they were generated from.
 
-    {references_hdtree}
-
-    Ho, Jain and Abbeel (2020), *Denoising diffusion probabilistic models*.
+    {references_decoder}
 
     {examples_after_decoder}
     >>> cells = sctree.tl.generate(adata, 50, cluster="B3", groupby="branch")

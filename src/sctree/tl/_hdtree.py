@@ -110,10 +110,7 @@ def hdtree(
 
     {references_hdtree}
 
-    Examples
-    --------
-    >>> adata = sctree.datasets.simulate_tree(200, n_tips=2, mean_counts=5)
-    >>> sctree.tl.hdtree(adata, n_clusters=3)
+    {examples_after_hdtree}
     >>> adata.obs["hdtree"].nunique()
     3
     """
@@ -165,8 +162,8 @@ def hdtree(
         params |= {"preset": preset, "rng": seed}
         tree = model.code_tree.tree
         cluster = tree.cluster_of(tree.cut(model.code_tree.n_clusters))[routed.leaf]
-        centroids = centroid_parts(adata, cells, cluster, seed)
-        result = tree_result(key_added, model, routed, params, cells.space.to_dict(), levels, centroids)
+        parts = {"input": cells.space.to_dict(), **centroid_parts(adata, cells, cluster, seed)}
+        result = tree_result(key_added, model, routed, params, parts, levels)
 
     logger.info(
         f"The tree has {n_clusters} clusters, down to {tree.depth[tree.cut(n_clusters)].max()} levels deep. "

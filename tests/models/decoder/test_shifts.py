@@ -23,7 +23,7 @@ def fit(counts, tree, leaf, n_steps):
 
 
 def draw(model, positions):
-    return model.sample(positions, rng=0)[0].toarray()
+    return model.sample(positions, rng=0, counts=False, ancestral=False, accept=None)[0].toarray()
 
 
 def at(node, n_cells=400):

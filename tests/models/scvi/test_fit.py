@@ -11,9 +11,10 @@ from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
 import sctree
 from sctree._train import checkpoint
+from sctree._train.runtime import SERIAL
 from sctree.models.scvi import adapter as scvi_adapter
+from sctree.models.scvi.adapter import Counts
 from sctree.models.scvi.config import ScviConfig
-from sctree.models.scvi.counts import Counts
 
 SMALL = {"n_hidden": 32, "n_layers": 1, "batch_size": 64, "learning_rate": 1e-2}
 QUICK = {"batch_key": "batch", "n_steps": 3, "options": SMALL}
@@ -106,7 +107,7 @@ def test_the_estimator_works_on_arrays_and_surgery_leaves_known_batches_in_place
     types, batch = np.arange(180) % 2, np.arange(180) % 3
     values = np.random.default_rng(0).poisson(np.where(np.arange(20) % 2 == types[:, None], 10, 1))
     model = scvi_adapter.Scvi(ScviConfig(n_steps=60, query_epochs=3, **SMALL))
-    model.fit(all_genes(values[batch < 2]), batch[batch < 2])
+    model.fit(all_genes(values[batch < 2]), batch[batch < 2], rng=0, runtime=SERIAL, checkpoint=checkpoint.Checkpoint())
     known = model.transform(all_genes(values[batch < 2]), batch[batch < 2])
     latent = scvi_adapter.Scvi.from_dict(model.to_dict()).transform(all_genes(values), batch)
     np.testing.assert_allclose(latent[batch < 2], known, atol=1e-6)

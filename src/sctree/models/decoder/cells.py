@@ -1,10 +1,8 @@
 """The cells that a decoder is fitted to, and where in the tree those that it generates lie. It needs no torch."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -36,12 +34,12 @@ class Positions(NamedTuple):
     batch: np.ndarray
 
     @classmethod
-    def at(cls, nodes: np.ndarray, batch: np.ndarray) -> Positions:
+    def at(cls, nodes: np.ndarray, batch: np.ndarray) -> Self:
         """Exactly at `nodes`."""
         return cls(nodes, nodes, np.zeros(len(nodes)), batch)
 
     @classmethod
-    def along(cls, path: np.ndarray, points: np.ndarray, batch: np.ndarray) -> Positions:
+    def along(cls, path: np.ndarray, points: np.ndarray, batch: np.ndarray) -> Self:
         """Evenly spaced by length along a `path` of nodes that lie at `points`, one for each of `batch`."""
         path = path.astype(np.int64)
         step_lengths = np.linalg.norm(np.diff(points[path], axis=0), axis=1) + 1e-12
@@ -56,9 +54,9 @@ class Positions(NamedTuple):
         """The node that each cell is closer to."""
         return np.where(self.share < 0.5, self.first, self.second)
 
-    def take(self, rows: np.ndarray | slice) -> Positions:
+    def take(self, rows: np.ndarray | slice) -> Self:
         """Some of the positions."""
-        return Positions(*(column[rows] for column in self))
+        return type(self)(*(column[rows] for column in self))
 
 
 def systematic_sample(weights: np.ndarray, n_draws: int, random: np.random.Generator) -> np.ndarray:

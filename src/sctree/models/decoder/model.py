@@ -22,8 +22,7 @@ from sctree.models.decoder.config import DecoderConfig
 from sctree.models.decoder.diffusion import Denoiser, Diffusion, Field
 from sctree.models.decoder.readout import Loop, Readout, fit_shifts
 from sctree.models.decoder.stored import OPTIONS, SHIFTS, VALUE_RANGE, WEIGHTS
-from sctree.models.decoder.tables import code_paths, mean_tables, principal_axes
-from sctree.models.decoder.values import ValueRange, molecule_sizes, slices
+from sctree.models.decoder.tables import ValueRange, code_paths, mean_tables, molecule_sizes, principal_axes, slices
 from sctree.models.tree.topology import Tree
 
 _DRAWS_FOR_ESTIMATE = 64  # of a mean cell, or of the likelihood bound
@@ -156,13 +155,7 @@ class Decoder(nn.Module):
 
     @torch.no_grad()
     def sample(
-        self,
-        positions: Positions,
-        *,
-        rng: int,
-        counts: bool = False,
-        ancestral: bool = False,
-        accept: Accept | None = None,
+        self, positions: Positions, *, rng: int, counts: bool, ancestral: bool, accept: Accept | None
     ) -> tuple[Block, np.ndarray]:
         """A cell for each position, and what one molecule is normalised to in it. Rejected cells are drawn again."""
         diffusion = self._diffusion(rng)
@@ -253,8 +246,8 @@ class Decoder(nn.Module):
         quantize = partial(self.values.quantize, unit=self._unit(coords))
         if self.readout is None:
             return quantize(scores, scores - one.maximum(one.new_tensor(self.values.lowest)) / 2)
-        shifts = self._shifts_at(positions)
-        return self.readout.sample(features, one, shifts, self.axes, scores, quantize, diffusion.generator)
+        heads = self.readout(features, self._shifts_at(positions))
+        return self.readout.sample(heads, one, self.axes, scores, quantize, diffusion.generator)
 
     def to_dict(self) -> dict[str, Any]:
         """The fitted decoder as plain arrays."""

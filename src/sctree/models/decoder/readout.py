@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from scipy import sparse
 from scipy.special import expit, logit, rel_entr
-from torch import nn
+from torch import Tensor, nn
 
 from sctree._stats import group_sums
 from sctree._train.loop import Batches, Curves, Losses
 from sctree._train.mlp import Linear, mlp
 from sctree.models.decoder.config import MIN_GROUP_SIZE
-from sctree.models.decoder.values import slices
+from sctree.models.decoder.tables import slices
 from sctree.models.tree.topology import Tree
 
 _N_HIDDEN = 64
@@ -25,9 +25,9 @@ _BATCH_SIZE = 128
 _LEARNING_RATE = 1e-2
 
 # From expression, and a score that is positive where it is detected, to values that real cells could have.
-Quantize = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+Quantize = Callable[[Tensor, Tensor], Tensor]
 Loop = Callable[..., Curves]  # ``train``, with the arguments that the caller decides
-Heads = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
+Heads = tuple[Tensor, Tensor, Tensor]
 # From some nodes and their parents' shifts to the likelihood-ratio statistics against those shifts.
 Statistic = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -35,7 +35,7 @@ Statistic = Callable[[np.ndarray, np.ndarray], np.ndarray]
 class Readout(nn.Module):
     """A hurdle model: each gene is detected with some probability, and then has a normal level above `one` molecule."""
 
-    scale: torch.Tensor
+    scale: Tensor
 
     def __init__(self, n_in: int, n_genes: int, generator: torch.Generator) -> None:
         super().__init__()
@@ -45,9 +45,7 @@ class Readout(nn.Module):
         self.log_spread = Linear(_N_FOR_SPREAD, n_genes, generator)
         self.register_buffer("scale", torch.ones(n_genes, device=generator.device))
 
-    def fit(
-        self, features: torch.Tensor, expression: torch.Tensor, one: torch.Tensor, generator: torch.Generator, run: Loop
-    ) -> Curves:
+    def fit(self, features: Tensor, expression: Tensor, one: Tensor, generator: torch.Generator, run: Loop) -> Curves:
         """Minimise the negative log likelihood of the `expression`."""
         self._initialize(expression, one)
         batches = Batches(len(features), _BATCH_SIZE, generator)
@@ -69,7 +67,7 @@ class Readout(nn.Module):
         return run(step, optimizer, label="Readout", batches=batches)
 
     @torch.no_grad()
-    def _initialize(self, expression: torch.Tensor, one: torch.Tensor) -> None:
+    def _initialize(self, expression: Tensor, one: Tensor) -> None:
         """Begin with each gene's distribution over all cells."""
         moments = []
         for genes in slices(expression.shape[1], len(expression)):
@@ -86,43 +84,36 @@ class Readout(nn.Module):
         self.level.bias.copy_(level / self.scale)
         self.log_spread.bias.zero_()
 
-    def forward(self, features: torch.Tensor, shifts: torch.Tensor) -> Heads:
+    def forward(self, features: Tensor, shifts: Tensor) -> Heads:
         """The `heads`, with `shifts` (cells × 2 genes) added to the first two."""
         logit, level, spread = self.heads(self.trunk(features))
         logit_shift, level_shift = shifts.chunk(2, dim=1)
         return logit + logit_shift, level + level_shift, spread
 
-    def heads(self, hidden: torch.Tensor, genes: slice = slice(None)) -> Heads:
+    def heads(self, hidden: Tensor, genes: slice = slice(None)) -> Heads:
         """The logit of detection, and the mean and deviation of a detected gene in units of `scale`."""
 
-        def apply(head: Linear) -> torch.Tensor:
+        def apply(head: Linear) -> Tensor:
             return nn.functional.linear(hidden[:, : head.weight.shape[1]], head.weight[genes], head.bias[genes])
 
         spread = apply(self.log_spread).clamp_max(2).exp() + _MIN_SPREAD
         return apply(self.logit), apply(self.level), spread
 
-    def mean(self, features: torch.Tensor, one: torch.Tensor, shifts: torch.Tensor) -> torch.Tensor:
+    def mean(self, features: Tensor, one: Tensor, shifts: Tensor) -> Tensor:
         """The expected expression."""
         logit, level, _ = self(features, shifts)
         return logit.sigmoid() * (one + level.clamp_min(0) * self.scale)
 
     def sample(
-        self,
-        features: torch.Tensor,
-        one: torch.Tensor,
-        shifts: torch.Tensor,
-        axes: torch.Tensor,
-        scores: torch.Tensor,
-        quantize: Quantize,
-        generator: torch.Generator,
-    ) -> torch.Tensor:
-        """Expression whose projection on `axes` is close to `scores`.
+        self, heads: Heads, one: Tensor, axes: Tensor, scores: Tensor, quantize: Quantize, generator: torch.Generator
+    ) -> Tensor:
+        """Expression drawn from the `heads`, whose projection on `axes` is close to `scores`.
 
         The scores already hold a cell's measurement noise, and a plain draw would add it a second time. So the random
         numbers stay fixed while the distribution is tilted by ``exp(tilt · expression)`` until the projection matches.
         Where the axes are few beside the genes, that second noise is negligible and the plain draw is kept.
         """
-        logit, level, spread = self(features, shifts)
+        logit, level, spread = heads
         level = one + level * self.scale
         spread = spread * self.scale
         variance = spread.square()
@@ -133,7 +124,7 @@ class Readout(nn.Module):
         margin = logit + torch.rand(logit.shape, generator=generator, device=logit.device).logit(eps=1e-7)
         drawn = level + spread * torch.randn(logit.shape, generator=generator, device=logit.device)
 
-        def draw(multipliers: torch.Tensor) -> torch.Tensor:
+        def draw(multipliers: Tensor) -> Tensor:
             tilt = multipliers @ axes.T
             return quantize(torch.addcmul(drawn, tilt, variance), torch.addcmul(margin, tilt, level))
 
@@ -157,7 +148,7 @@ class Readout(nn.Module):
 
 @torch.no_grad()
 def fit_shifts(
-    readout: Readout, features: torch.Tensor, expression: torch.Tensor, one: torch.Tensor, tree: Tree, leaf: np.ndarray
+    readout: Readout, features: Tensor, expression: Tensor, one: Tensor, tree: Tree, leaf: np.ndarray
 ) -> sparse.csr_array:
     """What each node adds to the readout: nodes × (a logit of detection for each gene, then a level for each).
 

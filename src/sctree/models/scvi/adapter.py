@@ -1,4 +1,4 @@
-"""scVI as an estimator, and the only module that uses scvi-tools.
+"""scVI as an estimator over a matrix of counts, and the only module that uses scvi-tools.
 
 scvi-tools supplies the network, the likelihood and scArches surgery. It writes to the AnnData that it is given and
 keeps it alive, so it sees only a private one with a placeholder cell for each batch.
@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -20,17 +20,47 @@ from anndata import AnnData
 from scipy import sparse
 from torch.distributions import Distribution
 
+from sctree._input.blocks import dense, row_blocks, row_sums
 from sctree._train.checkpoint import Checkpoint
 from sctree._train.device import seeded_generator
 from sctree._train.loop import Batches, Curves, Losses, train
 from sctree._train.mlp import training_forward
 from sctree._train.runtime import SERIAL, Runtime
 from sctree.models.scvi.config import MAX_QUERY_CELLS, ScviConfig
-from sctree.models.scvi.counts import Counts
 from sctree.models.scvi.stored import OPTIONS
 
+_MIN_CELLS_PER_BATCH = 200  # in the training sample, so that no batch's weights stay untrained
 _CPU = torch.device("cpu")
 _GLOBAL_STATE = threading.RLock()  # fits in two threads would draw from, and restore, each other's
+
+
+class Counts(NamedTuple):
+    """A matrix of raw counts, and the model's genes in it, which are read in row blocks."""
+
+    values: Any  # cells × genes, in memory, backed or lazy
+    column: np.ndarray  # of each of the model's genes; negative if it is missing
+    share: np.ndarray  # each of the model's genes' share of the reference's counts
+
+    def blocks(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Row numbers and dense counts. A missing gene gets its usual share of the cell's counts."""
+        present = self.column >= 0
+        for part, block in row_blocks(self.values, rows):
+            values = known = dense(block[:, self.column[present]])
+            if not present.all():
+                values = np.outer(row_sums(known) / self.share[present].sum(), self.share).astype(np.float32)
+                values[:, present] = known
+            yield part, values
+
+    def sample(self, rows: np.ndarray, batch: np.ndarray, size: int, seed: int) -> tuple[sparse.csr_array, np.ndarray]:
+        """The counts and batches of `size` of the `rows`, and of some from every batch. Empty cells are left out."""
+        order = np.random.default_rng(seed).permutation(rows)
+        rank_in_batch = pd.Series(order).groupby(batch[order]).cumcount().to_numpy()
+        rows = np.union1d(order[:size], order[rank_in_batch < _MIN_CELLS_PER_BATCH])
+        counts = sparse.csr_array(sparse.vstack([sparse.csr_array(values) for _, values in self.blocks(rows)]))
+        has_counts = np.diff(counts.indptr) > 0
+        if not has_counts.any():
+            raise ValueError("The cells have no counts in any of the model's genes.")
+        return counts if has_counts.all() else counts[has_counts], batch[rows[has_counts]]
 
 
 @dataclass
@@ -46,19 +76,10 @@ class Scvi:
         """The number of known batches. Each has an input of the decoder, unless there is only one."""
         return max(self.weights["decoder.px_decoder.fc_layers.Layer 0.0.weight"].shape[1] - self.config.n_latent, 1)
 
-    def fit(
-        self,
-        counts: Counts,
-        batch: np.ndarray,
-        *,
-        rng: int = 0,
-        runtime: Runtime = SERIAL,
-        checkpoint: Checkpoint | None = None,
-    ) -> Self:
+    def fit(self, counts: Counts, batch: np.ndarray, *, rng: int, runtime: Runtime, checkpoint: Checkpoint) -> Self:
         """Train on a sample of the cells. `batch` numbers each cell's batch from 0."""
         sample, labels = counts.sample(np.arange(len(batch)), batch, self.config.max_cells, rng)
-        if checkpoint is not None:
-            checkpoint.begin(sample.data, sample.indices, sample.indptr, batch, OPTIONS.identity(self.config), rng)
+        checkpoint.begin(sample.data, sample.indices, sample.indptr, batch, OPTIONS.identity(self.config), rng)
         module = self._network(_placeholder(range(sample.shape[1]), range(int(batch.max()) + 1)), rng).module
         # If the decoder starts at the genes' means, the latent space need not learn them.
         totals = sample.sum(0, dtype=np.float64) + 1
