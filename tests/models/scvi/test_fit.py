@@ -239,7 +239,7 @@ def test_surgery_works_within_a_slurm_job(reference, query, monkeypatch):
 
 def test_values_that_are_not_counts(cells, reference):
     cells.X = cells.X * 30.5
-    with pytest.warns(UserWarning, match="not all whole numbers"):
+    with pytest.warns(UserWarning, match="values that are not whole numbers"):
         fit(cells)
     sc.pp.normalize_total(cells, target_sum=1e4)
     with refuses(cells, ValueError, "needs raw counts, but adata.X holds normalised values"):
