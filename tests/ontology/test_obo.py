@@ -1,7 +1,7 @@
 import pytest
 
 from sctree import Ontology
-from sctree._ontology.stored import ontology_from_entry, ontology_to_entry
+from sctree._ontology.ontology import ontology_from_entry, ontology_to_entry
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

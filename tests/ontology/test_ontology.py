@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from sctree import Ontology
-from sctree._ontology.stored import ontology_from_entry, ontology_to_entry
+from sctree._ontology.ontology import ontology_from_entry, ontology_to_entry
 
 EDGES = {("immune", "B cell"), ("immune", "T cell"), ("T cell", "CD4+/CD25 T"), ("T cell", "CD8 T")}
 OBO = """format-version: 1.2

@@ -1,4 +1,4 @@
-"""The ontology: cell types and their is-a links."""
+"""The ontology: cell types and their is-a links, and its entry in ``uns``."""
 
 from __future__ import annotations
 
@@ -18,8 +18,10 @@ from sctree._ontology.matching import LabelIndex
 from sctree._ontology.readers.source import read_source
 from sctree._ontology.readers.table import read_levels
 from sctree._ontology.terms import Terms, clean, rooted_graph
+from sctree._store import Schema
 
 MAX_TERMS_IN_MATRIX = 5000
+_SYNONYM_LISTS = Schema("synonyms", "related", "narrow")
 
 
 class Ontology:
@@ -228,3 +230,30 @@ OntologySource: TypeAlias = Ontology | Terms | str | os.PathLike | Mapping | pd.
 def term_numbers(ontology: Ontology, labels: Iterable[object], what: str = "The labels") -> np.ndarray:
     """The position of each label's term in ``ontology.names``; an error calls the labels `what`."""
     return np.array([ontology._position[term] for term in ontology._ids_of(labels, what)], dtype=np.int64)
+
+
+def ontology_to_entry(ontology: Ontology) -> dict[str, Any]:
+    """Plain arrays, in which a term is its position in ``ontology.names``."""
+    position = ontology._position
+    edges = sorted((position[parent], position[child]) for parent, child in ontology._terms.edges)
+    entry = {
+        "ids": ontology.ids,
+        "names": ontology.names,
+        "edges": np.array(edges, dtype=np.int64).reshape(-1, 2),  # edges × (parent, child)
+    }
+    for key, pairs in _SYNONYM_LISTS.dump(ontology._terms).items():
+        if pairs:
+            entry[key] = {"term": [position[term] for term, _ in pairs], "text": [text for _, text in pairs]}
+    return entry
+
+
+def ontology_from_entry(entry: Mapping[str, Any]) -> Ontology:
+    """The inverse of `ontology_to_entry`."""
+    ids = [str(term) for term in entry["ids"]]
+    names = [str(name) for name in entry["names"]]
+    edges = {(ids[parent], ids[child]) for parent, child in entry["edges"]}
+    terms = Terms(dict(zip(ids, names, strict=True)), edges)
+    for key, pairs in _SYNONYM_LISTS.dump(terms).items():
+        if key in entry:
+            pairs += [(ids[term], str(text)) for term, text in zip(entry[key]["term"], entry[key]["text"], strict=True)]
+    return Ontology(terms)

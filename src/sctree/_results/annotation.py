@@ -9,8 +9,7 @@ from anndata import AnnData
 
 from sctree import _store
 from sctree._input.space import Query
-from sctree._ontology.ontology import term_numbers
-from sctree._ontology.stored import ontology_from_entry
+from sctree._ontology.ontology import ontology_from_entry, term_numbers
 from sctree._results.novelty import added_types, report_unexplained, unexplained_cells
 from sctree._settings import logger
 from sctree._store.fields import AnnotationKeys

@@ -8,8 +8,7 @@ import numpy as np
 
 from sctree._arguments import listing
 from sctree._input.space import InputSpace, Query
-from sctree._ontology.ontology import term_numbers
-from sctree._ontology.stored import ontology_from_entry, ontology_to_entry
+from sctree._ontology.ontology import ontology_from_entry, ontology_to_entry, term_numbers
 from sctree._results.novelty import feature_reader, read_centroids
 from sctree._results.tree import route_query
 from sctree._settings import warn
@@ -84,7 +83,6 @@ def extended_tree(entry: Mapping[str, Any], key: str, new: NewTypes, runtime: Ru
     cuts = [Cut.from_dict(cut) for cut in entry["cuts"].values()]
     if taken := set(new.names) & set(given_names(entry).values()).union(*(cut.names for cut in cuts)):
         raise ValueError(f"The reference's tree {key!r} already has {listing(sorted(taken))}. Choose another name.")
-    read_centroids(entry)
     tree = tree_of(entry)
     routes = route_query(entry, new.query, runtime)[0]
     cut = Cut.from_dict(entry["cuts"][key]).nodes

@@ -12,12 +12,10 @@ from sctree._arguments import Seed, configure, public, seed_from
 from sctree._input.batches import batches_to_fit
 from sctree._input.expression import Scale
 from sctree._input.space import MIN_CELLS, Query, read_uncorrected
-from sctree._ontology.ontology import OntologySource
-from sctree._ontology.stored import ontology_to_entry
+from sctree._ontology.ontology import OntologySource, ontology_to_entry
 from sctree._results.annotation import annotation_fields
-from sctree._results.marker_genes import find_markers
 from sctree._results.novelty import centroid_parts
-from sctree._results.vocabulary import read_vocabulary
+from sctree._results.vocabulary import find_markers, read_vocabulary
 from sctree._store.fields import AnnotationKeys
 from sctree._train.runtime import start_runtime
 from sctree.models.annotation.config import MARKER_PRESETS, PRESETS

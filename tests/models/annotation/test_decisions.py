@@ -8,8 +8,8 @@ import torch
 from sctree import Ontology, metrics
 from sctree._train.conformal import error_bounds
 from sctree.models.annotation.decisions import Decider, with_threshold
-from sctree.models.annotation.ensemble import partial_label_loss
 from sctree.models.annotation.labels import Labels
+from sctree.models.annotation.model import partial_label_loss
 
 TOY = Ontology({"A": ["B", "C"], "C": ["D", "E"]})
 A, B, C, D, E = range(5)

@@ -1,22 +1,36 @@
-"""The stop-at-node annotator: a posterior over an ontology's terms, learnt from coarse and exact labels."""
+"""The stop-at-node annotator: a posterior over an ontology's terms, learnt from coarse and exact labels.
+
+Its classifier has a member for each cross-validation fold: a network pooled with linear discriminants.
+"""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import torch
+from scipy import optimize
+from scipy.special import softmax
 from sklearn.preprocessing import normalize
 
 from sctree._input.blocks import spread_rows
 from sctree._input.space import MIN_CELLS
 from sctree._train.conformal import error_bounds
+from sctree._train.device import seeded_generator
+from sctree._train.loop import Curves, train
+from sctree._train.neighbors import nearest_neighbors
 from sctree._train.runtime import SERIAL, Runtime
 from sctree.models.annotation.config import AnnotatorConfig
 from sctree.models.annotation.decisions import row_slices
-from sctree.models.annotation.discriminant import adaptation
-from sctree.models.annotation.ensemble import TrainingSet, add_discriminants, probabilities, train_networks
-from sctree.models.annotation.labels import Labels, find_unnamed_subtypes, shuffled_ranks
+from sctree.models.annotation.discriminant import adaptation, fit_discriminant, leading_axes
+from sctree.models.annotation.labels import SAMPLE_SIZE, Labels, find_unnamed_subtypes, shuffled_ranks
 from sctree.models.annotation.novelty import Novelty
 from sctree.models.annotation.stored import MODEL, OPTIONS
+
+_CELLS_FOR_NOISE = 2000
+_NEIGHBORS_FOR_NOISE = 15
+_LABEL_ERROR_RATE = 1e-3
+
+Weights = dict[str, Any]  # arrays, or tensors in training, with the members along their first axis
 
 
 class Annotator:
@@ -60,8 +74,8 @@ class Annotator:
         # The terms that can hold probability: one for each outcome of the classifier.
         self.stops = np.arange(self.n_terms) if config.stop_anywhere else np.unique(labels.term[labels.is_exact])
         cells = TrainingSet(x, labels.allowed(ancestors, self.stops), weight, labels.folds(config.n_folds, random))
-        network, self.losses = train_networks(cells, config, rng, runtime)
-        self.weights, held_out = add_discriminants(network, cells, self.views if config.discriminants else [])
+        network, self.losses = _train_networks(cells, config, rng, runtime)
+        self.weights, held_out = _add_discriminants(network, cells, self.views if config.discriminants else [])
         self.prior = (weight @ held_out + 3) / weight.sum()  # about each outcome's share of the labelled cells
         types = self.stops[np.where(cells.allowed, held_out, -1).argmax(1)]
         self.novelty = Novelty.fit([x[:, columns] for columns in self.views], peaks, types, ancestors, config, rng)
@@ -96,7 +110,7 @@ class Annotator:
         distance = np.zeros(len(points))
         foreign = np.flatnonzero(experiment >= 0)
         x = self._standardised(points[foreign[spread_rows(len(foreign), self.config.max_cells)]])
-        chances = probabilities(self.weights, x)
+        chances = _probabilities(self.weights, x)
         # If the query lacked most of the reference's types, those would take cells from the others.
         is_adapted = len(x) and np.minimum(chances.mean(0), self.prior).sum() > 1 / 2
         weights, biases = adaptation(x, chances, self.prior) if is_adapted else (np.zeros((x.shape[1], 1)), 0)
@@ -104,7 +118,7 @@ class Annotator:
         def fill(rows: slice) -> None:
             x = self._standardised(points[rows])
             added = (normalize(x) @ weights + biases) * (experiment[rows, None] >= 0)
-            posterior[rows, self.stops] = probabilities(self.weights, x, added)
+            posterior[rows, self.stops] = _probabilities(self.weights, x, added)
             distance[rows] = self.novelty.distance([x[:, view] for view in self.views], points[rows, x.shape[1] :])
 
         width = self.weights["hidden_bias"].size + self.weights["out_bias"].size
@@ -136,3 +150,103 @@ def _reserve(labels: Labels, share: float, rng: np.random.Generator) -> np.ndarr
         spare = np.flatnonzero((labels.term >= 0) & (shuffled_ranks(labels.groups(), rng) > 0))
         is_reserved[rng.permutation(spare)[: round(share * (labels.term >= 0).sum())]] = True
     return is_reserved
+
+
+class TrainingSet(NamedTuple):
+    """The labelled cells."""
+
+    x: np.ndarray  # standardised features
+    allowed: np.ndarray  # cells × outcomes: those that each cell's label allows
+    weight: np.ndarray  # how many of the reference's cells each stands for
+    folds: np.ndarray
+
+
+def _probabilities(weights: Weights, x: np.ndarray, added: np.ndarray | float = 0) -> np.ndarray:
+    """Cells × outcomes, with logits `added`. In float64, so that rounding does not depend on the other rows."""
+    x = x.astype(np.float64)
+    return softmax(_network_logits(weights, x).mean(0) + x @ weights["linear_weight"].mean(0) + added, axis=1)
+
+
+def partial_label_loss(logits: torch.Tensor, allowed: torch.Tensor) -> torch.Tensor:
+    """Minus the log of the softmax's mass on the `allowed` outcomes, along the last axis."""
+    return logits.logsumexp(-1) - logits.masked_fill(~allowed, -torch.inf).logsumexp(-1)
+
+
+def _train_networks(cells: TrainingSet, config: AnnotatorConfig, seed: int, runtime: Runtime) -> tuple[Weights, Curves]:
+    """Train all members as one batch, each on the cells outside its fold."""
+    device = runtime.device
+    generator = seeded_generator(seed, device)
+    x = torch.from_numpy(cells.x).to(device)
+    allowed = torch.from_numpy(cells.allowed).to(device)
+    chance = (cells.weight * (cells.folds != np.arange(config.n_folds)[:, None])).cumsum(1)
+    cumulative = torch.from_numpy(chance / chance[:, -1:]).to(x)
+    n_in = x.shape[1]
+    some = x[torch.randperm(len(x), generator=generator, device=device)[:_CELLS_FOR_NOISE]]
+    noise = config.noise * nearest_neighbors(some, _NEIGHBORS_FOR_NOISE, runtime=runtime)[0].mean() / n_in**0.5
+    start = torch.randn(config.n_folds, n_in, config.n_hidden, generator=generator, device=device)
+    weights = {
+        "hidden_weight": start * 0.5 / n_in**0.5,
+        "hidden_bias": x.new_zeros(config.n_folds, 1, config.n_hidden),
+        "out_weight": x.new_zeros(config.n_folds, config.n_hidden, allowed.shape[1]),
+        "out_bias": x.new_zeros(config.n_folds, 1, allowed.shape[1]),
+    }
+
+    def step(_: int) -> dict[str, torch.Tensor]:
+        draws = torch.rand(config.n_folds, config.batch_size, generator=generator, device=device)
+        rows = torch.searchsorted(cumulative, draws, right=True)
+        jitter = torch.randn(config.batch_size, n_in, generator=generator, device=device)
+        logits = _network_logits(weights, x[rows] + noise * jitter)
+        return {"partial_label": partial_label_loss(logits, allowed[rows]).mean()}
+
+    parameters = [part.requires_grad_() for part in weights.values()]
+    optimizer = torch.optim.AdamW(parameters, config.learning_rate, fused=True)
+    curves = train(step, optimizer, n_steps=config.steps_for(len(x)), label="annotate", runtime=runtime)
+    return {name: part.detach().cpu().numpy() for name, part in weights.items()}, curves
+
+
+def _add_discriminants(network: Weights, cells: TrainingSet, views: list[np.ndarray]) -> tuple[Weights, np.ndarray]:
+    """Each member pooled with a discriminant on each view's columns, and every cell's held-out posterior."""
+    x, allowed, weight, folds = cells
+    n_members, _, n_out = network["out_bias"].shape
+    bases = [leading_axes(x[:, columns]) for columns in views]
+    slopes = np.zeros((len(views), n_members, x.shape[1], n_out), dtype=np.float32)
+    biases = np.zeros((len(views), n_members, 1, n_out), dtype=np.float32)
+    logits = np.empty((1 + len(views), len(x), n_out), dtype=np.float32)
+    for member in range(n_members):
+        seen = folds != member
+        for view, (columns, axes) in enumerate(zip(views, bases, strict=True)):
+            own, biases[view, member] = fit_discriminant(x[seen][:, columns] @ axes, allowed[seen], weight[seen])
+            slopes[view, member, columns] = axes @ own
+        logits[0, ~seen] = _network_logits({name: part[member] for name, part in network.items()}, x[~seen])
+        logits[1:, ~seen] = x[~seen] @ slopes[:, member] + biases[:, member]
+
+    some = slice(None, None, len(x) // SAMPLE_SIZE + 1)
+    factors = _pooling_factors(logits[:, some], allowed[some], weight[some]).astype(np.float32)
+    pooled = {
+        "out_weight": factors[0] * network["out_weight"],
+        "out_bias": factors[0] * network["out_bias"] + np.tensordot(factors[1:], biases, 1),
+        "linear_weight": np.tensordot(factors[1:], slopes, 1),
+    }
+    return network | pooled, softmax(np.tensordot(factors, logits, 1), axis=1)
+
+
+def _network_logits(weights: Weights, x: Any) -> Any:
+    hidden = (x @ weights["hidden_weight"] + weights["hidden_bias"]).clip(0)
+    return hidden @ weights["out_weight"] + weights["out_bias"]
+
+
+def _pooling_factors(logits: np.ndarray, allowed: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """The factor for each classifier's held-out logits that maximises the likelihood of their sum.
+
+    With one classifier this is temperature scaling. A log-normal prior keeps the factors finite when no cell is wrong.
+    It is centred where a typical cell's best outcome leads the second by at most five nats.
+    """
+    lead = np.median(np.ptp(np.sort(logits)[..., -2:], axis=2), axis=1)
+    prior = -np.log(len(logits) * np.maximum(lead / 5, 1), dtype=np.float64)
+
+    def loss(log_factors: np.ndarray) -> float:
+        posterior = softmax(np.tensordot(np.exp(log_factors), logits, 1), axis=1)
+        likelihood = (posterior * allowed).sum(1) + _LABEL_ERROR_RATE / allowed.shape[1]
+        return np.square(log_factors - prior).sum() / 2 - weight @ np.log(likelihood) / weight.mean()
+
+    return np.exp(optimize.minimize(loss, prior, method="L-BFGS-B", options={"ftol": 1e-5}).x)
