@@ -42,6 +42,8 @@ use_raw
     The map's key.""",
     "annotation_key": """key
     The annotation's key.""",
+    "model_keys": """key
+    The reference's results to use, with those that they depend on. By default, all that can map a query.""",
     "with_tree": """adata
     An AnnData after :func:`~sctree.tl.hdtree`.""",
     "with_lineages": """adata

@@ -11,10 +11,20 @@ from anndata import AnnData
 from sctree import _store
 from sctree._arguments import check_present, listing
 from sctree._columns import as_list, obs_groups
-from sctree._results.registry import METHODS
+from sctree._results import annotation, lineage, poincare, scvi, tree
 from sctree._settings import warn
 from sctree._store import tools
 from sctree._store.reader import AFTER_CONCAT
+
+# The module for each tool whose model can map a query, by the tool's name in the file.
+# Each has a `transfer` for `tl.ingest`, and most have a `load_model` for `get.model`.
+METHODS = {
+    tools.TREE: tree,
+    tools.LINEAGE: lineage,
+    tools.POINCARE: poincare,
+    tools.ANNOTATION: annotation,
+    tools.SCVI: scvi,
+}
 
 
 def model_keys(reference: AnnData, key: str | Sequence[str] | None) -> list[str]:

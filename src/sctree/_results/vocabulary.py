@@ -190,7 +190,7 @@ class MarkerGenes(NamedTuple):
         labels = Labels(given.term.copy(), given.is_exact.copy())
         labels.term[rows] = label_from_markers(points, values, signs, given.take(rows), ancestors, options, runtime)
         labels.is_exact[rows] = True
-        has_cells = ancestors[:, np.unique(labels.term[rows])].any(1)
+        has_cells = np.any(ancestors[:, np.unique(labels.term[rows])], axis=1)
         if not has_cells[1:].any():
             warn("No cells express the markers of any listed type, so every cell's answer is the root.")
         elif len(absent := np.array(ontology.names)[signs.any(1) & ~has_cells]):

@@ -6,7 +6,7 @@ from anndata import AnnData
 
 from sctree import _store
 from sctree._arguments import public
-from sctree._results.registry import METHODS
+from sctree._results.sharing import METHODS
 from sctree._store import tools
 
 

@@ -26,8 +26,7 @@ def reference(adata: AnnData, *, key: str | Sequence[str] | None = None) -> AnnD
     ----------
     adata
         An AnnData with results of sctree. It is not changed.
-    key
-        The results to include, with those that they depend on. By default, all that can map a query.
+    {model_keys}
 
     Returns
     -------

@@ -56,8 +56,7 @@ def extend(
     {layer}
     {query_raw}
     {gene_symbols}
-    key
-        The reference's results to include, with those that they depend on. By default, all.
+    {model_keys}
     {rng}
     {device}
 

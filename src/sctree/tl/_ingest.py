@@ -12,8 +12,7 @@ from sctree._columns import as_list
 from sctree._input.batches import batches_to_fit, joined_key, query_batches
 from sctree._input.expression import Scale
 from sctree._input.space import RECORDED, Query
-from sctree._results.registry import METHODS
-from sctree._results.sharing import anonymized, model_keys
+from sctree._results.sharing import METHODS, anonymized, model_keys
 from sctree._train.runtime import start_runtime
 
 
@@ -47,8 +46,7 @@ def ingest(
         The new cells.
     reference
         An AnnData with results of sctree, or what :func:`~sctree.get.reference` makes of one. It is not changed.
-    key
-        The results to map, with those that they depend on. By default, all.
+    {model_keys}
     layer
         The query's layer to read. By default the one that the model was fitted on, if the query has it, else ``X``.
     {query_raw}

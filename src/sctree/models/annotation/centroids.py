@@ -44,12 +44,9 @@ class Centroids:
         """These and those of `new` types, which take the mean of these in the features that are not `measured`."""
         means = np.tile(self.means.mean(0), (len(new.means), 1))
         means[:, measured] = new.means
-        return type(self)(
-            np.vstack([self.means, means]),
-            np.append(self.sizes, new.sizes),
-            self.variance,
-            np.append(self.dispersion, new.dispersion * new.variance.sum() / (self.variance[measured].sum() + 1e-12)),
-        )
+        sizes = np.append(self.sizes, new.sizes)
+        dispersion = new.dispersion * new.variance.sum() / (self.variance[measured].sum() + 1e-12)
+        return type(self)(np.vstack([self.means, means]), sizes, self.variance, np.append(self.dispersion, dispersion))
 
 
 def feature_weights(variance: np.ndarray) -> np.ndarray:

@@ -1,10 +1,8 @@
 """The annotator's input: the usual one, and a second view that weights weakly expressed genes more."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -40,11 +38,11 @@ class WithProfiles(Projection):
         """Plain arrays for ``uns``."""
         return super().to_dict() | PROFILES.dump(self)
 
-    def lacking(self, noise: np.ndarray) -> WithProfiles:
+    def lacking(self, noise: np.ndarray) -> Self:
         """The map for cells whose estimated genes lack this variance."""
         return replace(self, missing_variance=float(noise @ self.gene_weights**2))
 
-    def _project(self, cells: Rows) -> torch.Tensor:
+    def _project(self, cells: "Rows") -> "torch.Tensor":
         import torch
 
         values = cells.dense().double()
