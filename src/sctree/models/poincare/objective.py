@@ -9,17 +9,10 @@ import torch
 from sctree._stats import rows_by_group
 from sctree._train.neighbors import nearest_neighbors
 from sctree._train.runtime import Runtime
+from sctree.models.poincare import losses
 from sctree.models.poincare.config import GRAPH_NEIGHBORS, PoincareConfig
 from sctree.models.poincare.graphs import connected_graph, path_lengths
 from sctree.models.poincare.layers import Encoder
-from sctree.models.poincare.losses import (
-    default_losses,
-    distance,
-    global_losses,
-    has_closed_form,
-    neighbor_loss,
-    view_loss,
-)
 from sctree.models.poincare.tree_input import MapInput
 
 _LANDMARKS_PER_STEP = 32
@@ -84,18 +77,19 @@ class Objective:
         if config.positives == "corruption":
             inputs.append(corrupt(batch, self.cells, config.corruption, self.generator))
         projected = self.encoder.project(torch.cat(inputs))
-        if has_closed_form(config):
-            return default_losses(self.encoder.hyperbolic[0](projected), *self._neighbors_within(rows), paths, config)
+        if losses.has_closed_form(config):
+            tangents = self.encoder.hyperbolic[0](projected)
+            return losses.default_losses(tangents, *self._neighbors_within(rows), paths, config)
 
         encoded = self.encoder.hyperbolic(projected)
         at_landmarks, points, *views = encoded.split([len(part) for part in inputs])
         if views:
-            losses = {"contrastive": view_loss(distance(points, views[0]), config)}
+            terms = {"contrastive": losses.view_loss(losses.distance(points, views[0]), config)}
         else:
-            losses = {"contrastive": neighbor_loss(points, *self._neighbors_within(rows), config)}
+            terms = {"contrastive": losses.neighbor_loss(points, *self._neighbors_within(rows), config)}
         if config.global_weight:
-            losses |= global_losses(distance(at_landmarks, points), paths, config)
-        return losses
+            terms |= losses.global_losses(losses.distance(at_landmarks, points), paths, config)
+        return terms
 
     def _with_partners(self, rows: torch.Tensor) -> torch.Tensor:
         """The batch or, if few of its cells would be neighbours by chance, half of it and a neighbour of each."""
