@@ -4,8 +4,6 @@ from dataclasses import dataclass, replace
 
 from sctree._arguments import Options, choice, integer, number
 
-_STEP_RANGE = (300, 3000)
-
 
 @dataclass(frozen=True)
 class AnnotatorConfig(Options):
@@ -34,10 +32,6 @@ class AnnotatorConfig(Options):
     marker_noise_spread: float = number(0.55)
     marker_type_spread: float = number(0.8)
     marker_noise_sd: float = number(2.0)  # standard deviations above the background, for a noise-like score
-
-    def steps_for(self, n_cells: int) -> int:
-        """The number of training steps: by default, one for every ten labelled cells."""
-        return self.n_steps or min(max(n_cells // 10, _STEP_RANGE[0]), _STEP_RANGE[1])
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ from sctree.models.annotation.labels import SAMPLE_SIZE, Labels, find_unnamed_su
 from sctree.models.annotation.novelty import Novelty
 from sctree.models.annotation.stored import MODEL, OPTIONS
 
+_STEP_RANGE = (300, 3000)
 _CELLS_FOR_NOISE = 2000
 _NEIGHBORS_FOR_NOISE = 15
 _LABEL_ERROR_RATE = 1e-3
@@ -200,7 +201,8 @@ def _train_networks(cells: TrainingSet, config: AnnotatorConfig, seed: int, runt
 
     parameters = [part.requires_grad_() for part in weights.values()]
     optimizer = torch.optim.AdamW(parameters, config.learning_rate, fused=True)
-    curves = train(step, optimizer, n_steps=config.steps_for(len(x)), label="annotate", runtime=runtime)
+    n_steps = config.n_steps or int(np.clip(len(x) // 10, *_STEP_RANGE))  # one for every ten labelled cells
+    curves = train(step, optimizer, n_steps=n_steps, label="annotate", runtime=runtime)
     return {name: part.detach().cpu().numpy() for name, part in weights.items()}, curves
 
 
