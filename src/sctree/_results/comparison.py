@@ -93,9 +93,8 @@ def read_comparison(adata: AnnData, key: str) -> StoredComparison:
     entry = _store.read(adata, key, tools.COMPARISON)
     params = entry["params"]
     design = Design(**DESIGN.load(entry["design"]))
-    return StoredComparison(
-        key, entry, design, read_tree(adata, params["tree_key"]), params["sample_key"], params["fdr"]
-    )
+    tree = read_tree(adata, params["tree_key"])
+    return StoredComparison(key, entry, design, tree, params["sample_key"], params["fdr"])
 
 
 def comparison_behind(adata: AnnData, column: str) -> str | None:
@@ -140,15 +139,13 @@ def count_matrix(
     if layer is None and not use_raw:
         choices = [("counts", False)] * ("counts" in adata.layers) + choices
         choices += [(None, True)] * (use_raw is None and adata.raw is not None)
-    sources = []
     for name, raw in choices:
         matrix = gene_matrix(adata, layer=name, use_raw=raw, gene_symbols=gene_symbols)
         expression = detect_scale(matrix, runtime=runtime)
         if expression.scale == "counts" and expression.whole_numbers:
             logger.info(f"Summing the counts in adata.{matrix.source}.")
             return matrix
-        sources.append(f"adata.{matrix.source}")
     raise ValueError(
-        f"Samples are compared on raw counts, but the values in {' and '.join(sources)} are not counts. "
+        f"Samples are compared on raw counts, but the values in adata.{matrix.source} are not counts. "
         "Pass the `layer` with the counts, rounded if they are estimates."
     )

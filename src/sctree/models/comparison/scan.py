@@ -43,8 +43,7 @@ class Scanner:
         if has_few_permutations and contrast.n_smaller >= options.min_samples_to_rotate:
             labels[1:] = rng.normal(size=labels[1:].shape) / np.sqrt(contrast.weights)
         directions = contrast.residuals(labels)
-        lengths = np.linalg.norm(directions, axis=1, keepdims=True)
-        self.directions = directions / np.where(lengths > _TIE, lengths, np.inf)
+        self.directions = directions / np.linalg.norm(directions, axis=1, keepdims=True).clip(_TIE)
         self.smallest_pvalue = np.mean(np.abs(self.directions @ self.directions[0]) > 1 - _TIE)
 
     def scan(self, values: np.ndarray, counting: np.ndarray, competes: np.ndarray) -> Scan:
@@ -97,7 +96,7 @@ class Scanner:
         """
         # Leaves are standardised, or one large change would explain all others away.
         residuals = residuals / (np.linalg.norm(residuals, axis=1, keepdims=True) + _TIE)
-        rank = min(self.options.n_factors, self.contrast.degrees_of_freedom + 1, np.count_nonzero(self.n_cells))
+        rank = min(self.options.n_factors, self.contrast.degrees_of_freedom + 1, len(np.flatnonzero(self.n_cells)))
         axes = np.linalg.eigh(residuals.T * self.n_cells @ residuals)[1][:, -rank:]
         scores = np.c_[np.ones(len(residuals)), residuals @ axes]
         inside = self.tree.totals(np.einsum("n,nk,nl->nkl", self.n_cells, scores, scores))
@@ -115,6 +114,5 @@ def equal_sizes(n_cells: np.ndarray, contrast: Contrast, options: ComparisonOpti
     medians = [np.median(np.c_[contrast.x, np.log(n_cells)][side], 0) for side in contrast.sides.T]
     step, rise = medians[1] - medians[0]
     trend = np.exp(rise / step * (contrast.x - contrast.x.mean()))
-    if trend.max() <= options.unequal_sizes * trend.min():
-        return n_cells
-    return np.ceil(n_cells * (trend.min() / trend)).astype(int)
+    kept = trend.min() / trend
+    return np.ceil(n_cells * kept).astype(int) if kept.min() * options.unequal_sizes < 1 else n_cells

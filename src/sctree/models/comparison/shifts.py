@@ -86,6 +86,7 @@ class ShiftFinder:
             needed = np.where(_either(is_state), np.minimum.outer(size, size), np.maximum.outer(-change, change))
             explains = (needed > 0) & (moved >= self.test.options.min_effect_ratio * needed)
             explains &= _either(is_significant | is_joined)  # else two states of single patients could be joined
+            np.fill_diagonal(explains, False)
             if not explains.any():
                 return kind
             first, second = divmod(int(np.where(explains, mutual, -1).argmax()), len(kind))
