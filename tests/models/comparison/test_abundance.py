@@ -219,6 +219,16 @@ def test_a_loss_or_gain_is_reported_beside_a_related_type_whether_or_not_all_typ
     assert set(found[kind[stays] != 1]) == {"shifted" if shift else "same"}
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("n_types", [2, 3])
+def test_the_loss_of_one_of_a_few_large_types_is_no_shift(n_types, seed):
+    points, sample, kind = types(n_types + 1, np.random.default_rng(seed), 2400)
+    stays = (kind > 1) | ((kind == 1) & (sample % 2 == 0))
+    found = changes(points[stays], sample[stays], kind[stays] - 1)
+    assert set(found[kind[stays] == 1]) == {"lower"}
+    assert set(found[kind[stays] > 1]) == {"same"}
+
+
 def test_what_many_leaves_share_between_samples_does_not_hide_a_change():
     """Two unmeasured factors, such as the degree of inflammation, act on every population in their own way."""
     treated = sides(10, 10)

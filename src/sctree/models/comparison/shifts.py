@@ -20,10 +20,10 @@ class ShiftFinder:
         """For each cluster, the position of the one that stands for its type. The arguments describe the cells."""
         if self._is_present(self.counts[self.counts.any(1)]).all():
             return np.arange(len(self.counts))
-        kind = np.zeros(len(self.counts), dtype=int)
-        for _ in range(2):  # the first round finds the types that both sides have, which centre the second
-            kind = self._join(self._flows(cluster, sample, points, kind), self.baseline(kind))
-        return kind
+        # The first round, centred on the clusters that both sides have, finds the types that centre the second.
+        apart = np.arange(len(self.counts))
+        kind = self._join(self._flows(cluster, sample, points, apart), self.test.totals[0])
+        return self._join(self._flows(cluster, sample, points, kind), self.baseline(kind))
 
     def baseline(self, kind: np.ndarray) -> np.ndarray:
         """The baseline among the clusters' types other than -1 or, if they have none, all cells."""
