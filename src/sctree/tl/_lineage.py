@@ -115,6 +115,8 @@ def lineage(
         raise ValueError("`graph='paper'` follows expression only, so it cannot be combined with other `transitions`.")
     seed = seed_from(rng)
     stored = read_tree(adata, key)
+    if adata.n_obs < 3:
+        raise ValueError(f"A lineage needs at least 3 cells; adata has {adata.n_obs}.")
     _store.check_key(key_added)
     _store.claim(adata, key_added, tools.LINEAGE, LineageKeys(key_added), copy=copy)
     prior = read_prior(adata, stored, root, groupby, terminals, time_key, transitions)

@@ -368,3 +368,10 @@ def test_views_foreign_columns_and_missing_steps_are_refused(fitted):
     fitted.obs["lineage_branch"] = "mine"
     with refuses(fitted, ValueError, "key_added"):
         sctree.tl.lineage(fitted, "cell1")
+
+
+def test_one_cell_is_refused():
+    adata = sctree.datasets.simulate_tree(100)
+    sctree.tl.hdtree(adata, n_steps=2)
+    with pytest.raises(ValueError, match="at least 3 cells"):
+        sctree.tl.lineage(adata[:1].copy(), adata.obs_names[0])
