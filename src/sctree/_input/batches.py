@@ -246,7 +246,8 @@ def _matched(points: np.ndarray, labels: pd.Categorical, seed: int) -> tuple[np.
     variance = sum(groups.squares for _, groups in batches.values()) + 1e-12
     variance /= max(sum((groups.sizes - 1).sum() for _, groups in batches.values()), 1)
     breadth = np.zeros(len(labels.categories))  # the variance between each batch's groups
-    breadth[list(batches)] = [groups.means.var(0).sum() for _, groups in batches.values()]
+    for batch, (_, groups) in batches.items():  # small groups' means also vary by chance
+        breadth[batch] = max(groups.means.var(0).sum() - variance * np.mean(1 / groups.sizes), 0)
     first, *others = sorted(batches, key=lambda code: -len(batches[code][0]) * breadth[code])
     centres = batches[first][1].means
     owner = np.full(len(centres), first)

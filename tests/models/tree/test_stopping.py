@@ -72,6 +72,15 @@ def test_one_or_two_strong_genes_divide_none_of_several_types(n_genes, effect):
     assert adjusted_rand_score(kind, clusters(adata)) > 0.97
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("size", [30, 60])
+def test_small_samples_of_one_type_each_stay_apart_under_a_batch_key(size, seed):
+    kind = np.repeat([0, 1], size)
+    adata = population(np.repeat(np.eye(2)[kind], 30, axis=1) * 1.5, seed=seed)
+    adata.obs["sample"] = pd.Categorical(kind.astype(str))
+    assert adjusted_rand_score(kind, clusters(adata, batch_key="sample", rng=seed)) > 0.85
+
+
 def test_the_cell_cycle_makes_clusters_only_if_its_genes_are_kept(caplog):
     adata = population(in_half(len(CYCLE)), names=CYCLE)
     assert clusters(adata).nunique() == 1

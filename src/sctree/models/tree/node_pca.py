@@ -120,7 +120,9 @@ def _weighted_genes(
 
     agreement = explained(group)
     if sample.batch is not None and len(sample.batch.categories) > 1:
-        agreement -= explained(np.unique(sample.batch.codes, return_inverse=True)[1])
+        # What sets a sorted sample apart is its type, so cells that say nothing of their batch form one group.
+        batch = sample.batch.codes if sample.cluster is None else np.where(sample.cluster < 0, -1, sample.batch.codes)
+        agreement -= explained(np.unique(batch, return_inverse=True)[1])
     n_significant = (agreement > _MIN_AGREEMENT * np.sqrt(2 * n_groups) / n_cells).sum()
     chosen = np.sort(np.argsort(-agreement, kind="stable")[: np.clip(n_significant, *_GENES)])
     scale = np.sqrt(variance[chosen] + floor) / agreement[chosen].clip(1e-3) ** _WEIGHT_POWER
