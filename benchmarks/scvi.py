@@ -72,7 +72,7 @@ def surgery(adata, seed, n_steps):
 def main():
     methods = {method.__name__: method for method in (pca, pp_scvi, scvi_tools)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sets", nargs="+", default=["kang", "packer"])
+    parser.add_argument("--sets", nargs="+", default=["kang21", "packer"])
     parser.add_argument("--methods", nargs="+", default=list(methods), choices=methods)
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--steps", type=int, help="cut training short, to try the script")
