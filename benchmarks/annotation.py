@@ -17,7 +17,8 @@ from . import annotation_peers as peers
 from .common import load, report, timed
 
 SETS = ("kang21", "paul", "zeisel")
-MARKER_SETS = ("bastidas", "kang21", "lohoff", "packer", "paul", "shahan", "stoeckius", "tenx", "treutlein", "zeisel")
+MARKER_SETS = ("bastidas", "kang21", "lohoff", "packer", "paul", "shahan", "stoeckius", "tenx16")
+MARKER_SETS += ("treutlein", "zeisel")
 # For each set, the column with its major types. The last two map one batch onto the others.
 NEW_TYPE_SETS = {
     "kang21": "cell_type_coarse",
