@@ -48,9 +48,13 @@ def show(visit, tmp_path):
 
 def to_window(page, points):
     """The pixels of points of the disk, from where its rim is drawn."""
-    rim = page.locator(".sct-rim").evaluate(
-        "(rim) => [rim.ownerSVGElement.getBoundingClientRect(), ...['cx', 'cy', 'r'].map((n) => +rim.getAttribute(n))]"
-    )
+    page.evaluate(NEXT_FRAME)
+    # Each frame draws a new rim, so it is found and read in one step.
+    script = """(map) => {
+        const rim = map.querySelector(".sct-rim");
+        return [rim.ownerSVGElement.getBoundingClientRect(), ...["cx", "cy", "r"].map((n) => +rim.getAttribute(n))];
+    }"""
+    rim = page.locator(".sct-map").evaluate(script)
     return np.array([rim[0]["x"] + rim[1], rim[0]["y"] + rim[2]]) + rim[3] * np.asarray(points)[..., :2] * [1, -1]
 
 
