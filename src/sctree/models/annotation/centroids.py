@@ -93,7 +93,8 @@ class Detectors:
         x = ((np.vstack([values, simulated]) - self.mean[measured]) * scale).astype(np.float32)
         for target in np.unique(types[types >= 0]):
             is_target = np.pad(types == target, (0, len(simulated)))
-            model = LogisticRegression(C=_INVERSE_PENALTY, max_iter=1000).fit(x, is_target)
+            # The weights stand for the argument `C`, which scikit-learn 1.10 deprecates.
+            model = LogisticRegression(max_iter=1000).fit(x, is_target, np.full(len(x), _INVERSE_PENALTY))
             self.weights = np.pad(self.weights, [(0, 0), (0, 1)])
             self.weights[measured, -1] = model.coef_[0] * scale
             self.biases = np.append(self.biases, model.intercept_)
