@@ -36,6 +36,10 @@ _OTHER_NAMES = {
 _MOST_LISTED = 12
 
 
+class DataError(ValueError):
+    """A deliberate refusal of the user's data. Code that goes on after a refusal catches this, so a bug surfaces."""
+
+
 class NotFoundError(KeyError):
     """A ``KeyError`` whose message prints as written, not as its ``repr``."""
 

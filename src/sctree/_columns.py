@@ -10,7 +10,7 @@ from matplotlib import rcParams
 from matplotlib.colors import to_hex
 from natsort import natsorted
 
-from sctree._arguments import check_present
+from sctree._arguments import DataError, check_present
 
 _FLAGS = dict.fromkeys(["true", "t", "yes", "1", "1.0"], True)
 _FLAGS |= dict.fromkeys(["false", "f", "no", "0", "0.0", "", "na", "nan"], False)
@@ -56,7 +56,7 @@ def select_cells(adata: AnnData, names: str | Sequence[str], groupby: str | None
     if not wanted:
         raise ValueError("The list of cells or labels is empty.")
     if not adata.n_obs:
-        raise ValueError("adata has no cells, so none can be chosen by name or by a label of `groupby`.")
+        raise DataError("adata has no cells, so none can be chosen by name or by a label of `groupby`.")
     if groupby is None:
         labels = adata.obs_names
         where = "adata.obs_names (to name a label, pass its column as `groupby`)"
@@ -70,7 +70,7 @@ def select_cells(adata: AnnData, names: str | Sequence[str], groupby: str | None
         check_present(name, labels.dropna().unique(), where)
     if groupby is None and present.has_duplicates:
         repeated = present[present.duplicated()][0]
-        raise ValueError(f"Several cells are called {repeated!r}. Call `adata.obs_names_make_unique()` first.")
+        raise DataError(f"Several cells are called {repeated!r}. Call `adata.obs_names_make_unique()` first.")
     return np.flatnonzero(found)
 
 

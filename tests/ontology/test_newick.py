@@ -1,4 +1,5 @@
 import io
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -59,3 +60,10 @@ def test_trees_that_biopython_writes(seed):
 def test_refusals(text, message):
     with pytest.raises(ValueError, match=message):
         Ontology(text)
+
+
+def test_a_bug_in_a_reader_is_not_blamed_on_the_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("sctree._ontology.readers.source.read_newick", Mock(side_effect=ValueError("a bug")))
+    (tmp_path / "tree.nwk").write_text("(B,T)top;")
+    with pytest.raises(ValueError, match=r"^a bug$"):
+        Ontology(tmp_path / "tree.nwk")

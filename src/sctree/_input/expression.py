@@ -14,7 +14,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from sctree._arguments import check_choice, check_present, listing
+from sctree._arguments import DataError, check_choice, check_present, listing
 from sctree._input import normalization
 from sctree._input.blocks import Block, Derived, dense, row_blocks, spread_rows, stored_values, take_columns
 from sctree._input.names import MISSING, GeneNames
@@ -27,7 +27,7 @@ Scale = Literal["counts", "log", "scaled"]
 _LARGEST_LOG_VALUE = 50  # Ct values of qPCR reach 40; normalised counts and TPM go far beyond
 
 
-class InputMismatchError(ValueError):
+class InputMismatchError(DataError):
     """The AnnData lacks what a model reads, or holds values that are faulty or cannot be converted."""
 
 
@@ -134,7 +134,7 @@ def gene_matrix(
     if use_raw and layer is not None:
         raise ValueError("Pass either `layer` or `use_raw=True`, not both.")
     if use_raw and adata.raw is None:
-        raise ValueError("`use_raw=True`, but adata.raw is not set.")
+        raise InputMismatchError("`use_raw=True`, but adata.raw is not set.")
     is_raw = layer is None and adata.raw is not None and (use_raw or use_raw is None)
     if is_raw and use_raw is None:
         logger.info("Reading genes from adata.raw; pass `use_raw=False` for adata.X.")

@@ -13,7 +13,7 @@ from sctree._columns import as_flags
 from sctree._input import alignment
 from sctree._input.blocks import Block, dense, row_blocks, row_sums, spread_rows
 from sctree._input.conversion import Converted, convert, sample_of
-from sctree._input.expression import Expression, GeneMatrix, Scale
+from sctree._input.expression import Expression, GeneMatrix, InputMismatchError, Scale
 from sctree._input.normalization import LINEAR, Normalization, base_by_steps, base_by_totals, unlog
 from sctree._input.survey import CELLS_FOR_MEANS, CELLS_FOR_VARIANCE
 from sctree._settings import warn
@@ -228,7 +228,8 @@ class GeneSpace:
     def reader(self, converted: Converted, *, check: bool = True) -> GeneReader:
         """What gives the model's genes from the blocks of a query, after any refusal or warning."""
         if check and converted.objection:
-            raise ValueError(f"{converted.objection} To map it as it is, pass `check_input=False` to `tl.ingest`.")
+            advice = "To map it as it is, pass `check_input=False` to `tl.ingest`."
+            raise InputMismatchError(f"{converted.objection} {advice}")
         if check and converted.caveat:
             warn(converted.caveat)
         column = converted.column[self.used]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 
-from sctree._arguments import listing
+from sctree._arguments import DataError, listing
 from sctree._ontology.terms import clean, is_blank
 
 MAX_FILE_BYTES = 64 * 2**20
@@ -33,20 +33,20 @@ class MissingFileError(FileNotFoundError, ValueError):
 
 @contextmanager
 def opened(path: Path) -> Iterator[bytes]:
-    """The file's content. A ``ValueError`` within the block gets the file's name."""
+    """The file's content. A refusal within the block gets the file's name."""
     if not path.is_file():
         raise MissingFileError(f"There is no file {str(path)!r}.")
     try:
         check_size(path.stat().st_size, "The file")
         yield path.read_bytes()
-    except ValueError as error:
-        raise ValueError(f"Cannot read {str(path)!r}. {error}") from error
+    except (DataError, UnicodeError) as error:
+        raise DataError(f"Cannot read {str(path)!r}. {error}") from error
 
 
 def check_size(n_bytes: int, what: str) -> None:
     """Refuse content past the limit, before it is in memory."""
     if n_bytes > MAX_FILE_BYTES:
-        raise ValueError(f"{what} holds {n_bytes / 2**20:,.0f} MiB; the limit is {MAX_FILE_BYTES // 2**20} MiB.")
+        raise DataError(f"{what} holds {n_bytes / 2**20:,.0f} MiB; the limit is {MAX_FILE_BYTES // 2**20} MiB.")
 
 
 def text_of(content: bytes) -> str:
@@ -55,7 +55,7 @@ def text_of(content: bytes) -> str:
 
     encoding = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=MAX_FILE_BYTES)["encoding"]
     if encoding is None:
-        raise ValueError("The file is neither text (UTF-8, UTF-16 or Windows-1252) nor .xlsx. Save it as plain CSV.")
+        raise DataError("The file is neither text (UTF-8, UTF-16 or Windows-1252) nor .xlsx. Save it as plain CSV.")
     return io.TextIOWrapper(io.BytesIO(content), encoding).read()
 
 
@@ -98,7 +98,7 @@ class Table(NamedTuple):
         if is_wider and (is_filled or all(row.cells[0].isdigit() for row in body)):
             return [Row(row.number, row.cells[1:]) for row in body]  # R gives its row names no header
         if not is_ragged and (row := next((row for row in body if any(row.cells[width:])), None)):
-            raise ValueError(
+            raise DataError(
                 f"Line {row.number} has more values than the header: {listing(row.cells)}. "
                 "Put names that contain the delimiter in double quotes."
             )
@@ -123,7 +123,7 @@ def read_table(source: pd.DataFrame | str | os.PathLike, is_header: HeaderTest) 
 def _table(rows: list[Row], is_header: HeaderTest, *, is_frame: bool = False) -> Table:
     rows = [row for row in rows if any(row.cells)]
     if not rows:
-        raise ValueError("The table is empty.")
+        raise DataError("The table is empty.")
     known = [row for row in rows[:_HEAD_ROWS] if is_header([header_key(cell) for cell in row.cells])]
     data = [row for row in rows if not re.match(r"#(\s|#|$)", next(filter(None, row.cells)))]
     wide = (row for row in (rows if is_frame else data) if sum(map(bool, row.cells)) > 1)
@@ -146,16 +146,16 @@ def _frame_rows(frame: pd.DataFrame) -> list[Row]:
 def text_table(text: str, is_header: HeaderTest) -> Table:
     """The table in delimited text."""
     if text.count("\n") > MAX_ROWS:
-        raise ValueError(f"The file has more than {MAX_ROWS:,} lines, which is the limit for a table.")
+        raise DataError(f"The file has more than {MAX_ROWS:,} lines, which is the limit for a table.")
     delimiter = _delimiter(text, is_header)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         lines = [(reader.line_num, cells) for cells in reader]
     except csv.Error as error:
-        raise ValueError(f"Line {reader.line_num} is not part of a table: {error}.") from None
+        raise DataError(f"Line {reader.line_num} is not part of a table: {error}.") from None
     for number, cells in lines:
         if any(cell.count("\n") > 1 and delimiter in cell for cell in cells):
-            raise ValueError(f"A quotation mark before line {number} is not closed.")
+            raise DataError(f"A quotation mark before line {number} is not closed.")
     return _table([Row(number, [clean(cell) for cell in cells]) for number, cells in lines], is_header)
 
 
@@ -173,7 +173,7 @@ def _delimiter(text: str, is_header: HeaderTest) -> str:
         head = head.replace(", ", " ")
     dialect = None if "\0" in head else clevercsv.Sniffer().sniff(head, "\t;,|")
     if dialect is None:
-        raise ValueError("The delimiter is unclear. Save the file as CSV with the names in double quotes.")
+        raise DataError("The delimiter is unclear. Save the file as CSV with the names in double quotes.")
     return dialect.delimiter or "\t"
 
 
@@ -188,7 +188,7 @@ def workbook_table(content: bytes, is_header: HeaderTest) -> Table:
             warnings.simplefilter("ignore", UserWarning)  # about styles and extensions, which are not read
             book = openpyxl.load_workbook(io.BytesIO(content), data_only=True)
     except (zipfile.BadZipFile, KeyError, OSError, SyntaxError):
-        raise ValueError("The file is a damaged workbook, or an archive that is not .xlsx.") from None
+        raise DataError("The file is a damaged workbook, or an archive that is not .xlsx.") from None
     sheets = [_sheet_rows(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"]
     filled = [rows for rows in sheets if any(any(row.cells) for row in rows)]
     tables = [_table(rows, is_header) for rows in filled or [[]]]
@@ -198,7 +198,7 @@ def workbook_table(content: bytes, is_header: HeaderTest) -> Table:
 def _sheet_rows(sheet: Any) -> list[Row]:
     """A sheet's rows. A cell that is merged downwards has its value in each of them."""
     if sheet.max_row * sheet.max_column > MAX_ROWS:
-        raise ValueError(f"The sheet {sheet.title!r} spans more than {MAX_ROWS:,} cells, the limit. Save it as CSV.")
+        raise DataError(f"The sheet {sheet.title!r} spans more than {MAX_ROWS:,} cells, the limit. Save it as CSV.")
     lines = [[clean(value) for value in values] for values in sheet.iter_rows(values_only=True)]
     for merged in sheet.merged_cells.ranges:
         for line in filter(any, lines[merged.min_row : merged.max_row]):

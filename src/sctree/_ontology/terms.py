@@ -9,6 +9,8 @@ import networkx as nx
 import pandas as pd
 from natsort import natsorted
 
+from sctree._arguments import DataError
+
 MAX_TERMS = 200_000
 MAX_DEPTH = 100
 
@@ -30,10 +32,10 @@ class Terms:
     def add(self, term: str, name: str | None = None) -> None:
         """Add a term; its name is its id until it is given another."""
         if name and self.names.get(term, term) not in (term, name):
-            raise ValueError(f"The id {term!r} names both {self.names[term]!r} and {name!r}.")
+            raise DataError(f"The id {term!r} names both {self.names[term]!r} and {name!r}.")
         self.names[term] = name or self.names.get(term, term)
         if len(self.names) > MAX_TERMS:
-            raise ValueError(f"The ontology has more than {MAX_TERMS:,} terms, which is the limit.")
+            raise DataError(f"The ontology has more than {MAX_TERMS:,} terms, which is the limit.")
 
     def add_path(self, path: list[str]) -> None:
         """Add terms from coarse to fine. A repeated name is padding, not a subtype of itself."""
@@ -49,14 +51,14 @@ def clean(value: object) -> str:
             return ""
         value = int(value) if isinstance(value, float) and value.is_integer() else value
     if "\0" in str(value):  # it would make the AnnData impossible to save
-        raise ValueError(f"The text {value!r} holds a NUL character. Remove it.")
+        raise DataError(f"The text {value!r} holds a NUL character. Remove it.")
     return " ".join(unicodedata.normalize("NFC", str(value)).translate(_ZERO_WIDTH).split())
 
 
 def term_name(value: object) -> str:
     """The value as cleaned text, which must not be empty."""
     if not (name := clean(value)):
-        raise ValueError(f"A term needs a name, but one is {value!r}.")
+        raise DataError(f"A term needs a name, but one is {value!r}.")
     return name
 
 
@@ -73,7 +75,7 @@ def is_blank(text: str) -> bool:
 def check_depth(depth: int) -> None:
     """Refuse a hierarchy that no set of cell types could need."""
     if depth > MAX_DEPTH:
-        raise ValueError(f"The ontology is more than {MAX_DEPTH} levels deep, which is the limit on depth.")
+        raise DataError(f"The ontology is more than {MAX_DEPTH} levels deep, which is the limit on depth.")
 
 
 def rooted_graph(terms: Terms) -> nx.DiGraph:
@@ -82,12 +84,12 @@ def rooted_graph(terms: Terms) -> nx.DiGraph:
     The order does not depend on the terms' source. Several top terms get a common root, which is added to `terms`.
     """
     if not terms.names:
-        raise ValueError("The ontology has no terms.")
+        raise DataError("The ontology has no terms.")
     graph = nx.DiGraph(sorted(terms.edges))
     graph.add_nodes_from(terms.names)
     tops = [term for term, n_parents in graph.in_degree if n_parents == 0]
     if len(tops) > 2 and sum(n_children == 0 for _, n_children in graph.out_degree) == 1:
-        raise ValueError("The ontology has a single leaf. Swap parents and children, or give the top terms a parent.")
+        raise DataError("The ontology has a single leaf. Swap parents and children, or give the top terms a parent.")
     if len(tops) > 1:
         taken = {text.casefold() for pair in terms.names.items() for text in pair}
         names = chain(["cell", "root"], ("all cells" + "*" * number for number in count()))
@@ -100,7 +102,7 @@ def rooted_graph(terms: Terms) -> nx.DiGraph:
     depths = _depths(graph, tops, terms)
     if len(depths) < len(graph):
         cycle = [terms.names[parent] for parent, _ in nx.find_cycle(graph.subgraph(graph.nodes - depths.keys()))]
-        raise ValueError(f"The ontology has a cycle: {' -> '.join(map(repr, [*cycle, cycle[0]]))}.")
+        raise DataError(f"The ontology has a cycle: {' -> '.join(map(repr, [*cycle, cycle[0]]))}.")
     uses = Counter(terms.names.values())
     ordered = nx.DiGraph()
     for term, depth in depths.items():

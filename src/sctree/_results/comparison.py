@@ -10,7 +10,7 @@ import pandas as pd
 from anndata import AnnData
 
 from sctree import _store
-from sctree._arguments import NotFoundError, listing
+from sctree._arguments import DataError, NotFoundError, listing
 from sctree._columns import as_list, obs_groups
 from sctree._input.expression import GeneMatrix, detect_scale, gene_matrix
 from sctree._results.design import complete_groups
@@ -43,12 +43,12 @@ class StoredComparison:
         groups = complete_groups(adata, self.sample_key)
         rows = pd.Index(self.design.samples).get_indexer(groups.categories.astype(str))
         if (rows < 0).any():
-            raise ValueError(
+            raise DataError(
                 f"adata.obs[{self.sample_key!r}] has samples that were not compared: "
                 f"{listing(groups.categories[rows < 0])}. Call `sctree.tl.compare` again."
             )
         if message := self.outdated(adata):
-            raise ValueError(message)
+            raise DataError(message)
         return rows[groups.codes]
 
     def outdated(self, adata: AnnData) -> str | None:
@@ -118,7 +118,7 @@ def node_groups(stored: StoredTree, nodes: str | int | Sequence[str | int] | Non
     """The disjoint nodes behind each name or number, by default each cluster's. A merged cluster has several."""
     wanted = stored.cut.categories if nodes is None else as_list(nodes)
     if not wanted:
-        raise ValueError("`nodes` is an empty list.")
+        raise DataError("`nodes` is an empty list.")
     # A node may share its name with an ancestor, whose cells include its own.
     groups = (own[stored.tree.is_under(own[:, None], own).sum(1) == 1] for own in map(stored.nodes_of, wanted))
     return list({tuple(group): group for group in groups}.values())
@@ -145,7 +145,7 @@ def count_matrix(
         if expression.scale == "counts" and expression.whole_numbers:
             logger.info(f"Summing the counts in adata.{matrix.source}.")
             return matrix
-    raise ValueError(
+    raise DataError(
         f"Samples are compared on raw counts, but the values in adata.{matrix.source} are not counts. "
         "Pass the `layer` with the counts, rounded if they are estimates."
     )

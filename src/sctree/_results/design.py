@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from sctree._arguments import check_present, listing
+from sctree._arguments import DataError, check_present, listing
 from sctree._columns import as_list, obs_column, obs_groups
 from sctree._settings import logger, warn
 from sctree.models.comparison.design import Design
@@ -26,11 +26,11 @@ def read_design(
     samples = complete_groups(adata, sample_key)
     groups = complete_groups(adata, condition_key)
     if len(groups.categories) < 2:
-        raise ValueError(
+        raise DataError(
             f"A comparison needs two conditions, but adata.obs[{condition_key!r}] has {listing(groups.categories)}."
         )
     if (mixed := first_mixed(samples.codes, groups.codes)) is not None:
-        raise ValueError(
+        raise DataError(
             f"The sample {samples.categories[mixed]!r} is in more than one condition of adata.obs[{condition_key!r}]. "
             f"For paired samples, give each its own label in a new `sample_key`, and pass `covariates={sample_key!r}`."
         )
@@ -38,7 +38,7 @@ def read_design(
     formula, aliases = _formula(covariates, adata.obs.columns)
     for name in aliases:
         if (mixed := first_mixed(samples.codes, complete_groups(adata, name).codes)) is not None:
-            raise ValueError(
+            raise DataError(
                 f"A covariate needs one value for each sample, but adata.obs[{name!r}] varies within "
                 f"{samples.categories[mixed]!r}."
             )
@@ -64,11 +64,11 @@ def read_design(
 def complete_groups(adata: AnnData, name: str) -> pd.Categorical:
     """A column that has a value for every cell, without unused categories."""
     if not adata.n_obs:
-        raise ValueError("adata has no cells.")
+        raise DataError("adata has no cells.")
     groups = obs_groups(adata, name).remove_unused_categories()
     is_blank = np.append(groups.categories.astype(str).str.strip().isin(_BLANK), True)
     if n_missing := np.count_nonzero(is_blank[groups.codes]):
-        raise ValueError(f"adata.obs[{name!r}] is missing for {n_missing:,} cells. Fill it in, or remove those cells.")
+        raise DataError(f"adata.obs[{name!r}] is missing for {n_missing:,} cells. Fill it in, or remove those cells.")
     return groups
 
 
@@ -103,7 +103,7 @@ def _slope_values(column: pd.Series, groups: pd.Categorical) -> np.ndarray | Non
         return None
     values = np.array(groups.categories if _is_number(column) else range(len(groups.categories)), dtype=float)
     if not np.isfinite(values).all():
-        raise ValueError(f"adata.obs[{column.name!r}] has infinite values.")
+        raise DataError(f"adata.obs[{column.name!r}] has infinite values.")
     return values
 
 
@@ -141,33 +141,33 @@ def _covariate_matrix(text: str, aliases: dict[str, str], table: pd.DataFrame, c
             check_present(str(name), table.columns, "adata.obs")
         matrix = np.asarray(formula.get_model_matrix(pd.DataFrame(columns, table.index), na_action="ignore"), float)
     except FormulaicError as error:
-        raise ValueError(f"`covariates={covariates!r}` is not a valid formula: {error}") from error
+        raise DataError(f"`covariates={covariates!r}` is not a valid formula: {error}") from error
     if not np.isfinite(matrix).all():
-        raise ValueError(f"`covariates={covariates!r}` gives missing or infinite values for some samples.")
+        raise DataError(f"`covariates={covariates!r}` gives missing or infinite values for some samples.")
     return np.c_[np.ones(len(matrix)), matrix]
 
 
 def _check_estimable(design: Design, sample_key: str, covariates: object) -> None:
     alone = design.conditions[np.bincount(design.condition) < 2]
     if design.values is None and len(alone):
-        raise ValueError(
+        raise DataError(
             f"There are no replicates of {listing(alone)}: each condition of adata.obs[{design.variable!r}] needs at "
             f"least two samples in adata.obs[{sample_key!r}]. The cells of one sample are not replicates."
         )
     for number in range(1, len(design.tested) + 1):
         contrast = design.contrast(number)
         if contrast.n_smaller < 2:
-            raise ValueError(
+            raise DataError(
                 f"A slope needs replicates on both sides of the mean of adata.obs[{design.variable!r}], but one side "
                 "has a single sample. If the values are skewed, take their logarithm or their ranks."
             )
         if contrast.is_confounded:
-            raise ValueError(
+            raise DataError(
                 f"`covariates={covariates!r}` is confounded with the condition: it alone determines {contrast.name}. "
                 "Leave out that covariate. If it names donors or litters with several samples, pass it as `sample_key`."
             )
         if contrast.degrees_of_freedom < 1:
-            raise ValueError(f"`covariates={covariates!r}` has too many terms for the samples of {contrast.name}.")
+            raise DataError(f"`covariates={covariates!r}` has too many terms for the samples of {contrast.name}.")
 
 
 def _warn_of_shared_donors(table: pd.DataFrame, design: Design, sample_key: str) -> None:

@@ -11,7 +11,7 @@ from anndata import AnnData
 from scipy.special import entr
 
 from sctree import _store
-from sctree._arguments import check_present, listing
+from sctree._arguments import DataError, check_present, listing
 from sctree._columns import as_list, select_cells
 from sctree._input.space import InputSpace, Query
 from sctree._results.tree import leaves_at, read_latent, read_tree, route_field
@@ -59,7 +59,7 @@ class StoredLineages:
     def numbers(self, names: str | Sequence[str] | None) -> list[int]:
         """The positions of the named lineages, or of all."""
         if not self.names:
-            raise ValueError(f"adata.uns[{self.key!r}] holds no lineage, since `tl.lineage` found no trajectory.")
+            raise DataError(f"adata.uns[{self.key!r}] holds no lineage, since `tl.lineage` found no trajectory.")
         wanted = self.names if names is None else [str(name) for name in as_list(names)]
         if not wanted:
             raise ValueError("The list of lineages is empty.")
@@ -80,7 +80,7 @@ class StoredLineages:
         kept = [number for number in lineages if self.cells_on(number).sum() >= fewest]
         small = listing(self.names[number] for number in lineages if number not in kept)
         if not kept:
-            raise ValueError(f"A curve needs at least {fewest} cells on its lineage, but there are fewer on {small}.")
+            raise DataError(f"A curve needs at least {fewest} cells on its lineage, but there are fewer on {small}.")
         if small:
             warn(f"These lineages have fewer than {fewest} cells and were left out: {small}.")
         return kept

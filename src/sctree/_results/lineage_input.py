@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from sctree._arguments import check_present
+from sctree._arguments import DataError, check_present
 from sctree._columns import as_list, obs_column, obs_groups, select_cells
 from sctree._input.blocks import row_blocks
 from sctree._input.expression import InputMismatchError
@@ -46,7 +46,7 @@ def read_prior(
 ) -> Prior:
     """What these arguments say about the cells."""
     if not adata.n_obs:
-        raise ValueError("adata has no cells, so none can be the root.")
+        raise DataError("adata has no cells, so none can be the root.")
     if not isinstance(transitions, str):
         raise TypeError("`transitions` must be 'expression', 'time' or the key of a matrix in adata.obsp.")
     if transitions == "time" and time_key is None:
@@ -68,13 +68,13 @@ def read_prior(
     ends = {} if terminals is None else _cells_by_name(adata, terminals, groupby)
     for name, cells in ends.items():
         if any(np.array_equal(cells, start) for start in roots):
-            raise ValueError(f"{name!r} is both a root and a terminal.")
+            raise DataError(f"{name!r} is both a root and a terminal.")
     times = np.full(adata.n_obs, np.nan) if time_key is None else time_ranks(obs_column(adata, time_key))
     if (is_dropped := stored.is_dropped).any():
         roots = [cells[~is_dropped[cells]] for cells in roots]
         ends = {name: cells[~is_dropped[cells]] for name, cells in ends.items()}
         if not all(map(len, [*roots, *ends.values()])):
-            raise ValueError("All cells of a root or a terminal were dropped from the tree. Choose another.")
+            raise DataError("All cells of a root or a terminal were dropped from the tree. Choose another.")
         times = np.where(is_dropped, np.nan, times - np.fmin.reduce(times[~is_dropped]))
         matrix = None if matrix is None else matrix * ~is_dropped * ~is_dropped[:, None]
     return Prior(
@@ -103,14 +103,14 @@ def _read_matrix(adata: AnnData, name: str) -> sparse.csr_array:
     where = f"adata.obsp[{name!r}]"
     given = adata.obsp[name]
     if given.shape != (adata.n_obs, adata.n_obs):
-        raise ValueError(f"{where} must be cells × cells, but its shape is {given.shape}.")
+        raise DataError(f"{where} must be cells × cells, but its shape is {given.shape}.")
     matrix = sparse.vstack([sparse.csr_array(block) for _, block in row_blocks(given)], format="csr")
     if not np.isfinite(matrix.data).all():
-        raise ValueError(f"{where} has missing values (NaN or inf). Transitions must be finite; write 0 for none.")
+        raise DataError(f"{where} has missing values (NaN or inf). Transitions must be finite; write 0 for none.")
     if (matrix.data < 0).any():
-        raise ValueError(f"{where} has negative values. Transitions are probabilities or other non-negative weights.")
+        raise DataError(f"{where} has negative values. Transitions are probabilities or other non-negative weights.")
     if not matrix.data.any():
-        raise ValueError(f"{where} holds no transitions: all its values are 0.")
+        raise DataError(f"{where} holds no transitions: all its values are 0.")
     return matrix
 
 

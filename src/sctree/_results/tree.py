@@ -11,7 +11,7 @@ import pandas as pd
 from anndata import AnnData
 
 from sctree import _store
-from sctree._arguments import check_present
+from sctree._arguments import DataError, check_present
 from sctree._columns import as_list, obs_groups
 from sctree._input.batches import query_batches
 from sctree._input.blocks import spread_rows
@@ -66,7 +66,7 @@ def leaves_at(entry: Mapping[str, Any], routes: np.ndarray, key: str) -> np.ndar
     ends = np.concatenate([start + tree_of(router).leaves for start, router in routers(entry).items()])
     ends = np.r_[ends, entry.get("detectors", {}).get("targets", []), -1]
     if n_outside := (~np.isin(last, ends)).sum():
-        raise ValueError(
+        raise DataError(
             f"{n_outside} cells are not in the tree {key!r}, as happens after `anndata.concat` with cells of "
             "another fit or of none. Map them with `sctree.tl.ingest` first, or call `sctree.tl.hdtree` again."
         )
@@ -94,7 +94,7 @@ def _renamed(cut: Cut, position: np.ndarray, groups: pd.Categorical, column: str
     code = np.full(len(cut.nodes), -1)
     code[position] = groups.codes
     if (groups.codes < 0).any() or (code[position] != groups.codes).any():
-        raise ValueError(
+        raise DataError(
             f"adata.obs[{column!r}] was edited so that it no longer follows the tree. Copy it to another column, "
             "then restore the clusters with `sctree.tl.cut`."
         )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sctree._arguments import NotFoundError
+from sctree._arguments import DataError, NotFoundError
 from sctree._store.fields import Field
 
 _CAUSES = (
@@ -53,11 +53,11 @@ def check_weights(entry: Mapping[str, Any], place: str) -> None:
     for written in entry.get("provenance", {}).get("shapes", ()):
         is_removed = written.startswith("decoder/") and "decoder" not in entry  # as users do to save space
         if written not in present and not is_removed:
-            raise ValueError(f"{place} lacks {written}. {_CAUSES}")
+            raise DataError(f"{place} lacks {written}. {_CAUSES}")
     for path, array in _model_arrays(entry):
         is_checked = array.dtype.kind == "f" and array.ndim and not path.endswith(_MAY_BE_UNDEFINED)
         if is_checked and not np.isfinite(array).all():
-            raise ValueError(f"{place} has NaN or infinite values in {path}. {_CAUSES}")
+            raise DataError(f"{place} has NaN or infinite values in {path}. {_CAUSES}")
 
 
 def weight_shapes(entry: Mapping[str, Any]) -> list[str]:

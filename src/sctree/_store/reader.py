@@ -5,7 +5,7 @@ from typing import Any
 
 from anndata import AnnData
 
-from sctree._arguments import NotFoundError, hint
+from sctree._arguments import DataError, NotFoundError, hint
 from sctree._columns import obs_column
 from sctree._settings import warn
 from sctree._store import provenance
@@ -24,13 +24,13 @@ def read(adata: AnnData, key: str, tool: str) -> dict[str, Any]:
         raise NotFoundError(_why_missing(adata, key, tool))
     entry = current(adata, key)
     if provenance.is_joined(entry):
-        raise ValueError(
+        raise DataError(
             f"adata.uns[{key!r}] was joined from different fits, whose cells cannot be read together. Call "
             f"`sctree.{tool}` on all the cells, or map one part onto the other with `sctree.tl.ingest` before `concat`."
         )
     check_weights(entry, f"adata.uns[{key!r}]")
     if (source := entry.get("depends_on")) in changed_sources(adata, key):
-        raise ValueError(
+        raise DataError(
             f"adata.uns[{key!r}] was computed from an earlier {source!r}, which has since been replaced. "
             f"Call `sctree.{tool}` again."
         )

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from anndata import AnnData
 
-from sctree._arguments import configure, public
+from sctree._arguments import DataError, configure, public
 from sctree._columns import obs_groups
 from sctree._input.expression import Scale
 from sctree._results.quality import read_quality
@@ -70,7 +70,7 @@ def cluster_qc(
     stored = read_tree(adata, key)
     samples = None if sample_key is None else obs_groups(adata, sample_key).remove_unused_categories()
     if samples is not None and not len(samples.categories):
-        raise ValueError(f"No cell has a value in adata.obs[{sample_key!r}].")
+        raise DataError(f"No cell has a value in adata.obs[{sample_key!r}].")
     clusters = pd.Categorical.from_codes(stored.cluster, stored.cut.nodes).map(stored.cut.named, na_action="ignore")
     clusters = pd.Categorical(clusters, stored.cut.categories).remove_unused_categories()
     named = {"layer": layer, "use_raw": use_raw, "gene_symbols": gene_symbols}

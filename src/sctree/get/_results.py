@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from sctree import _store
-from sctree._arguments import NotFoundError, listing, public
+from sctree._arguments import DataError, NotFoundError, listing, public
 from sctree._store import provenance, tools
 from sctree._store.reader import foreign_cells
 
@@ -87,7 +87,7 @@ def _describe(adata: AnnData, key: str, tool: str) -> dict[str, Any]:
             "problem": _problem(adata, key, entry),
             "fields": ", ".join(f"{slot}[{name!r}]" for slot, name in _store.fields_of(entry)),
         }
-    except (NotFoundError, ValueError) as error:
+    except (DataError, NotFoundError) as error:
         return {"tool": tool, "problem": str(error)}
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 
 from sctree import _store
-from sctree._arguments import Seed, check_number, listing, public, seed_from
+from sctree._arguments import DataError, Seed, check_number, listing, public, seed_from
 from sctree._columns import as_list, obs_groups
 from sctree._input.blocks import row_blocks, spread_rows, stacked, stored_values
 from sctree._input.expression import gene_matrix
@@ -120,7 +120,7 @@ def compare(
     sample = complete_groups(adata, sample_key).codes.astype(np.int64)
     kept = ~stored.is_dropped
     if len(empty := np.delete(design.samples, sample[kept])):
-        raise ValueError(f"All cells of {listing(empty)} were dropped. Remove those samples from adata.")
+        raise DataError(f"All cells of {listing(empty)} were dropped. Remove those samples from adata.")
     keys = ComparisonKeys(key_added)
     claimed = [keys.change, keys.log2fc] + [keys.condition] * (len(design.tested) > 1)
     _store.claim(adata, key_added, tools.COMPARISON, claimed, copy=copy)
@@ -194,5 +194,5 @@ def _lineage_key(adata: AnnData, tree_key: str, key: str | None) -> str | None:
         return min(fitted, key=lambda other: (other != "lineage", other), default=None)
     _store.read(adata, key, tools.LINEAGE)
     if key not in fitted:
-        raise ValueError(f"The lineages {key!r} were not fitted on the tree {tree_key!r}. Pass their `tree_key`.")
+        raise DataError(f"The lineages {key!r} were not fitted on the tree {tree_key!r}. Pass their `tree_key`.")
     return key

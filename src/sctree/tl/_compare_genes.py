@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from sctree import _store
-from sctree._arguments import check_integer, listing, public
+from sctree._arguments import DataError, check_integer, listing, public
 from sctree._results.comparison import StoredComparison, cells_of, count_matrix, group_name, read_comparison
 from sctree._settings import logger, warn
 from sctree._store import tools
@@ -94,7 +94,7 @@ def compare_genes(
             bar.update()
     reason = f"too few samples have {min_cells} cells (`min_cells`) there, or too few genes are expressed"
     if not tested:
-        raise ValueError(f"No node can be tested, because {reason}. Pass larger `nodes`.")
+        raise DataError(f"No node can be tested, because {reason}. Pass larger `nodes`.")
     if skipped := [group_name(stored.tree, group.tolist()) for group in groups if tuple(group) not in tested]:
         tell = logger.info if nodes is None else warn
         tell(f"The genes of {listing(skipped)} were not tested, because {reason}.")

@@ -10,7 +10,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from sctree import _store
-from sctree._arguments import NotFoundError
+from sctree._arguments import DataError, NotFoundError
 from sctree._columns import obs_groups
 from sctree._input.expression import InputMismatchError
 from sctree._input.space import InputSpace
@@ -187,8 +187,8 @@ def _amend_and_repeat(
 
     try:
         attempt(())
-    except (ValueError, NotFoundError):
-        attempt((ValueError, NotFoundError))
+    except (DataError, NotFoundError):
+        attempt((DataError, NotFoundError))
 
 
 def _built_on(adata: AnnData, tool: str, keys: list[str]) -> list[str]:
@@ -217,7 +217,7 @@ def _lineage_call(adata: AnnData, key: str, new: StoredTree) -> Callable[[], Non
 
     def repeat() -> None:
         if provenance.of(stored.entry).get("mapped"):
-            raise ValueError(
+            raise DataError(
                 "It was mapped from a reference. Edit the reference's tree, and then map or share it again."
             )
         lineage(adata, key_added=key, **params)

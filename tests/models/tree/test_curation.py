@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from unittest.mock import Mock
 
 import networkx as nx
 import numpy as np
@@ -376,12 +377,32 @@ def test_an_edit_without_genes_says_what_it_could_not_compute(labelled, caplog):
     assert "both" in set(labelled.obs["hdtree"])
 
 
-@pytest.mark.parametrize("step", ["find_markers", "InputSpace.of_fitted"])
-def test_a_bug_during_an_edit_surfaces_as_itself(labelled, monkeypatch, step):
-    def fail(*arguments):
-        raise ValueError("a bug")
+@pytest.mark.parametrize("error", [ValueError, KeyError])
+@pytest.mark.parametrize("step", ["find_markers", "InputSpace.of_fitted", "lineage", "branch_genes", "compare"])
+def test_a_bug_during_an_edit_surfaces_as_itself(study, monkeypatch, step, error):
+    monkeypatch.setattr(f"sctree.tl._edit.{step}", Mock(side_effect=error("a bug")))
+    with refuses(study, error, "^'?a bug'?$"):
+        sctree.tl.merge(study, ["B1", "B4"])
 
-    sctree.tl.markers(labelled, n_genes=2)
-    monkeypatch.setattr(f"sctree.tl._edit.{step}", fail)
-    with refuses(labelled, ValueError, "^a bug$"):
-        sctree.tl.merge(labelled, ["t4", "t0"])
+
+@pytest.mark.parametrize(
+    ("step", "call"),
+    [
+        ("sctree.get._results._given", lambda adata, path: sctree.get.results(adata)),
+        ("sctree._results.quality.cluster_quality", lambda adata, path: sctree.pl.explore(adata).save(path)),
+        ("sctree._input.space.InputSpace.of_fitted", lambda adata, path: sctree.tl.lineage(adata, adata.obs_names[0])),
+    ],
+)
+def test_a_bug_is_not_taken_for_a_fault_of_the_data(study, monkeypatch, tmp_path, step, call):
+    monkeypatch.setattr(step, Mock(side_effect=ValueError("a bug")))
+    with refuses(study, ValueError, "^a bug$"):
+        call(study, tmp_path / "page.html")
+
+
+def test_a_comparison_that_loses_a_sample_to_an_edit_is_kept_with_the_earlier_tree(study):
+    study.obs["mouse"] = study.obs["mouse"].astype(str).mask(study.obs["branch"] == "B4", "9")
+    study.obs["treated"] = study.obs["mouse"] < "4"
+    sctree.tl.compare(study, "treated", sample_key="mouse")
+    with pytest.warns(UserWarning, match="kept under new keys"), pytest.warns(UserWarning, match="'9' were dropped"):
+        sctree.tl.drop(study, "B4")
+    assert "compare_previous" in study.uns

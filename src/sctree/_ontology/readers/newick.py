@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from sctree._arguments import listing
+from sctree._arguments import DataError, listing
 from sctree._ontology.terms import Terms, check_depth, clean
 
 # Newick libraries reject or join up the unquoted spaces that hierarchies of cell types are written with.
@@ -24,7 +24,7 @@ def is_newick(text: str) -> bool:
 def read_newick(text: str) -> Terms:
     """The named nodes of a Newick tree; the children of an unnamed one go to the nearest named ancestor."""
     if text.lstrip().upper().startswith("#NEXUS"):
-        raise ValueError("NEXUS files are not read. Export the tree as Newick.")
+        raise DataError("NEXUS files are not read. Export the tree as Newick.")
     terms = Terms()
     seen = Counter[str]()
     groups: list[list[str]] = [[]]  # the members so far of each open bracket
@@ -33,18 +33,18 @@ def read_newick(text: str) -> Terms:
     previous = ""
     for match in _TOKEN.finditer(text + "\n;"):  # the text may lack its last mark
         if match["stray"]:
-            raise ValueError(f"A quote or comment is not closed at {match['stray']!r}.")
+            raise DataError(f"A quote or comment is not closed at {match['stray']!r}.")
         kind = match["mark"] or "name"
         token = match["mark"] or clean(match["quoted"][1:-1].replace("''", "'") if match["quoted"] else match["plain"])
         if not (token or match["quoted"]):  # a comment or spaces
             continue
         if previous == ";" and kind != ";":
-            raise ValueError("The Newick text continues after its ';', but it must hold only one tree.")
+            raise DataError("The Newick text continues after its ';', but it must hold only one tree.")
         if kind == "name" and previous == ":":
             if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", token):
-                raise ValueError(f"{name}:{token} is not a name and a branch length. Put such names in single quotes.")
+                raise DataError(f"{name}:{token} is not a name and a branch length. Put such names in single quotes.")
         elif (kind == "name" and name) or (kind == "(" and previous not in ("", "(", ",")):
-            raise ValueError(f"Unexpected {token!r} after {name or previous!r}. Put names with brackets in quotes.")
+            raise DataError(f"Unexpected {token!r} after {name or previous!r}. Put names with brackets in quotes.")
         elif kind == "name":
             name = token
         elif kind == "(":
@@ -52,7 +52,7 @@ def read_newick(text: str) -> Terms:
             check_depth(len(groups) - 1)
         elif kind != ":":
             if (kind == ")" and len(groups) == 1) or (kind == ";" and len(groups) > 1):
-                raise ValueError("The brackets of the Newick tree do not match.")
+                raise DataError("The brackets of the Newick tree do not match.")
             if name:
                 seen[name] += children != [name]  # (NK)NK is padding, not a subtype of itself
                 terms.add(name)
@@ -62,7 +62,7 @@ def read_newick(text: str) -> Terms:
             children = groups.pop() if kind == ")" else []
         previous = kind
     if repeated := [name for name, count in seen.items() if count > 1]:
-        raise ValueError(
+        raise DataError(
             f"Several nodes of the Newick tree have the same name, which is ambiguous: {listing(repeated)}. "
             "Give each its own, and export the tree without support values."
         )

@@ -11,7 +11,7 @@ import networkx as nx
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from sctree._arguments import listing
+from sctree._arguments import DataError, listing
 from sctree._ontology.files import read_table
 from sctree._ontology.readers.obo import read_obo_graphs
 from sctree._ontology.readers.table import find_layout, read_hierarchy
@@ -32,16 +32,17 @@ _NAME_KEYS = ("name", "label", "id")
 def read_json(text: str) -> Terms:
     """The terms in JSON text."""
     try:
-        return read_objects(json.loads(text, object_pairs_hook=_without_repeats))
+        content = json.loads(text, object_pairs_hook=_without_repeats)
     except (json.JSONDecodeError, RecursionError) as error:
-        raise ValueError(f"The file is not valid JSON: {error}.") from None
+        raise DataError(f"The file is not valid JSON: {error}.") from None
+    return read_objects(content)
 
 
 def read_objects(content: object) -> Terms:
     """The terms in OBO Graphs, in nested nodes, in a table's records or in a dict of names."""
     tops: list[Any] = content if isinstance(content, list) else [content]
     if not all(isinstance(top, Mapping) for top in tops):
-        raise ValueError(f"The content does not describe a hierarchy. {_SHAPES}")
+        raise DataError(f"The content does not describe a hierarchy. {_SHAPES}")
     graphs = content.get("graphs") if isinstance(content, Mapping) else None
     if isinstance(graphs, list) and any(isinstance(graph, Mapping) and "nodes" in graph for graph in graphs):
         return read_obo_graphs(graphs)
@@ -55,7 +56,7 @@ def read_objects(content: object) -> Terms:
         return _read_mapping(content)
     table = read_table(pd.DataFrame(tops, dtype=object), find_layout)
     if not table.is_known:
-        raise ValueError(f"The records have neither a 'parent' nor numbered levels. {_SHAPES}")
+        raise DataError(f"The records have neither a 'parent' nor numbered levels. {_SHAPES}")
     return read_hierarchy(table, None)
 
 
@@ -64,7 +65,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     content: dict[str, Any] = {}
     for key, value in pairs:
         if content.setdefault(key, value) != value:
-            raise ValueError(f"The key {key!r} occurs twice in one object, with different values. Combine them.")
+            raise DataError(f"The key {key!r} occurs twice in one object, with different values. Combine them.")
     return content
 
 
@@ -77,7 +78,7 @@ def _add_node(terms: Terms, path: list[str], node: object, depth: int) -> None:
     children = node.get("children") or []
     name = next((node[key] for key in _NAME_KEYS if key in node), None)
     if isinstance(name, list) or not isinstance(children, list):
-        raise ValueError(f"Each node needs one 'name', and a list as its 'children'. See {name!r}.")
+        raise DataError(f"Each node needs one 'name', and a list as its 'children'. See {name!r}.")
     term = clean(node.get("id")) or term_name(name)
     terms.add(term, term_name(name))
     terms.add_path([*path, term])
@@ -90,7 +91,7 @@ def _read_mapping(mapping: Mapping[Any, Any]) -> Terms:
     groups = [name for name, value in mapping.items() if is_list_like(value)]
     singles = [name for name, value in mapping.items() if not is_list_like(value) and not is_blank(clean(value))]
     if groups and singles:
-        raise ValueError(
+        raise DataError(
             f"The dict is ambiguous: {groups[0]!r} has a list of children, but {singles[0]!r} has a single name, "
             f"which stands for a parent. Keep to one shape. {_SHAPES}"
         )
@@ -112,7 +113,7 @@ def _add_children(terms: Terms, path: list[str], children: Any, seen: dict[str, 
             holds_number = isinstance(below, Real) and clean(below)
             varies = isinstance(below, list | Mapping) and below and seen.setdefault(name, repr(below)) != repr(below)
             if _FIELD.fullmatch(name.casefold()) or holds_number or varies:
-                raise ValueError(f"The key {name!r} seems to name a field, and not a cell type. {_SHAPES}")
+                raise DataError(f"The key {name!r} seems to name a field, and not a cell type. {_SHAPES}")
             terms.add_path([*path, name])
             _add_children(terms, [name], below, seen, depth + 1)
     elif is_list_like(children):
@@ -128,7 +129,7 @@ def read_graph(graph: nx.Graph) -> Terms:
         raise TypeError(f"The graph must be an nx.DiGraph, not {type(graph).__name__}. For OBO, pass the file itself.")
     ids = {node: term_name(node) for node in graph}
     if repeated := [term for term, count in Counter(ids.values()).items() if count > 1]:
-        raise ValueError(f"Several nodes of the graph read as the same text, which is ambiguous: {listing(repeated)}.")
+        raise DataError(f"Several nodes of the graph read as the same text, which is ambiguous: {listing(repeated)}.")
     terms = Terms(edges={(ids[parent], ids[child]) for parent, child in graph.edges})
     for node, attributes in graph.nodes(data=True):
         terms.add(ids[node], clean(attributes.get("name")))

@@ -7,7 +7,7 @@ from typing import Any
 
 import networkx as nx
 
-from sctree._arguments import listing
+from sctree._arguments import DataError, listing
 from sctree._ontology.terms import Terms, clean
 from sctree._settings import warn
 
@@ -31,7 +31,7 @@ def read_obo(text: str) -> Terms:
     found: dict[str, Tags] = defaultdict(lambda: defaultdict(list))
     for tags in (_tags(stanza) for stanza in stanzas if stanza.startswith("[Term]")):
         if not tags["id"]:
-            raise ValueError("A [Term] has no id.")
+            raise DataError("A [Term] has no id.")
         for tag, values in tags.items():
             found[tags["id"][0]][tag] += values
     return _cell_types(found, "".join(_tags(header)["ontology"]))
@@ -48,7 +48,7 @@ def read_obo_graphs(graphs: list[Any]) -> Terms:
             if edge["pred"] in _IS_A:
                 found[_short_id(edge["sub"])]["is_a"].append(_short_id(edge["obj"]))
     except (AttributeError, KeyError, TypeError) as error:
-        raise ValueError(f"A node or an edge of the OBO Graphs JSON is incomplete ({error}).") from error
+        raise DataError(f"A node or an edge of the OBO Graphs JSON is incomplete ({error}).") from error
     return _cell_types(found, _OBO_PREFIX.sub("", clean(graphs[0].get("id"))))
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import networkx as nx
 import pandas as pd
 
+from sctree._arguments import DataError
 from sctree._ontology.files import (
     ZIP_SIGNATURE,
     MissingFileError,
@@ -34,7 +35,7 @@ def read_source(source: object, columns: Sequence[str] | None) -> Terms:
     if isinstance(source, os.PathLike) or (isinstance(source, str) and not is_newick(source)):
         return _read_file(Path(source).expanduser(), columns)
     if columns is not None:
-        raise ValueError("`columns` applies to tables only.")
+        raise DataError("`columns` applies to tables only.")
     if isinstance(source, str):
         return read_newick(source)
     if isinstance(source, Terms):
@@ -68,5 +69,5 @@ def _read_file(path: Path, columns: Sequence[str] | None) -> Terms:
         if suffix == ".json":
             return read_json(text)
         if suffix == ".owl" or text.lstrip().startswith("<?xml"):
-            raise ValueError("OWL and other XML files are not read. Use the ontology's .obo release.")
+            raise DataError("OWL and other XML files are not read. Use the ontology's .obo release.")
         return read_hierarchy(text_table(text, partial(find_layout, columns=columns)), columns)

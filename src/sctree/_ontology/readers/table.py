@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, pairwise, product
 from typing import NamedTuple
 
-from sctree._arguments import listing
+from sctree._arguments import DataError, listing
 from sctree._ontology.files import Row, Table, header_key
 from sctree._ontology.terms import Terms, clean, is_blank, spelling_key
 from sctree._settings import warn
@@ -50,14 +50,14 @@ def read_hierarchy(table: Table, columns: Sequence[str] | None) -> Terms:
     elif columns is None:
         body, layout = _guess_layout(table)
     else:
-        raise ValueError(f"No row has the headers {listing(columns)}. The first is {listing(table.header.cells)}.")
+        raise DataError(f"No row has the headers {listing(columns)}. The first is {listing(table.header.cells)}.")
     if layout.is_levels:
         terms = read_levels(_level_paths(body, layout.path), separator="|")
     else:
         _check_empty_parents(body, *layout.path)
         terms = _read_pairs(body, layout)
     if not terms.edges:
-        raise ValueError("No row of the table has both a type and its parent.")
+        raise DataError("No row of the table has both a type and its parent.")
     _check_spellings(terms)
     return terms
 
@@ -90,7 +90,7 @@ def _check_spellings(terms: Terms) -> None:
         spellings[spelling_key(term)].append(term)
     for first, second in (pair for group in spellings.values() for pair in combinations(group, 2)):
         if terms.edges.isdisjoint([(first, second), (second, first)]):
-            raise ValueError(f"The spelling is ambiguous: {first!r} and {second!r}. Write each type in one way.")
+            raise DataError(f"The spelling is ambiguous: {first!r} and {second!r}. Write each type in one way.")
 
 
 def find_layout(keys: list[str], columns: Sequence[str] | None = None) -> Layout | None:
@@ -134,7 +134,7 @@ def _guess_layout(table: Table) -> tuple[list[Row], Layout]:
     """Without known headers, the coarser of two columns is the one with fewer different values."""
     first = table.header
     if sum(map(bool, first.cells)) < 2 or not table.below:
-        raise ValueError(f"The table needs at least two columns and a row below its header. {_ADVICE}")
+        raise DataError(f"The table needs at least two columns and a row below its header. {_ADVICE}")
     has_header = _has_header(table)
     body = table.body() if has_header else [first, *table.body()]
     candidates = [column for column, text in enumerate(first.cells) if text or (column and not has_header)]
@@ -149,7 +149,7 @@ def _guess_layout(table: Table) -> tuple[list[Row], Layout]:
     )
     is_ordered = len(set(sizes)) == len(sizes) > 1 and first.text(path[0])
     if not is_ordered or (len(path) > 2 and not nested):
-        raise ValueError(
+        raise DataError(
             f"Cannot tell which of the columns {listing(first.cells)} hold the hierarchy. {_ADVICE} "
             "If names were split at a comma or another delimiter, put them in double quotes."
         )
@@ -164,7 +164,7 @@ def _has_header(table: Table) -> bool:
     if n_words >= (2 if recurs else 1):  # "compartment" could be a term too, if it comes again
         return True
     if recurs == table.is_frame:  # a file's first row may be data, and a frame's header is suspect if it recurs
-        raise ValueError(f"Cannot tell whether the first row, {listing(first)}, is a header or holds types. {_ADVICE}")
+        raise DataError(f"Cannot tell whether the first row, {listing(first)}, is a header or holds types. {_ADVICE}")
     return table.is_frame
 
 
@@ -186,10 +186,10 @@ def _read_pairs(body: list[Row], layout: Layout) -> Terms:
     for row, children in links:
         for parent in _parents(row.at(parent_column), children, own_rows, known):
             if are_ids and parent not in own_rows:
-                raise ValueError(f"Line {row.number} has the parent {parent!r}, but no row has that id.")
+                raise DataError(f"Line {row.number} has the parent {parent!r}, but no row has that id.")
             ids = {parent} if parent in terms.names else ids_of.get(parent, {parent})
             if len(ids) > 1:
-                raise ValueError(f"The parent {parent!r} in line {row.number} is ambiguous: {listing(sorted(ids))}.")
+                raise DataError(f"The parent {parent!r} in line {row.number} is ambiguous: {listing(sorted(ids))}.")
             terms.add(*ids)
             for child in children:
                 terms.add_path([*ids, child])

@@ -6,6 +6,7 @@ Each version has a module with the ``STEPS`` that lead to it, by tool. They leav
 from collections.abc import Mapping
 from typing import Any
 
+from sctree._arguments import DataError
 from sctree._store.entry import loaded
 from sctree._store.migrations import version_2, version_3
 
@@ -16,7 +17,7 @@ _STEPS_FROM = {1: version_2.STEPS, 2: version_3.STEPS}
 def migrate(entry: Mapping[str, Any], place: str) -> dict[str, Any]:
     """The entry in the current format. `place` is what errors call it."""
     if entry["format_version"] > FORMAT_VERSION:
-        raise ValueError(
+        raise DataError(
             f"{place} has format version {entry['format_version']}, but this sctree reads up to "
             f"version {FORMAT_VERSION}. Upgrade sctree."
         )

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from sctree._arguments import DataError
 from sctree.models.lineage.graph import StateGraph
 from sctree.models.tree.paths import EPSILON, core_of
 
@@ -30,12 +31,12 @@ def named_ends(
     for number, (name, states) in sorted(enumerate(named.items()), key=lambda item: len(item[1][1])):  # rare ones first
         counts = np.bincount(states, minlength=len(sizes))
         if (root[core_of(counts, sizes)] < 0).all():
-            raise ValueError(
+            raise DataError(
                 f"The terminal {name!r} has no credible connection to a root. Add a root for it, or pass `join=True`."
             )
         if not counts[is_free].any():
             other = "the root" if np.isin(states, starts).all() else "another terminal"
-            raise ValueError(f"The cells of the terminal {name!r} lie among those of {other}. Name another.")
+            raise DataError(f"The cells of the terminal {name!r} lie among those of {other}. Name another.")
         absorbing[:, number] = core_of(counts * is_free, sizes)
         ends[number] = int(np.where(absorbing[:, number], time, -np.inf).argmax())
         is_free[ends[number]] = False

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse.csgraph import breadth_first_order, connected_components
 
+from sctree._arguments import DataError
 from sctree._settings import warn
 from sctree.models.lineage.graph import StateGraph
 from sctree.models.lineage.paths import distance_from
@@ -56,7 +57,7 @@ def _start(graph: StateGraph, state: np.ndarray, cells: np.ndarray, times: np.nd
 def _sources(graph: StateGraph, potential: np.ndarray) -> list[int]:
     """The states in the earlier half of the `potential` from which it must rise far before it can fall lower."""
     if np.ptp(potential) < max(graph.options.minority * graph.distances.max() / graph.step, 1):
-        raise ValueError(
+        raise DataError(
             "The matrix in `transitions` has no direction: about as much flows each way between any two states, as in "
             "a graph of neighbours. Pass a directed matrix, or a `root`."
         )
@@ -82,7 +83,7 @@ def check_terminals(directed: Transitions, prior: Prior) -> None:
         is_left = -change.clip(max=0).sum() < graph.options.minority * np.abs(change).sum()
         # Among the latest cells, times and flows have no direction but that of noise.
         if is_left and known[core].mean() < (known.min() + known.max()) / 2:
-            raise ValueError(
+            raise DataError(
                 f"The {directed.source} points away from the terminal {name!r}, and towards "
                 f"{prior.label_of(state == known.argmax())!r}. "
                 "Name ends that it leads to, or follow `transitions='expression'` from a `root`."

@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from sctree._arguments import listing
+from sctree._arguments import DataError, listing
 
 _ONE_NUMBER = r"^(?P<before>\D*?)(?P<number>-?\d+(?:\.\d+)?)(?P<after>\D*)$"
 
 
-class TimesError(ValueError):
+class TimesError(DataError):
     """A column does not put cells in an order of time."""
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sctree._arguments import NotFoundError, hint
+from sctree._arguments import DataError, NotFoundError, hint
 from sctree._columns import as_list
 from sctree._input.batches import BatchCorrection
 from sctree._store import Schema, tools
@@ -198,7 +198,7 @@ class StoredTree:
     def check_cells(self) -> None:
         """Refuse cells that were all dropped."""
         if not self.sizes[0]:
-            raise ValueError("All cells of adata are in dropped clusters, or are unlike the reference's cells.")
+            raise DataError("All cells of adata are in dropped clusters, or are unlike the reference's cells.")
 
     def shown(self) -> np.ndarray:
         """The nodes from the root down to the clusters that hold cells, from left to right, parents first."""

@@ -16,7 +16,7 @@ from IPython import get_ipython
 from IPython.display import display
 
 from sctree import get
-from sctree._arguments import check_present, listing
+from sctree._arguments import DataError, NotFoundError, check_present, listing
 from sctree._columns import as_list
 from sctree._settings import logger
 from sctree.pl._explore.colorings import Colorings, pack
@@ -179,7 +179,7 @@ class Explorer(anywidget.AnyWidget):
         """Each cluster's flag. A tree that was fitted on an embedding may have no genes to judge by, or faulty ones."""
         try:
             table = get.cluster_qc(colorings.adata, key=self._results["key"], sample_key=sample_key, **self._genes)
-        except ValueError as error:
+        except DataError as error:
             logger.info(f"The explorer shows no quality flags. {error}")
             return None
         return table["flag"].to_dict()
@@ -199,7 +199,8 @@ class Explorer(anywidget.AnyWidget):
         try:
             self.send({"id": request["id"], "result": self._result(request)})
         except Exception as error:  # noqa: BLE001, since the browser is the only place to show it
-            self.send({"id": request["id"], "error": str(error) or repr(error)})
+            message = str(error) if isinstance(error, ValueError | NotFoundError) else repr(error)
+            self.send({"id": request["id"], "error": message})
 
     def _result(self, request: dict[str, Any]) -> Any:
         if request["action"] == "update":
