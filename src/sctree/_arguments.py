@@ -81,8 +81,10 @@ def check_choice(argument: str, value: object, choices: Collection[Any]) -> None
         raise ValueError(f"`{argument}` must be one of {listing(choices)}, not {value!r}.{guess}")
 
 
-def check_integer(argument: str, value: object, low: int = 1, high: int | None = None) -> None:
-    """Raise unless `value` is a whole number from `low` to `high`."""
+def check_integer(argument: str, value: object, low: int = 1, high: int | None = None, optional: bool = False) -> None:
+    """Raise unless `value` is a whole number from `low` to `high` or, if `optional`, ``None``."""
+    if optional and value is None:
+        return
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"`{argument}` must be a whole number, not {value!r}.")
     check_number(argument, value, low, math.inf if high is None else high)
@@ -99,6 +101,13 @@ def check_number(argument: str, value: object, low: float = 0, high: float = mat
         raise ValueError(f"`{argument}` must be {'above' if strict else 'at least'} {low}, not {value}.")
     if given > high or (strict and given == high):
         raise ValueError(f"`{argument}` must be {'below' if strict else 'at most'} {high}, not {value}.")
+
+
+def require_cells(adata: Any, minimum: int = 1) -> None:
+    """Raise unless an AnnData has this many cells."""
+    if adata.n_obs < minimum:
+        problem = f"This call needs at least {minimum} cells; adata has {adata.n_obs}."
+        raise DataError(problem if adata.n_obs else "adata has no cells.")
 
 
 def check_same_cells(first: Any, second: Any, names: str, *, second_ndim: int = 1) -> None:

@@ -10,7 +10,7 @@ from matplotlib import rcParams
 from matplotlib.colors import to_hex
 from natsort import natsorted
 
-from sctree._arguments import DataError, check_present
+from sctree._arguments import DataError, check_present, require_cells
 
 _FLAGS = dict.fromkeys(["true", "t", "yes", "1", "1.0"], True)
 _FLAGS |= dict.fromkeys(["false", "f", "no", "0", "0.0", "", "na", "nan"], False)
@@ -50,13 +50,22 @@ def as_list(names: Any) -> list[Any]:
     return [names] if np.ndim(names) == 0 and not isinstance(names, set | frozenset) else list(names)
 
 
+def at_least_one(names: Any, what: str) -> list[Any]:
+    """As `as_list`, but an empty list of `what` is refused."""
+    if not (given := as_list(names)):
+        raise DataError(f"The list of {what} is empty.")
+    return given
+
+
+def is_numeric(column: pd.Series) -> bool:
+    """Whether a column holds numbers. Booleans are categories."""
+    return pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
+
+
 def select_cells(adata: AnnData, names: str | Sequence[str], groupby: str | None) -> np.ndarray:
     """Row numbers of the named cells or, with `groupby`, of the cells that have one of the named labels."""
-    wanted = [str(name) for name in as_list(names)]
-    if not wanted:
-        raise ValueError("The list of cells or labels is empty.")
-    if not adata.n_obs:
-        raise DataError("adata has no cells, so none can be chosen by name or by a label of `groupby`.")
+    wanted = [str(name) for name in at_least_one(names, "cells or labels")]
+    require_cells(adata)
     if groupby is None:
         labels = adata.obs_names
         where = "adata.obs_names (to name a label, pass its column as `groupby`)"

@@ -45,11 +45,10 @@ def test_what_a_file_would_spoil_is_refused(value):
         storable({"value": value})
 
 
-def test_renaming_an_attribute_changes_no_entry_and_no_identity():
-    before = Schema("width", label="Options")
-    after = Schema(width="n_hidden", label="Options")
+def test_renaming_an_attribute_changes_no_entry():
+    before = Schema("width")
+    after = Schema(width="n_hidden")
     old = SimpleNamespace(width=8)
     new = SimpleNamespace(**after.load(before.dump(old)))
     assert vars(new) == {"n_hidden": 8}
-    assert after.dump(new) == before.dump(old)
-    assert after.identity(new) == before.identity(old) == "Options(width=8)"
+    assert after.dump(new) == before.dump(old) == {"width": 8}

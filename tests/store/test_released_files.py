@@ -81,3 +81,22 @@ def test_each_file_can_be_saved_again(path, tmp_path):
     adata.var = adata.var.infer_objects()  # with pandas 3, anndata reads text as object from zarr, as str from .h5ad
     adata.write_h5ad(tmp_path / "again.h5ad")
     assert_same(adata, ad.read_h5ad(tmp_path / "again.h5ad"))
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_each_file_keeps_its_models_in_a_concatenation(path):
+    adata = open_file(path)
+    joined = ad.concat([adata[::2], adata[1::2]], uns_merge="first")
+    table = sctree.get.results(joined)
+    assert table["tool"].to_dict() == sctree.get.results(adata)["tool"].to_dict()
+    for key in table.index[table["tool"].isin(["tl.hdtree", "tl.poincare", "tl.annotate"])]:
+        sctree.get.model(joined, key=key)
+
+
+def test_a_tree_of_the_first_format_can_be_split_on_its_genes(monkeypatch):
+    monkeypatch.setattr("sctree._results.tree._FEWEST_GENES", 10)  # the file has 60
+    adata = open_file(FOLDERS[0] / "paper.h5ad")
+    before = adata.obs["hdtree"].nunique()
+    sctree.tl.split(adata, adata.obs["hdtree"].mode()[0], n_clusters=2)
+    assert adata.obs["hdtree"].nunique() == before + 1
+    assert adata.uns["hdtree"]["routers"][max(adata.uns["hdtree"]["routers"], key=int)]["refits"]["are_genes"].all()

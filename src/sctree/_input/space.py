@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from sctree import _store
-from sctree._arguments import check_number
+from sctree._arguments import check_number, require_cells
 from sctree._input import representation
 from sctree._input.batches import BatchCorrection, BatchKey, batches_to_fit, query_batches
 from sctree._input.expression import Expression, GeneMatrix, InputMismatchError, Scale, detect_scale, gene_matrix
@@ -249,8 +249,7 @@ def read_uncorrected(
         raise ValueError("`layer` and `mask_var` choose genes to project, so they cannot be combined with `use_rep`.")
     if use_rep not in (None, "X") and input_scale is not None:
         raise ValueError("`input_scale` describes genes, so it cannot be combined with `use_rep`.")
-    if adata.n_obs < MIN_CELLS:
-        raise ValueError(f"A fit needs at least {MIN_CELLS} cells; adata has {adata.n_obs}.")
+    require_cells(adata, MIN_CELLS)
     check_number("batch_strength", batch_strength, 0, 1)
     params = {
         "use_rep": use_rep,

@@ -11,7 +11,7 @@ from anndata import AnnData
 
 from sctree import _store
 from sctree._arguments import DataError, NotFoundError, listing
-from sctree._columns import as_list, obs_groups
+from sctree._columns import at_least_one, obs_groups
 from sctree._input.expression import GeneMatrix, detect_scale, gene_matrix
 from sctree._results.design import complete_groups
 from sctree._results.tree import read_tree
@@ -116,9 +116,7 @@ def group_name(tree: StoredTree, nodes: Sequence[int]) -> str:
 
 def node_groups(stored: StoredTree, nodes: str | int | Sequence[str | int] | None) -> list[np.ndarray]:
     """The disjoint nodes behind each name or number, by default each cluster's. A merged cluster has several."""
-    wanted = stored.cut.categories if nodes is None else as_list(nodes)
-    if not wanted:
-        raise DataError("`nodes` is an empty list.")
+    wanted = stored.cut.categories if nodes is None else at_least_one(nodes, "nodes")
     # A node may share its name with an ancestor, whose cells include its own.
     groups = (own[stored.tree.is_under(own[:, None], own).sum(1) == 1] for own in map(stored.nodes_of, wanted))
     return list({tuple(group): group for group in groups}.values())

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from sctree._arguments import DataError, check_present, listing
-from sctree._columns import as_list, obs_column, obs_groups
+from sctree._arguments import DataError, check_present, listing, require_cells
+from sctree._columns import as_list, is_numeric, obs_column, obs_groups
 from sctree._settings import logger, warn
 from sctree.models.comparison.design import Design
 
@@ -63,8 +63,7 @@ def read_design(
 
 def complete_groups(adata: AnnData, name: str) -> pd.Categorical:
     """A column that has a value for every cell, without unused categories."""
-    if not adata.n_obs:
-        raise DataError("adata has no cells.")
+    require_cells(adata)
     groups = obs_groups(adata, name).remove_unused_categories()
     is_blank = np.append(groups.categories.astype(str).str.strip().isin(_BLANK), True)
     if n_missing := np.count_nonzero(is_blank[groups.codes]):
@@ -93,15 +92,11 @@ def sample_table(adata: AnnData, sample: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def _is_number(column: pd.Series) -> bool:
-    return pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
-
-
 def _slope_values(column: pd.Series, groups: pd.Categorical) -> np.ndarray | None:
     """The number for each of more than two numeric or ordered conditions."""
-    if len(groups.categories) == 2 or not (_is_number(column) or groups.ordered):
+    if len(groups.categories) == 2 or not (is_numeric(column) or groups.ordered):
         return None
-    values = np.array(groups.categories if _is_number(column) else range(len(groups.categories)), dtype=float)
+    values = np.array(groups.categories if is_numeric(column) else range(len(groups.categories)), dtype=float)
     if not np.isfinite(values).all():
         raise DataError(f"adata.obs[{column.name!r}] has infinite values.")
     return values
@@ -129,7 +124,7 @@ def _covariate_matrix(text: str, aliases: dict[str, str], table: pd.DataFrame, c
         column = table[name]
         is_argument = re.search(rf"(\w\([^)]*|\{{[^}}]*){alias}\b", text)
         is_repeated = column.duplicated(False).mean() >= _REPEATED_IDS
-        if _is_number(column) and (is_argument or (column % 1).any() or not is_repeated):
+        if is_numeric(column) and (is_argument or (column % 1).any() or not is_repeated):
             logger.info(f"The covariate {name!r} is taken as a number. If it names groups, make it categorical.")
             columns[alias] = column.to_numpy(dtype=float)
         else:
@@ -178,7 +173,7 @@ def _warn_of_shared_donors(table: pd.DataFrame, design: Design, sample_key: str)
         distinct = pairs.drop_duplicates()
         is_nested = distinct["donor"].is_unique and len(distinct) >= 2 * len(design.conditions)
         is_named = _DONOR.search(str(name)) and distinct["donor"].nunique() > 2
-        if len(distinct) < len(pairs) and (is_named or (is_nested and not _is_number(column))):
+        if len(distinct) < len(pairs) and (is_named or (is_nested and not is_numeric(column))):
             warn(
                 f"Several samples of one condition share a value of adata.obs[{name!r}]. If they are libraries of one "
                 f"donor, they are not replicates and the p-values are too small: in place of {sample_key!r}, pass a "

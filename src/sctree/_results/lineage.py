@@ -12,7 +12,7 @@ from scipy.special import entr
 
 from sctree import _store
 from sctree._arguments import DataError, check_present, listing
-from sctree._columns import as_list, select_cells
+from sctree._columns import at_least_one, select_cells
 from sctree._input.space import InputSpace, Query
 from sctree._results.tree import leaves_at, read_latent, read_tree, route_field
 from sctree._settings import warn
@@ -60,9 +60,7 @@ class StoredLineages:
         """The positions of the named lineages, or of all."""
         if not self.names:
             raise DataError(f"adata.uns[{self.key!r}] holds no lineage, since `tl.lineage` found no trajectory.")
-        wanted = self.names if names is None else [str(name) for name in as_list(names)]
-        if not wanted:
-            raise ValueError("The list of lineages is empty.")
+        wanted = self.names if names is None else [str(name) for name in at_least_one(names, "lineages")]
         for name in wanted:
             check_present(name, self.names, f"the lineages in adata.uns[{self.key!r}]")
         return [self.names.index(name) for name in dict.fromkeys(wanted)]

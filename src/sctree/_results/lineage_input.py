@@ -45,8 +45,6 @@ def read_prior(
     transitions: str,
 ) -> Prior:
     """What these arguments say about the cells."""
-    if not adata.n_obs:
-        raise DataError("adata has no cells, so none can be the root.")
     if not isinstance(transitions, str):
         raise TypeError("`transitions` must be 'expression', 'time' or the key of a matrix in adata.obsp.")
     if transitions == "time" and time_key is None:

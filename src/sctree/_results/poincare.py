@@ -9,6 +9,7 @@ import numpy as np
 from anndata import AnnData
 
 from sctree import _store
+from sctree._arguments import require_cells
 from sctree._columns import select_cells
 from sctree._input.expression import InputMismatchError
 from sctree._input.space import InputSpace, ModelInput, Query
@@ -77,8 +78,7 @@ def read_map(adata: AnnData, key: str) -> np.ndarray:
             f"adata.obsm[{name!r}] was changed: it no longer holds points of the unit ball of this fit. "
             "Call `sctree.tl.poincare` again."
         )
-    if not len(points):
-        raise ValueError("adata has no cells.")
+    require_cells(adata)
     return points
 
 

@@ -5,5 +5,5 @@ from .encoding import Schema, check_key, storable
 from .entry import fields_of
 from .fields import Field
 from .provenance import fit_id
-from .reader import changed_sources, input_has_changed, keys_of, needs, read, read_field, results
+from .reader import changed_sources, input_has_changed, keys_of, needs, read, read_field, result_on, results
 from .writer import Result, all_or_nothing, amend, carried, claim, duplicate, write, write_all

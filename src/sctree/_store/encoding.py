@@ -42,12 +42,11 @@ class Schema:
     """The stored `keys` of one kind of object. A key whose attribute has another name is given as ``key="attribute"``.
 
     Either a key or its attribute can then change alone. The keys of a model's options are also their names in
-    ``options=``, and `label` names them in a checkpoint.
+    ``options=`` and in a checkpoint's identity.
     """
 
-    def __init__(self, *keys: str, label: str = "", **renamed: str) -> None:
+    def __init__(self, *keys: str, **renamed: str) -> None:
         self.keys = {key: key for key in keys} | renamed
-        self.label = label
 
     def dump(self, source: object) -> dict[str, Any]:
         """The object's values under their stored keys."""
@@ -56,11 +55,6 @@ class Schema:
     def load(self, entry: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments that rebuild the object. A key that the entry lacks is left to the constructor."""
         return {attribute: _native(entry[key]) for key, attribute in self.keys.items() if key in entry}
-
-    def identity(self, options: object) -> str:
-        """The options as text, for a checkpoint's identity: ``label(key=value, ...)`` in the table's order."""
-        pairs = [f"{key}={value!r}" for key, value in self.dump(options).items()]
-        return f"{self.label}({', '.join(pairs)})"
 
 
 def _native(value: Any) -> Any:

@@ -73,15 +73,6 @@ def _model_arrays(part: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterat
             yield "/".join([*path, name]), np.asarray(value)
 
 
-def empty_parts(entry: Mapping[str, Any]) -> list[str]:
-    """The paths of an entry's empty dicts."""
-    paths = []
-    for name, part in entry.items():
-        if isinstance(part, Mapping):
-            paths += [f"{name}/{path}" for path in empty_parts(part)] if part else [name]
-    return paths
-
-
 def tool_of(entry: Any) -> str | None:
     """The tool that signed a value of ``uns``, or ``None`` if sctree did not write it."""
     return entry.get("tool") if isinstance(entry, Mapping) and "format_version" in entry else None

@@ -10,8 +10,8 @@
     The stamp that each result which it builds on had then.
 ``amended``, ``edited``
     Whether a later call has rewritten its columns or trained a decoder, and whether one has changed its structure.
-``empty``, ``shapes``
-    The paths of the entry's empty dicts, which ``anndata.concat`` drops, and the shapes of its model's arrays.
+``shapes``
+    The shapes of its model's arrays.
 ``cells[stamp][group]``
     Sorted hashes of what was written for each cell. A cell is known by its row of the result's first array, the
     anchor, so they outlast subsets, shuffles and new names. ``anndata.concat`` merges nested dicts, which leaves

@@ -8,7 +8,7 @@ from anndata import AnnData
 from sctree._arguments import DataError, NotFoundError, hint
 from sctree._columns import obs_column
 from sctree._settings import warn
-from sctree._store import provenance
+from sctree._store import provenance, tools
 from sctree._store.entry import check_weights, fields_of, in_memory, input_of, loaded, tool_of
 from sctree._store.migrations import migrate
 
@@ -40,12 +40,7 @@ def read(adata: AnnData, key: str, tool: str) -> dict[str, Any]:
 def current(adata: AnnData, key: str) -> dict[str, Any]:
     """The entry under `key` in memory and in the current format, unchecked."""
     place = f"adata.uns[{key!r}]"
-    entry = loaded(adata.uns[key], place)
-    for path in provenance.of(entry).get("empty", ()):
-        part = entry
-        for name in str(path).split("/"):
-            part = part.setdefault(name, {})
-    return migrate(entry, place)
+    return migrate(loaded(adata.uns[key], place), place)
 
 
 def read_field(adata: AnnData, slot: str, name: str, tool: str) -> Any:
@@ -77,6 +72,23 @@ def results(adata: AnnData) -> dict[str, str]:
 def keys_of(adata: AnnData, tool: str) -> list[str]:
     """The keys of all results of `tool`."""
     return [key for key, other in results(adata).items() if other == tool]
+
+
+def result_on(adata: AnnData, tree_key: str, tool: str, given: str | None) -> str | None:
+    """The key of a result of `tool` on this tree: the `given` one, else that of the tool's default key, else any."""
+    if given is not None:
+        read(adata, given, tool)  # refuses what is missing
+        if (other := _tree_of(adata, given)) != tree_key:
+            raise DataError(f"adata.uns[{given!r}] was computed on the tree {other!r}, not on {tree_key!r}.")
+        return given
+    keys = [key for key in keys_of(adata, tool) if _tree_of(adata, key) == tree_key]
+    return min(keys, key=lambda key: (f"tl.{key}" != tool, key), default=None)
+
+
+def _tree_of(adata: AnnData, key: str) -> str:
+    """A comparison may build on lineages, which build on the tree."""
+    source = adata.uns[key].get("depends_on")
+    return _tree_of(adata, source) if source in keys_of(adata, tools.LINEAGE) else source
 
 
 def needs(adata: AnnData, key: str) -> list[str]:

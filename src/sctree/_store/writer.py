@@ -13,7 +13,7 @@ from sctree._settings import logger, warn
 from sctree._store import overwrite, provenance
 from sctree._store.colors import Colors, chosen_colors, set_colors
 from sctree._store.encoding import check_key, storable
-from sctree._store.entry import empty_parts, fields_of, input_of, plain, tool_of, weight_shapes
+from sctree._store.entry import fields_of, input_of, plain, tool_of, weight_shapes
 from sctree._store.fields import Field
 from sctree._store.migrations import FORMAT_VERSION
 from sctree._store.reader import AFTER_CONCAT, changed_sources, current, needs, results
@@ -258,8 +258,7 @@ def _put(
             set_colors(adata, name, value, entry, colors)
     own = [(slot, name) for slot, name in dict.fromkeys([*earlier, *fields]) if slot != "uns" or name in adata.uns]
     entry["fields"] = np.array([f"{slot}/{name}" for slot, name in own], dtype=object)
-    empty = empty_parts({name: part for name, part in entry.items() if name != "provenance"})
-    entry["provenance"] |= {"empty": np.array(empty, object), "shapes": np.array(weight_shapes(entry), object)}
+    entry["provenance"]["shapes"] = np.array(weight_shapes(entry), object)
     adata.uns[key] = entry
 
 

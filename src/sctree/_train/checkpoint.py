@@ -33,7 +33,7 @@ class Checkpoint:
         self.saved_at = time.monotonic()
 
     def begin(self, *inputs: object) -> None:
-        """Start the fit that these `inputs` determine: arrays, numbers, ``None`` and a `Schema.identity`."""
+        """Start the fit that these `inputs` determine: arrays, numbers, ``None`` and a `Schema.dump` of options."""
         if self.path is None:
             return
         digest = hashlib.sha256()

@@ -66,8 +66,7 @@ def branch_genes(
     ['B1', 'B2']
     """
     check_choice("kind", kind, ("fork", "lineage"))
-    if n_genes is not None:
-        check_integer("n_genes", n_genes)
+    check_integer("n_genes", n_genes, optional=True)
     stored = read_lineages(adata, key)
     if "genes" not in stored.entry:
         raise NotFoundError(f"adata.uns[{key!r}] holds no genes yet. Call `sctree.tl.branch_genes` first.")

@@ -64,8 +64,7 @@ def drivers(
     >>> sctree.get.drivers(adata, n_genes=1)[["lineage", "versus"]].to_numpy().tolist()
     [['B1', 'B2'], ['B2', 'B1']]
     """
-    if n_genes is not None:
-        check_integer("n_genes", n_genes)
+    check_integer("n_genes", n_genes, optional=True)
     stored = read_lineages(adata, key)
     wanted = stored.numbers(lineage)
     stands_for = committed_cells(stored.time, stored.fates)

@@ -66,8 +66,7 @@ def markers(
     [2, 1]
     >>> table = sctree.get.markers(adata, node=adata.obs["hdtree"].iloc[0], against="rest")
     """
-    if n_genes is not None:
-        check_integer("n_genes", n_genes)
+    check_integer("n_genes", n_genes, optional=True)
     stored = read_tree(adata, key)
     found = read_markers(stored)
     n_kept = int(found["params"]["n_genes"])

@@ -8,7 +8,7 @@ from anndata import AnnData
 from scipy.special import ndtri
 
 from sctree._arguments import check_integer, check_number, public
-from sctree._columns import as_list
+from sctree._columns import at_least_one
 from sctree._input.blocks import dense
 from sctree._input.expression import Expression, GeneMatrix, Scale, detect_scale, gene_matrix
 from sctree._results.lineage import StoredLineages, read_lineages
@@ -80,8 +80,7 @@ def trends(
 
 def find_genes(matrix: GeneMatrix, genes: str | Sequence[str], scale: Scale | None) -> tuple[Expression, np.ndarray]:
     """The checked matrix, and the columns of these genes or antibody tags in it."""
-    if not (names := list(dict.fromkeys(map(str, as_list(genes))))):
-        raise ValueError("The list of genes is empty.")
+    names = list(dict.fromkeys(map(str, at_least_one(genes, "genes"))))
     matrix = matrix.including(names)
     columns = pd.unique(matrix.positions(names))  # a gene may have been named by both its symbol and its id
     return detect_scale(matrix, scale), columns

@@ -91,15 +91,13 @@ def embedding_scores(
     """
     check_choice("hyperbolic", hyperbolic, (True, False))
     check_integer("max_cells", max_cells, _MIN_CELLS, _MAX_CELLS)
-    if n_neighbors is not None:
-        check_integer("n_neighbors", n_neighbors)
+    check_integer("n_neighbors", n_neighbors, optional=True)
     data = _as_matrix("points", points)
     placed = _as_matrix("embedding", embedding)
     if data.shape[0] != placed.shape[0]:
         raise ValueError(f"`points` has {data.shape[0]} cells, but `embedding` has {placed.shape[0]}.")
     n_cells = min(data.shape[0], max_cells)
-    if map_neighbors is not None:
-        check_integer("map_neighbors", map_neighbors, 1, n_cells - 1)
+    check_integer("map_neighbors", map_neighbors, 1, n_cells - 1, optional=True)
     # In random order, so that ties between distances are broken at random.
     rows = np.random.default_rng(seed_from(rng)).permutation(data.shape[0])[: geometry.SAMPLE_SIZE]
     data = _finite_rows("points", data, rows)

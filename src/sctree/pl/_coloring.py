@@ -6,14 +6,13 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, TwoSlopeNorm, is_color_like, to_hex
 
 from sctree._arguments import NotFoundError, check_number, hint
-from sctree._columns import as_list, default_colors, group_colors, obs_column, obs_groups
+from sctree._columns import as_list, default_colors, group_colors, is_numeric, obs_column, obs_groups
 from sctree._input.expression import gene_matrix
 from sctree._input.names import MISSING
 from sctree._results.comparison import comparison_behind
@@ -103,11 +102,6 @@ def read_coloring(adata: AnnData, name: str, **gene_options: Any) -> Coloring:
             f"{hint(name, [*adata.obs.columns, *matrix.symbols])}"
         )
     return Coloring(name, matrix.columns([name])[:, 0].astype(float))
-
-
-def is_numeric(column: pd.Series) -> bool:
-    """Whether a column is drawn with a colour map. Booleans are categories."""
-    return pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
 
 
 def distinct_colors(n_colors: int) -> list[str]:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 
 from sctree import _store
-from sctree._arguments import NotFoundError, hint
+from sctree._arguments import NotFoundError, hint, require_cells
 from sctree._input.blocks import spread_rows
 from sctree._results.poincare import read_center, read_map
 from sctree._results.tree import read_latent, read_tree
@@ -159,8 +159,7 @@ def read_disk(adata: AnnData, key: str) -> Embedding:
 
 def read_embedding(adata: AnnData, basis: str | None, tree_key: str) -> Embedding:
     """The embedding `basis`, by default the first of the usual ones, or else a PCA of the tree's latent space."""
-    if not adata.n_obs:
-        raise ValueError("adata has no cells to draw.")
+    require_cells(adata)
     basis = basis or next((name for name in _BASES if f"X_{name}" in adata.obsm), None)
     if basis is None:
         latent = read_latent(adata, read_tree(adata, tree_key, follow_obs=False))

@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from sctree import _store
 from sctree._arguments import public
-from sctree._columns import as_list, obs_column
+from sctree._columns import at_least_one, obs_column
 from sctree._input.blocks import dense, row_blocks, spread_rows
 from sctree._input.expression import gene_matrix
 from sctree._input.genes import GeneSpace
@@ -160,12 +160,10 @@ def generated_path(
     """
     _check_generated(adata)
     position = obs_column(adata, "position").to_numpy(dtype=float)
-    names = as_list(genes)
+    names = at_least_one(genes, "genes")
     on_path = np.flatnonzero(np.isfinite(position))
     if not len(on_path):
         raise ValueError("These cells lie on no path. Call `sctree.tl.generate` with `lineage`, or `start` and `end`.")
-    if not names:
-        raise ValueError("The list of genes is empty.")
     values = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols).columns(names)[on_path]
     position = position[on_path]
     clusters = read_groups(adata, "cluster")

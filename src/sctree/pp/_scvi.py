@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from sctree import _store
-from sctree._arguments import Seed, configure, public, seed_from
+from sctree._arguments import Seed, configure, public, require_cells, seed_from
 from sctree._input.batches import batches_to_fit
 from sctree._input.expression import Scale
 from sctree._input.genes import GeneSpace, choose_genes
@@ -94,8 +94,7 @@ def scvi(
 
     config = configure(PRESETS, OPTIONS.keys, preset, options, n_latent=n_latent, n_steps=n_steps)
     _store.claim(adata, key_added, tools.SCVI, [fields.scvi_latent(key_added)], copy=copy)
-    if adata.n_obs < MIN_CELLS:
-        raise ValueError(f"scVI needs at least {MIN_CELLS} cells; adata has {adata.n_obs}.")
+    require_cells(adata, MIN_CELLS)
     seed = seed_from(rng)
     saved = Checkpoint(checkpoint)
     batches = pd.Categorical(["all"] * adata.n_obs) if batch_key is None else batches_to_fit(adata, batch_key)

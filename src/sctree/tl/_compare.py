@@ -125,7 +125,7 @@ def compare(
     claimed = [keys.change, keys.log2fc] + [keys.condition] * (len(design.tested) > 1)
     _store.claim(adata, key_added, tools.COMPARISON, claimed, copy=copy)
     time = fates = None
-    if (lineage_key := _lineage_key(adata, stored.key, lineage_key)) is not None:
+    if (lineage_key := _store.result_on(adata, stored.key, tools.LINEAGE, lineage_key)) is not None:
         lineages = read_lineages(adata, lineage_key)
         time = lineages.time[kept]
         fates = pd.DataFrame(lineages.fates[kept], columns=lineages.names) if lineages.names else None
@@ -185,14 +185,3 @@ def _gene_shares(adata: AnnData, rows: np.ndarray, sample: np.ndarray, options: 
     is_linear = not (values % 1).any() or values.max() > np.log2(LARGEST_TOTAL)
     base = LINEAR if is_linear else np.nan_to_num(base_by_steps(block), nan=matrix.log_base or np.e)
     return GeneShares(matrix.values, base, rows, sample, options)
-
-
-def _lineage_key(adata: AnnData, tree_key: str, key: str | None) -> str | None:
-    """The key of the lineages to compare, if there are any."""
-    fitted = [other for other in _store.keys_of(adata, tools.LINEAGE) if tree_key in _store.needs(adata, other)]
-    if key is None:
-        return min(fitted, key=lambda other: (other != "lineage", other), default=None)
-    _store.read(adata, key, tools.LINEAGE)
-    if key not in fitted:
-        raise DataError(f"The lineages {key!r} were not fitted on the tree {tree_key!r}. Pass their `tree_key`.")
-    return key

@@ -8,7 +8,7 @@ import numpy as np
 from anndata import AnnData
 
 from sctree import _store
-from sctree._arguments import Seed, configure, public, seed_from
+from sctree._arguments import Seed, configure, public, require_cells, seed_from
 from sctree._input.expression import Scale
 from sctree._input.genes import GeneSpace
 from sctree._input.space import MIN_CELLS, Query
@@ -90,8 +90,7 @@ def decoder(
     config = configure(PRESETS, OPTIONS.keys, preset, options, joint=joint, n_steps=n_steps)
     stored = read_tree(adata, key, follow_obs=False)
     _store.claim(adata, stored.key, TREE, [], copy=copy)
-    if adata.n_obs < MIN_CELLS:
-        raise ValueError(f"The decoder needs at least {MIN_CELLS} cells; adata has {adata.n_obs}.")
+    require_cells(adata, MIN_CELLS)
     seed = seed_from(rng)
     fitted_with = stored.entry["params"]
     if config.joint and fitted_with.get("groupby") is not None:

@@ -129,7 +129,8 @@ def generate(
             positions = Positions.at(*np.divmod(systematic_sample(sizes.ravel(), n_cells, random), sizes.shape[1]))
         else:
             if lineage is not None:
-                path = _lineage_path(adata, stored, lineage_key, lineage)
+                _store.result_on(adata, stored.key, tools.LINEAGE, lineage_key)
+                path = lineages.lineage_nodes(adata, lineage_key, lineage)
             else:
                 path = lineages.path_between(adata, stored, start, end, groupby, graph)
             sizes = stored.tree.totals(sizes)[path]
@@ -173,13 +174,3 @@ def _shares(adata: AnnData, stored: StoredTree, group: Any, groupby: str | None)
     if groupby is None:
         return tree.path_totals(tree.mask(stored.all_nodes(group))).astype(float)
     return tree.sizes(stored.leaf[select_cells(adata, group, groupby)]) / tree.sizes(stored.leaf).clip(min=1)
-
-
-def _lineage_path(adata: AnnData, stored: StoredTree, key: str, name: str) -> np.ndarray:
-    tree_key = _store.read(adata, key, tools.LINEAGE)["depends_on"]
-    if tree_key != stored.key:
-        raise ValueError(
-            f"The lineages in adata.uns[{key!r}] run through the tree {tree_key!r}, not {stored.key!r}. "
-            "Pass a matching `key` and `lineage_key`."
-        )
-    return lineages.lineage_nodes(adata, key, name)

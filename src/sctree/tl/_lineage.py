@@ -6,7 +6,7 @@ from typing import get_args
 from anndata import AnnData
 
 from sctree import _store
-from sctree._arguments import DataError, Seed, check_choice, check_integer, listing, public, seed_from
+from sctree._arguments import Seed, check_choice, check_integer, listing, public, require_cells, seed_from
 from sctree._columns import as_list, group_colors, obs_groups
 from sctree._results.lineage import lineage_fields
 from sctree._results.lineage_input import read_cells, read_prior
@@ -107,17 +107,14 @@ def lineage(
     """
     check_choice("graph", graph, get_args(Graph))
     check_choice("join", join, (True, False))
-    if min_links is not None:
-        check_integer("min_links", min_links)
+    check_integer("min_links", min_links, optional=True)
     if transitions is None:
         transitions = "expression" if time_key is None or graph == "paper" else "time"
     if graph == "paper" and transitions != "expression":
         raise ValueError("`graph='paper'` follows expression only, so it cannot be combined with other `transitions`.")
     seed = seed_from(rng)
     stored = read_tree(adata, key)
-    if adata.n_obs < 3:
-        raise DataError(f"A lineage needs at least 3 cells; adata has {adata.n_obs}.")
-    _store.check_key(key_added)
+    require_cells(adata, 3)
     _store.claim(adata, key_added, tools.LINEAGE, LineageKeys(key_added), copy=copy)
     prior = read_prior(adata, stored, root, groupby, terminals, time_key, transitions)
 

@@ -2,7 +2,7 @@
 
 from anndata import AnnData
 
-from sctree._arguments import check_number, public
+from sctree._arguments import check_number, public, require_cells
 from sctree._results.annotation import StoredAnnotation
 from sctree._results.tree import read_tree, write_cut
 from sctree.models.annotation.naming import name_nodes
@@ -53,8 +53,7 @@ def name_clusters(
     stored = read_tree(adata, key)
     annotation = StoredAnnotation(adata, annotation_key)
     ontology = annotation.ontology
-    if not adata.n_obs:
-        raise ValueError("adata has no cells to take the names from.")
+    require_cells(adata)
     clusters, inner = name_nodes(stored, annotation.answers(), ontology, min_share)
 
     given = given_names(stored.entry)

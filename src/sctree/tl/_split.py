@@ -60,8 +60,7 @@ def split(
     4
     """
     stored = read_tree(adata, key)
-    if n_clusters is not None:
-        check_integer("n_clusters", n_clusters, 2, 1000)
+    check_integer("n_clusters", n_clusters, 2, 1000, optional=True)
     seed = seed_from(rng)
     _store.claim(adata, stored.key, TOOL, [TreeKeys(stored.key).turns], copy=copy)
     edit = Edit(adata, stored, copy=copy)

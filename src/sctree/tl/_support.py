@@ -4,7 +4,7 @@ import numpy as np
 from anndata import AnnData
 
 from sctree import _store
-from sctree._arguments import Seed, check_integer, public, seed_from
+from sctree._arguments import Seed, check_integer, public, require_cells, seed_from
 from sctree._input.space import MIN_CELLS
 from sctree._results.tree import fitted_input, load_model, read_latent, read_tree
 from sctree._train.runtime import start_runtime
@@ -62,8 +62,7 @@ def support(
     check_integer("n_resamples", n_resamples, 1, 100)
     stored = read_tree(adata, key, follow_obs=False)
     _store.claim(adata, stored.key, TOOL, [], copy=copy)
-    if adata.n_obs < MIN_CELLS:
-        raise ValueError(f"Support needs at least {MIN_CELLS} cells; adata has {adata.n_obs}.")
+    require_cells(adata, MIN_CELLS)
     seed = seed_from(rng)
 
     from sctree.models.tree.support import separation, stability

@@ -248,8 +248,8 @@ def _has_repeats(body: list[Row], column: int) -> bool:
     return any(row.at(column) and row.at(column) == below.at(column) for row, below in pairwise(body))
 
 
-def _ambiguous(row: Row, name: str, above: str) -> ValueError:
-    return ValueError(
+def _ambiguous(row: Row, name: str, above: str) -> DataError:
+    return DataError(
         f"Line {row.number} has an empty cell beside {name!r}, which could mean {above!r}, as under a merged cell, or "
         "none. Write each name out in every row, and 'NA' where there is none."
     )

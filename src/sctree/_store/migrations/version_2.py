@@ -13,7 +13,7 @@ def tree_step(entry: Mapping[str, Any]) -> Mapping[str, Any]:
     n_splits = len(entry["nodes"]["parent"]) // 2
     splits = {**entry["splits"], "refit": np.full(n_splits, -1), "bimodality": np.full(n_splits, np.nan)}
     names = {"node": np.zeros(0, dtype=np.int64), "name": np.zeros(0, dtype=object)}
-    return {**entry, "splits": splits, "refits": {}, "names": names}
+    return {**entry, "splits": splits, "names": names, "provenance": entry.get("provenance", {})}
 
 
 def lineage_step(entry: Mapping[str, Any]) -> Mapping[str, Any]:

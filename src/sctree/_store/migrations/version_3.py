@@ -54,7 +54,7 @@ def _with_factors(genes: dict[str, Any], loadings: np.ndarray) -> dict[str, Any]
 
 def tree_step(entry: Mapping[str, Any]) -> Mapping[str, Any]:
     """Version 2 had a dict of arrays for each refit, and left out the options that had the values of version 1."""
-    refits = [{"node": int(node), **refit} for node, refit in entry["refits"].items()]
+    refits = [{"node": int(node), **refit} for node, refit in entry.get("refits", {}).items()]  # `concat` drops a {}
     refits = [{**refit, "whitening": np.eye(np.shape(refit["axes"])[1], dtype=np.float32)} for refit in refits]
     keys = ("node", "are_genes", "genes", "mean", "scale", "axes", "whitening", "centres", "variance", "exits")
     return {

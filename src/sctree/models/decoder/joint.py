@@ -41,7 +41,7 @@ def fit_jointly(
     tree, codes = fitted.top(max(fitted.n_clusters, 2) if model.config.codebook == "merged" else len(fitted.tree))
     inputs = model.inputs(points, features, runtime)
     leaf = route(tree, codes, apply_in_blocks(model.encoder, inputs[rows], runtime), runtime)
-    checkpoint.begin(cells.values, leaf, cells.batch, codes, OPTIONS.identity(config), rng)
+    checkpoint.begin(cells.values, leaf, cells.batch, codes, OPTIONS.dump(config), rng)
     generator = seeded_generator(rng, runtime.device)
     coords = decoder.initialize(cells._replace(leaf=leaf), tree, codes, generator)
     trainer = Trainer(model.encoder, inputs[rows], model.config, generator, runtime)

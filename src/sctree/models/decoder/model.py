@@ -56,7 +56,7 @@ class Decoder(nn.Module):
         self, cells: Cells, tree: Tree, codes: np.ndarray, *, rng: int, runtime: Runtime, checkpoint: Checkpoint
     ) -> Self:
         """Fit to the cells of a fixed tree, whose nodes have these `codes`."""
-        checkpoint.begin(cells.values, cells.leaf, cells.batch, codes, OPTIONS.identity(self.config), rng)
+        checkpoint.begin(cells.values, cells.leaf, cells.batch, codes, OPTIONS.dump(self.config), rng)
         generator = seeded_generator(rng, runtime.device)
         coords = self.initialize(cells, tree, codes, generator)
         return self.train_stages(cells, coords, tree, generator, partial(train, runtime=runtime, checkpoint=checkpoint))

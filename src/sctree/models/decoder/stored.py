@@ -16,7 +16,6 @@ OPTIONS = _store.Schema(
     "learning_rate",
     "anneal",
     "max_cells",
-    label="DecoderConfig",
 )
 VALUE_RANGE = _store.Schema("floor", "lowest", "highest", "log_base", "whole", "total")
 SHIFTS = _store.Schema("data", "indices", "indptr")

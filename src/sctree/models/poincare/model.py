@@ -52,7 +52,7 @@ class PoincareMap:
         if config.max_cells is not None and neighbors is None:
             rows = training_sample(points, config.max_cells, rng, runtime)
         cells = cells._replace(values=points[rows], nodes=cells.nodes[rows])
-        checkpoint.begin(cells.values, OPTIONS.identity(config), rng, neighbors)
+        checkpoint.begin(cells.values, OPTIONS.dump(config), rng, neighbors)
         self._train(cells, neighbors, rng, runtime, checkpoint)
 
         sample = points[np.random.default_rng(0).permutation(len(points))[: geometry.SAMPLE_SIZE]]

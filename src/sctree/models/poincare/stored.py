@@ -25,7 +25,6 @@ OPTIONS = _store.Schema(
     "n_epochs",
     "patience",
     "max_cells",
-    label="PoincareConfig",
 )
 FRAME = _store.Schema("medoid", "rotation", "center")
 WEIGHTS = _store.Schema("shift", "scale", "projection", "hyperbolic", "layers").keys

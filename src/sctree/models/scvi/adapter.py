@@ -79,7 +79,7 @@ class Scvi:
     def fit(self, counts: Counts, batch: np.ndarray, *, rng: int, runtime: Runtime, checkpoint: Checkpoint) -> Self:
         """Train on a sample of the cells. `batch` numbers each cell's batch from 0."""
         sample, labels = counts.sample(np.arange(len(batch)), batch, self.config.max_cells, rng)
-        checkpoint.begin(sample.data, sample.indices, sample.indptr, batch, OPTIONS.identity(self.config), rng)
+        checkpoint.begin(sample.data, sample.indices, sample.indptr, batch, OPTIONS.dump(self.config), rng)
         module = self._network(_placeholder(range(sample.shape[1]), range(int(batch.max()) + 1)), rng).module
         # If the decoder starts at the genes' means, the latent space need not learn them.
         totals = sample.sum(0, dtype=np.float64) + 1

@@ -16,5 +16,4 @@ OPTIONS = _store.Schema(
     "max_cells",
     "query_epochs",
     "query_learning_rate",
-    label="ScviConfig",
 )

@@ -113,7 +113,7 @@ class HDTree:
             n_wanted = config.min_cells * len(labels.categories)
             rows = np.union1d(rows, even_sample(np.arange(len(points)), labels.codes, n_wanted, rng))
         if checkpoint is not None:
-            checkpoint.begin(points, OPTIONS.identity(config), rng, rows, neighbors)
+            checkpoint.begin(points, OPTIONS.dump(config), rng, rows, neighbors)
         root = None
         if config.refit and neighbors is None:
             root = NodePCA.fit(next(features.read([rows], runtime)), rng, runtime, config.n_latent)

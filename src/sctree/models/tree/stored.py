@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from sctree._arguments import DataError, NotFoundError, hint
-from sctree._columns import as_list
+from sctree._columns import at_least_one
 from sctree._input.batches import BatchCorrection
 from sctree._store import Schema, tools
 from sctree._store.encoding import concatenate_records, split_records
@@ -50,7 +50,6 @@ OPTIONS = Schema(
     "gap_contact",
     "gap_separation",
     "marker_effect",
-    label="HDTreeConfig",
 )
 _COMPONENTS = Schema("are_genes", "genes", "mean", "scale", "axes")
 _REFIT = Schema("whitening", "centres", "variance", "exits")
@@ -207,8 +206,7 @@ class StoredTree:
 
     def all_nodes(self, clusters: Any) -> list[int]:
         """The nodes with one or several names or numbers."""
-        if not (wanted := as_list(clusters)):
-            raise ValueError("The list of nodes is empty.")
+        wanted = at_least_one(clusters, "nodes")
         return pd.unique(np.concatenate([self.nodes_of(cluster) for cluster in wanted])).tolist()
 
     def one_node(self, cluster: str | int) -> int:

@@ -34,8 +34,8 @@ _DECIMALS = 9  # near the rim a drag magnifies a million times
 def describe(adata: AnnData, key: str, basis: str | None, lineage_key: str | None, compare_key: str | None) -> Record:
     """The tree, the embedding and what was computed on that tree. It names no cell, sample or batch."""
     stored = read_tree(adata, key)
-    lineage_key = _result_on(adata, stored.key, tools.LINEAGE, lineage_key, "lineage")
-    compare_key = _result_on(adata, stored.key, tools.COMPARISON, compare_key, "compare")
+    lineage_key = _store.result_on(adata, stored.key, tools.LINEAGE, lineage_key)
+    compare_key = _store.result_on(adata, stored.key, tools.COMPARISON, compare_key)
     maps = _store.keys_of(adata, tools.POINCARE)
     basis = basis or ("poincare" if "poincare" in maps else next(iter(maps), None))
     embedding = read_embedding(adata, basis, stored.key)
@@ -66,23 +66,6 @@ def describe(adata: AnnData, key: str, basis: str | None, lineage_key: str | Non
         ],
         "comparison": comparison and {"against": comparison.design.against, "fdr": comparison.fdr},
     }
-
-
-def _result_on(adata: AnnData, tree_key: str, tool: str, given: str | None, usual: str) -> str | None:
-    """The key of a result of `tool` on this tree: the `given` one, else the `usual` one, else any."""
-    if given is not None:
-        _store.read(adata, given, tool)  # refuses what is missing
-        if (other := _tree_of(adata, given)) != tree_key:
-            raise ValueError(f"adata.uns[{given!r}] was computed on the tree {other!r}, not on {tree_key!r}.")
-        return given
-    keys = [key for key in _store.keys_of(adata, tool) if _tree_of(adata, key) == tree_key]
-    return usual if usual in keys else next(iter(keys), None)
-
-
-def _tree_of(adata: AnnData, key: str) -> str:
-    """A comparison may build on lineages, which build on the tree."""
-    source = adata.uns[key]["depends_on"]
-    return _tree_of(adata, source) if source in _store.keys_of(adata, tools.LINEAGE) else source
 
 
 def _disk(points: np.ndarray, center: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:

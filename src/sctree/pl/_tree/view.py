@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from sctree._columns import as_groups
+from sctree._columns import as_groups, is_numeric
 from sctree._stats import cross_counts
 from sctree._store.colors import tree_colors
 from sctree.models.tree.stored import StoredTree
-from sctree.pl._coloring import Coloring, distinct_colors, is_numeric, read_coloring, read_groups, with_distinct_colors
+from sctree.pl._coloring import Coloring, distinct_colors, read_coloring, read_groups, with_distinct_colors
 from sctree.pl._text import one_line
 
 WEAK_SUPPORT = 0.6  # splits of a single population have less support than this
