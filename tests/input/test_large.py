@@ -49,6 +49,21 @@ def test_a_deep_fit_takes_one_pass_a_round(tmp_path, monkeypatch, passes):
         np.testing.assert_array_equal(adata.obsm[field], in_memory.obsm[field])
 
 
+def test_the_map_and_the_lineage_take_the_stored_input_for_the_same_result(monkeypatch):
+    adata = sctree.datasets.simulate_tree(300, n_genes=200, mean_counts=3)
+    sctree.tl.hdtree(adata, **QUICK)
+    stored, padded, deleted = (adata.copy() for _ in range(3))
+    padded.obsm["hdtree_input"][-5:] = np.nan  # as by `anndata.concat` with a query
+    del deleted.obsm["hdtree_input"]
+    for cells in (deleted, padded, stored):
+        if cells is stored:
+            monkeypatch.delattr(projection.Projection, "of_all")
+        sctree.tl.poincare(cells, n_steps=5)
+        sctree.tl.lineage(cells, "B0", groupby="branch")
+        np.testing.assert_array_equal(cells.obsm["X_poincare"], deleted.obsm["X_poincare"])
+        np.testing.assert_array_equal(cells.obs["lineage_pseudotime"], deleted.obs["lineage_pseudotime"])
+
+
 def test_a_file_that_is_open_for_writing_is_checked_again(counts, tmp_path):
     adata = backed(counts, tmp_path / "cells.h5ad", "r+")
     sctree.tl.hdtree(adata, **QUICK)

@@ -12,8 +12,7 @@ from sctree._arguments import DataError, check_present
 from sctree._columns import as_list, obs_column, obs_groups, select_cells
 from sctree._input.blocks import row_blocks
 from sctree._input.expression import InputMismatchError
-from sctree._input.space import InputSpace
-from sctree._results.tree import read_latent
+from sctree._results.tree import read_latent, read_points
 from sctree._settings import logger
 from sctree._train.runtime import Runtime
 from sctree.models.lineage.model import Cells
@@ -27,9 +26,8 @@ Names = str | Sequence[str]
 def read_cells(adata: AnnData, stored: StoredTree, runtime: Runtime) -> Cells:
     """The cells in the tree. If adata no longer holds the tree's input or its genes, the latent space replaces it."""
     features = latent = read_latent(adata, stored)
-    space = InputSpace.from_dict(stored.entry["input"])
     try:
-        features = space.of_fitted(adata, stored.entry, runtime)
+        features = read_points(adata, stored.key, stored.entry, runtime)
     except InputMismatchError as error:
         logger.warning(f"The tree's input is missing, so the pseudotime uses its latent space and is coarser. {error}")
     return Cells(stored.tree.leaf_number[stored.leaf], latent, features)

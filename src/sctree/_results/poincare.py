@@ -38,7 +38,7 @@ def read_tree_input(
         model = tree.load_model(entry, runtime.device)
         latent = None if foreign_cells(adata, key) else adata.obsm.get(TreeKeys(key).latent[1])
         latent = None if latent is None else np.asarray(latent, dtype=np.float32)
-        points, features = tree.fitted_input(adata, entry, model, runtime, latent)
+        points, features = tree.fitted_input(adata, key, entry, model, runtime, latent)
     except InputMismatchError as objection:
         logger.info(f"The map does not use the tree {key!r}. {objection}")
         return None

@@ -22,6 +22,7 @@ from sctree._input.survey import CELLS_FOR_CHECK
 from sctree._results.novelty import added_types, report_unexplained, unexplained_cells
 from sctree._settings import logger
 from sctree._store.fields import TreeKeys
+from sctree._store.reader import foreign_cells
 from sctree._train.runtime import Runtime, start_runtime
 from sctree.models.tree.confidence import Routed
 from sctree.models.tree.editing import Editor
@@ -76,6 +77,19 @@ def leaves_at(entry: Mapping[str, Any], routes: np.ndarray, key: str) -> np.ndar
 def read_latent(adata: AnnData, stored: StoredTree) -> np.ndarray:
     """The cells' positions in the tree's latent space."""
     return np.asarray(_store.read_field(adata, *TreeKeys(stored.key).latent, TOOL))
+
+
+def read_points(
+    adata: AnnData, key: str, entry: Mapping[str, Any], runtime: Runtime, query: Query | None = None
+) -> np.ndarray:
+    """The input of the tree `key`: as the fit stored it, which spares a pass over the genes, or else computed again."""
+    field = TreeKeys(key).input
+    if field in _store.fields_of(entry) and field[1] in adata.obsm and not foreign_cells(adata, key):
+        points = np.asarray(_store.read_field(adata, *field, TOOL), dtype=np.float32)
+        # `anndata.concat` fills the rows of a query's cells with NaN or 0.
+        if points.shape[1:] == (entry["input"]["n_features"],) and (np.abs(points[:, 0]) > 0).all():
+            return points
+    return InputSpace.from_dict(entry["input"]).of_fitted(adata, entry, runtime, query)
 
 
 def read_routes(adata: AnnData, stored: StoredTree) -> Routes:
@@ -178,8 +192,10 @@ def genes_of(
     if (correction := space.batches) is None:
         return features
     batch = query_batches(query.adata, query.batch_key, correction.key)
-    cluster = correction.clusters_of(points, batch)
-    return replace(features, batch=batch, correction=correction, new_strength=query.batch_strength, cluster=cluster)
+    features = replace(features, batch=batch, correction=correction, new_strength=query.batch_strength)
+    if query.batch_strength == 0:  # no offsets are estimated, so only the samples of refits need their clusters
+        return replace(features, points=points)
+    return replace(features, cluster=correction.clusters_of(points, batch))
 
 
 def query_genes(query: Query, space: InputSpace, is_unexplained: np.ndarray | bool, runtime: Runtime) -> Features:
@@ -193,6 +209,7 @@ def query_genes(query: Query, space: InputSpace, is_unexplained: np.ndarray | bo
 
 def fitted_input(
     adata: AnnData,
+    key: str,
     entry: Mapping[str, Any],
     model: HDTree,
     runtime: Runtime,
@@ -203,7 +220,7 @@ def fitted_input(
     """The input and the features of a stored tree again, checked against its cells' `latent` positions if given."""
     space = InputSpace.from_dict(entry["input"])
     query = Query.fitted(adata, entry["params"], is_sampled=space.use_rep is None)
-    points = space.of_fitted(adata, entry, runtime, query)
+    points = read_points(adata, key, entry, runtime, query)
     checked = query.expression(space.projection.genes, runtime) if space.projection and query.is_sampled else None
     # All components of a tree are of one kind.
     has_none = model.components is None and not model.code_tree.refits

@@ -20,6 +20,7 @@ class TreeKeys(Keys):
         self.path = ("obsm", f"{key}_path")
         self.cluster = ("obs", key)
         self.confidence = ("obs", f"{key}_confidence")
+        self.input = ("obsm", f"{key}_input")  # only if the fit computed it from the genes
         self.turns = ("obsm", f"{key}_turns")  # only if the tree has refits
         self.routes = ("obsm", f"{key}_route")  # only if it was restructured after its fit
 

@@ -113,7 +113,7 @@ def decoder(
         common: dict[str, Any] = {"rng": seed, "runtime": runtime, "checkpoint": saved}
         if config.joint:
             tree = load_model(stored.entry, runtime.device)
-            points, features = fitted_input(adata, stored.entry, tree, runtime)
+            points, features = fitted_input(adata, stored.key, stored.entry, tree, runtime)
             n_leaves = int(fitted_with["n_clusters"])
             routed = fit_jointly(model, cells, tree, points, features, rows=rows, n_leaves=n_leaves, **common)
             parts = {name: part for name, part in stored.entry.items() if name in ("input", "centroids")}

@@ -13,10 +13,9 @@ from sctree import _store
 from sctree._arguments import DataError, NotFoundError
 from sctree._columns import obs_groups
 from sctree._input.expression import InputMismatchError
-from sctree._input.space import InputSpace
 from sctree._results.lineage import cell_states, likeliest, read_lineages
 from sctree._results.markers import find_markers, matrix_arguments, stored_input
-from sctree._results.tree import claim_column, read_routes, tree_fields, with_present_names
+from sctree._results.tree import claim_column, read_points, read_routes, tree_fields, with_present_names
 from sctree._settings import logger, warn
 from sctree._store import provenance, tools
 from sctree._store.fields import TreeKeys
@@ -125,7 +124,7 @@ class Edit:
         scores = new.entry["splits"]["bimodality"]
         if self.points is None and self.adata.n_obs and np.isnan(scores).any():
             try:
-                self.points = InputSpace.from_dict(new.entry["input"]).of_fitted(self.adata, new.entry, runtime)
+                self.points = read_points(self.adata, new.key, new.entry, runtime)
             except (InputMismatchError, NotFoundError) as error:
                 logger.warning(f"The changed splits were not tested again, since the tree's input is missing. {error}")
         seed = int(new.entry["params"]["rng"])

@@ -101,6 +101,8 @@ def hdtree(
         The estimated probability that a cell just like this one is routed to the same cluster.
     ``obsm["X_hdtree"]``
         The latent positions.
+    ``obsm["hdtree_input"]``
+        If the fit computed principal components from the genes: those, after any batch correction, for later calls.
     ``obsm["hdtree_path"]``
         The node at each level below the root; -1 below the cell's leaf.
     ``obsm["hdtree_turns"]``
@@ -164,6 +166,9 @@ def hdtree(
         cluster = tree.cluster_of(tree.cut(model.code_tree.n_clusters))[routed.leaf]
         parts = {"input": cells.space.to_dict(), **centroid_parts(adata, cells, cluster, seed)}
         result = tree_result(key_added, model, routed, params, parts, levels)
+    # Later calls notice a change of the genes through the encoder, provided that it reads them.
+    if cells.space.use_rep is None and use_rep is None and model.components and model.components.are_genes:
+        result.fields[TreeKeys(key_added).input] = cells.points
 
     logger.info(
         f"The tree has {n_clusters} clusters, down to {tree.depth[tree.cut(n_clusters)].max()} levels deep. "

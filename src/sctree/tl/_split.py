@@ -111,7 +111,7 @@ def _cluster_anew(edit: Edit, node: int, n_clusters: int | None, seed: int, runt
     stored = edit.stored
     model = load_model(stored.entry, runtime.device)
     latent = edit.routes.latent
-    edit.points, features = fitted_input(edit.adata, stored.entry, model, runtime, latent, to_split=True)
+    edit.points, features = fitted_input(edit.adata, stored.key, stored.entry, model, runtime, latent, to_split=True)
     rows = np.flatnonzero(stored.tree.is_under(stored.leaf, node) & ~stored.is_dropped)
     features = features.take(rows)
     config = replace(model.config, depth=int(model.config.depth - stored.tree.depth[node]))

@@ -371,6 +371,7 @@ def test_levels_that_do_not_nest_are_refused(labelled):
 def test_an_edit_without_genes_says_what_it_could_not_compute(labelled, caplog):
     sctree.tl.markers(labelled, n_genes=2)
     labelled.X = None
+    del labelled.obsm["hdtree_input"]
     with pytest.warns(UserWarning, match="no markers until.*no gene values"):
         sctree.tl.merge(labelled, ["t4", "t0"], name="both")
     assert "not tested again" in caplog.text
@@ -378,7 +379,7 @@ def test_an_edit_without_genes_says_what_it_could_not_compute(labelled, caplog):
 
 
 @pytest.mark.parametrize("error", [ValueError, KeyError])
-@pytest.mark.parametrize("step", ["find_markers", "InputSpace.of_fitted", "lineage", "branch_genes", "compare"])
+@pytest.mark.parametrize("step", ["find_markers", "read_points", "lineage", "branch_genes", "compare"])
 def test_a_bug_during_an_edit_surfaces_as_itself(study, monkeypatch, step, error):
     monkeypatch.setattr(f"sctree.tl._edit.{step}", Mock(side_effect=error("a bug")))
     with refuses(study, error, "^'?a bug'?$"):
@@ -390,7 +391,7 @@ def test_a_bug_during_an_edit_surfaces_as_itself(study, monkeypatch, step, error
     [
         ("sctree.get._results._given", lambda adata, path: sctree.get.results(adata)),
         ("sctree._results.quality.cluster_quality", lambda adata, path: sctree.pl.explore(adata).save(path)),
-        ("sctree._input.space.InputSpace.of_fitted", lambda adata, path: sctree.tl.lineage(adata, adata.obs_names[0])),
+        ("sctree._results.lineage_input.read_points", lambda adata, path: sctree.tl.lineage(adata, adata.obs_names[0])),
     ],
 )
 def test_a_bug_is_not_taken_for_a_fault_of_the_data(study, monkeypatch, tmp_path, step, call):

@@ -28,6 +28,7 @@ class Features:
     correction: BatchCorrection | None = None  # of the top level, through whose clusters every level is corrected
     new_strength: float | None = None
     cluster: np.ndarray | None = None  # each cell's in that correction; -1 if it says nothing of its batch's offsets
+    points: np.ndarray | None = None  # instead of `cluster`: the input of all `values`, from which `read` finds it
     rows: np.ndarray | None = None  # the cells' sorted rows in `values`, unless they are all
 
     @classmethod
@@ -53,7 +54,10 @@ class Features:
         for rows in samples:
             blocks = [block for _, block in row_blocks(values, self.stored_rows(rows))]
             block = stacked([sparse.csr_array(block) for block in blocks] if self.are_genes else blocks)
-            yield replace(self.take(rows), values=block, rows=None)
+            sample = self.take(rows)
+            if self.correction is not None and self.points is not None:
+                sample = replace(sample, cluster=self.correction.clusters_of(self.points[sample.rows], sample.batch))
+            yield replace(sample, values=block, points=None, rows=None)
 
 
 @dataclass(frozen=True)
