@@ -27,6 +27,7 @@ N_VARIABLE_GENES = 2000
 _BINS_OF_MEANS = 20
 _FLAT_VARIANCES = 0.1  # their range from the median to the 99th percentile, over the median
 _SAME_MEANS = 0.2  # the distance of a query's gene means from the reference's, over the length of those
+_SHARE_UNDETECTED = 0.05  # of the cells, in the median gene
 _STORED = Schema(
     "names",
     "ids",
@@ -44,6 +45,7 @@ _STORED = Schema(
     "floor",
     "factors",
     "noise",
+    "is_measured",
 )
 
 
@@ -141,6 +143,7 @@ class GeneSpace:
     floor: np.ndarray | None = None  # the least value of each of the model's genes, if they are scaled
     factors: np.ndarray | None = None  # the model's genes × components, for estimating those that a query lacks
     noise: np.ndarray | None = None  # the variance that the factors leave of each gene
+    is_measured: bool = False  # whether the values are counts or have a limit of detection, which coordinates lack
 
     @classmethod
     def fit(cls, expression: Expression, used: np.ndarray) -> Self:
@@ -163,6 +166,7 @@ class GeneSpace:
             totals[:] = expression.target_sum
         detection = np.sum([row_sums((block != 0).T) for block in blocks], axis=0) / len(rows)
         symbols = matrix.names.plain_symbols
+        n_undetected = np.median((values == values.min(0)).sum(0)) - 1
         return cls(
             names=_strings(matrix.genes),
             ids=_strings(matrix.names.ids),
@@ -178,6 +182,7 @@ class GeneSpace:
             layer=matrix.layer,
             detection=None if is_scaled else detection.astype(np.float32),
             floor=values.min(0) if is_scaled else None,
+            is_measured=bool(expression.scale == "counts" or n_undetected > _SHARE_UNDETECTED * len(rows)),
         )
 
     def with_factors(self, expression: Expression, scores: np.ndarray, runtime: Runtime) -> Self:

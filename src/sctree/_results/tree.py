@@ -35,7 +35,8 @@ from sctree.models.tree.topology import Tree
 if TYPE_CHECKING:
     from sctree.models.tree.model import HDTree
 
-_FEWEST_GENES = 100  # the components of fewer genes hold nearly all that those genes show
+_FEWEST_GENES = 15  # among fewer, types often differ in a single one
+_MOST_COORDINATES = 99  # so few features may be an embedding, in which types can differ along one axis
 _TOLERANCE = 0.01  # of the codes' variance
 
 
@@ -155,7 +156,7 @@ def refit_genes(
     is_allowed = np.isin(np.arange(len(genes.names)), genes.used) | (params.get("mask_var") is None)
     family = _left_out(adata, genes, params)
     is_allowed &= family.isna().to_numpy()
-    if is_allowed.sum() < _FEWEST_GENES:
+    if is_allowed.sum() < (_FEWEST_GENES if genes.is_measured else _MOST_COORDINATES + 1):
         return None
     if is_new_fit:
         _report_genes(family, as_list(params["keep_genes"]), is_allowed.sum())

@@ -192,3 +192,21 @@ def test_communities_are_as_modular_as_those_of_networkx():
     theirs = nx.community.louvain_communities(graph, resolution=4, seed=0)
     ours, theirs = (nx.community.modularity(graph, parts, resolution=4) for parts in (ours, theirs))
     assert ours > 0.97 * theirs
+
+
+@pytest.mark.parametrize("n_genes", [16, 40, 80])
+@pytest.mark.parametrize("form", [lambda counts: counts, np.log1p, lambda counts: np.log2(counts + 1) - 14])
+def test_one_gene_of_a_small_panel_makes_no_cluster(n_genes, form):
+    rng = np.random.default_rng(n_genes)
+    kind = np.arange(600) % 3
+    means = np.exp(rng.normal(0.5, 0.5, n_genes)) * np.ones((600, 1))
+    means[:, 1:10] *= 1 + 11 * np.repeat(np.eye(3)[kind], 3, axis=1)
+    means[:, 0] = rng.choice([0.05, 25], 600)
+    assert adjusted_rand_score(kind, clusters(ad.AnnData(form(rng.poisson(means)).astype(np.float32)))) > 0.97
+
+
+def test_coordinates_in_x_may_differ_along_one_axis():
+    kind = np.arange(400) % 2
+    points = np.random.default_rng(0).normal(size=(400, 30)).astype(np.float32)
+    points[:, 0] += 10 * kind
+    assert adjusted_rand_score(kind, clusters(ad.AnnData(points))) == 1

@@ -40,11 +40,14 @@ def count_differing_genes(
     A gene must also differ by `min_effect` pooled standard deviations in that other half.
     """
     sides = np.stack([~is_second, is_second])
-    depth = np.log1p((values > 0).sum(1))
+    # In a small panel, the two genes that differ most would pass for depth, and so make all others differ.
+    is_typical = np.ones(values.shape[1])
+    is_typical[np.abs((is_second - is_second.mean()) @ values).argsort()[-2:]] = 0
+    depth = np.log1p((values > 0) @ is_typical)
     within = depth - (sides @ depth / sides.sum(1)) @ sides
     # Normalising by a total that a few genes dominate scales all others, which shifts log(1 + x) by x / (1 + x).
     response = -(-abs(values)).expm1().mean(0)
-    shift = values @ response / (response @ response + 1e-30)
+    shift = values @ (response * is_typical) / (response**2 @ is_typical + 1e-30)
     covariates = np.c_[shift, depth]
     slopes = np.stack([response, (within @ values - within @ shift * response) / (within @ within + 1e-9)])
     squares = values.power(2)
