@@ -43,9 +43,9 @@ def lineage(
     half of them share are kept. A Markov chain on the states gives the fates; see :doc:`/lineages`.
     Several roots may have ends of their own, or converge.
 
-    Cells that no continuum connects to a root get NaN, unless separate groups follow each other as the samples of a
-    time course do. The call warns of either, of data without a trajectory, of a closed loop, and of a pseudotime that
-    runs against the collection times or the flow.
+    Cells that no continuum connects to a root get NaN. The samples of a time course can be as far apart as unrelated
+    types, and then need `time_key` or `join`. The call warns of such cells, of data without a trajectory, of a closed
+    loop, and of a pseudotime that runs against the collection times or the flow.
 
     Parameters
     ----------
@@ -123,7 +123,8 @@ def lineage(
         codes = stored.entry["nodes"]["code"] if graph == "paper" else None
         model = Lineages(LineageOptions(join or graph == "paper", min_links or 1))
         model.fit(cells, prior, stored.tree, codes=codes, rng=seed, runtime=runtime)
-    advice = "Add a root among them, or pass `join=True` to bridge the gaps."
+    bridge = "`join=True`" if time_key else "`time_key`, if they are the samples of a time course, or `join=True`"
+    advice = f"Add a root among them, or pass {bridge} to bridge the gaps."
     fields = lineage_fields(key_added, model, cells.leaf, model.cell_time, model.cell_fates, advice)
     logger.info(f"Found the lineages {listing(model.names)}." if model.names else "Found no lineage.")
 

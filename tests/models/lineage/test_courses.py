@@ -84,6 +84,17 @@ def test_types_that_touch_through_a_doublet_are_not_joined():
     assert adata.obs["lineage_pseudotime"][150:300].isna().all()
 
 
+def test_separate_days_are_bridged_by_their_times_as_the_warning_says():
+    day = np.arange(300) % 3
+    adata = fitted_on(np.c_[day, np.zeros((300, 19))], noise=0.06, time=day, day=day.astype(str))
+    with pytest.warns(UserWarning, match="200 of 300.*`time_key`.*`join=True`"), pytest.warns(match="no trajectory"):
+        sctree.tl.lineage(adata, "c0")
+    for options in ({"time_key": "time"}, {"join": True}):
+        sctree.tl.lineage(adata, "c0", **options)
+        assert order(adata) > 0.9
+        assert edges(adata, "day") == {("0", "1"), ("1", "2")}
+
+
 @pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csc_array, lambda matrix: matrix.toarray()])
 def test_a_given_matrix_needs_no_root(flowing, form):
     flowing.obsp["flow"] = form(flowing.obsp["flow"])

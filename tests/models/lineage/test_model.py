@@ -18,10 +18,10 @@ def noisy(shape, noise, rng, n_features=20):
     return (points + rng.normal(0, noise, points.shape)).astype(np.float32)
 
 
-def fit(points, labels, root=0, join=False, min_links=1, **known):
+def fit(points, labels, root=0, join=False, **known):
     cells = Cells(np.zeros(len(points), dtype=int), points, points)
     prior = Prior(pd.Categorical(labels), np.full(len(points), np.nan), [np.atleast_1d(root)], **known)
-    return Lineages(LineageOptions(join, min_links)).fit(cells, prior, Tree.balanced(1)), cells
+    return Lineages(LineageOptions(join)).fit(cells, prior, Tree.balanced(1)), cells
 
 
 def fork(seed):
@@ -124,17 +124,16 @@ def test_a_small_group_beside_a_path_is_no_end(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_separate_samples_in_a_row_are_bridged_and_types_are_not(seed):
-    rng = np.random.default_rng(seed)
-    group = np.arange(480) % 4
-    days = noisy(np.c_[group, np.sin(group) / 2], 0.06, rng)
-    with pytest.warns(UserWarning, match="4 separate groups"):
-        model, _ = fit(days, group.astype(str))
-    assert (model.names, model.is_joined) == (["3"], True)
-    assert spearmanr(group, model.cell_time).statistic > 0.95
-    for points, options in ((noisy(np.eye(4)[group], 0.06, rng), {}), (days, {"min_links": 2})):
-        with pytest.warns(UserWarning, match="no trajectory"):
-            assert np.isnan(fit(points, group.astype(str), **options)[0].cell_time[group > 0]).all()
+@pytest.mark.parametrize(("n_groups", "bend"), [(3, 0), (4, 0.5), (6, 0)])
+def test_separate_types_in_a_row_are_joined_only_if_asked(seed, n_groups, bend):
+    group = np.arange(480) % n_groups
+    points = noisy(np.c_[group, bend * np.sin(group)], 0.06, np.random.default_rng(seed))
+    with pytest.warns(UserWarning, match="no trajectory"):
+        model, _ = fit(points, group.astype(str))
+    assert np.isnan(model.cell_time).tolist() == (group > 0).tolist()
+    model, _ = fit(points, group.astype(str), join=True)
+    assert (model.names, model.is_joined) == ([str(n_groups - 1)], True)
+    assert spearmanr(group, model.cell_time).statistic > 0.93
 
 
 @pytest.mark.parametrize("seed", SEEDS)

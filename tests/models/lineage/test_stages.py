@@ -10,7 +10,7 @@ import pytest
 from scipy import sparse
 
 from sctree.models.lineage.fates import absorption
-from sctree.models.lineage.gaps import connected_parts, is_sequence
+from sctree.models.lineage.gaps import connected_parts
 from sctree.models.lineage.graph import StateGraph
 from sctree.models.lineage.groups import group_edges
 from sctree.models.lineage.options import LineageOptions
@@ -92,26 +92,6 @@ def test_a_gap_is_told_from_a_thin_stretch():
 def test_one_weak_connection_opens_no_further_gap():
     thirds = [*line(*range(8)), *line(*range(8, 16)), *line(*range(16, 24)), (7, 8, 10), (15, 16, 10)]
     assert connected_parts(graph_of(thirds, np.r_[0:16, 20:28])).tolist() == [0] * 16 + [1] * 8
-
-
-@pytest.mark.parametrize(
-    ("means", "length", "expected"),
-    [
-        ([[0, 0], [10, 3], [20, 0], [30, 5]], 0, True),
-        ([[0, 0], [5, 8], [12, 0]], 0, False),
-        ([[0, 0], [5, 8], [12, 0]], 8, True),
-        ([[10, 0], [0, 0], [21, 0]], 0, False),
-        ([[0, 0], [10, 0], [20, 6], [20, -7]], 0, False),
-        ([[0, 0], [10, 0]], 8, False),
-    ],
-    ids=["a row", "a triangle", "the middle runs across", "the first in the middle", "a fork", "two"],
-)
-def test_groups_are_a_sequence_if_each_lies_between_its_neighbours(means, length, expected):
-    random = np.random.default_rng(0)
-    part = np.arange(len(means)).repeat(100)
-    points = np.array(means)[part] + random.normal(0, 0.5, (len(part), 2))
-    points[part == 1, 0] += length * random.uniform(-0.5, 0.5, 100)
-    assert is_sequence(points, part, 0, OPTIONS.minority) == expected
 
 
 def test_flows_give_a_potential_and_rows_count_equally():

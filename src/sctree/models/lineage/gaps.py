@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from scipy.stats import iqr
 
-from sctree.models.lineage.graph import CellGraph, StateGraph, means_by_state
+from sctree.models.lineage.graph import CellGraph, StateGraph
 
 
 def connected_parts(graph: StateGraph) -> np.ndarray:
@@ -36,28 +35,6 @@ def connected_parts(graph: StateGraph) -> np.ndarray:
         sums[:, :, a] += sums[:, :, b]
         sums[:, b] = sums[:, :, b] = 0
         part[part == b] = a
-
-
-def is_sequence(points: np.ndarray, part: np.ndarray, first: int, minority: float) -> bool:
-    """Whether the cells' parts, three or more, follow each other from the `first`, as the samples of a time course do.
-
-    Each part is followed by the nearest that is left, and must lie between its two neighbours. It does if they are
-    clearly on opposite sides of its mean, or if it runs from the one to the other: its cells near the one are far from
-    the other, and they extend over most of the way. The extent is twice the interquartile range, which doublets do
-    not widen.
-    """
-    means = means_by_state(points, part)
-    order = [first]
-    while left := [number for number in range(len(means)) if number not in order]:
-        order.append(left[np.linalg.norm(means[left] - means[order[-1]], axis=1).argmin()])
-    for before, own, after in zip(order, order[1:], order[2:], strict=False):
-        back, ahead = means[[before, after]] - means[own]
-        to_back, to_ahead = np.array([back, ahead]) @ (points[part == own] - means[own]).T
-        is_opposite = back @ ahead < -minority * np.linalg.norm(back) * np.linalg.norm(ahead)
-        extent = 2 * iqr(to_ahead - to_back) / np.square(ahead - back).sum()
-        if not (is_opposite or (extent > 1 / 2 and to_back @ to_ahead < 0)):
-            return False
-    return len(order) > 2
 
 
 def bridged(cells: CellGraph, graph: StateGraph, part: np.ndarray, may_join: np.ndarray) -> CellGraph:

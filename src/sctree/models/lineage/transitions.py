@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sctree._settings import warn
 from sctree._stats import group_sums
-from sctree.models.lineage.gaps import bridged, connected_parts, is_sequence
+from sctree.models.lineage.gaps import bridged, connected_parts
 from sctree.models.lineage.graph import CellGraph, StateGraph, feature_weights, means_by_state, nearest_centre
 from sctree.models.lineage.options import LineageOptions
 from sctree.models.lineage.prior import Prior
@@ -58,16 +57,6 @@ def direct(
         # A matrix may connect what expression does not, as optimal transport does between days.
         flows = state_flows(prior.matrix, state, len(graph))
         may_join |= flows > options.weak_strength * flows.sum(1, keepdims=True)
-    elif not options.join and options.min_links == 1:
-        shares = np.mean([np.bincount(part[state[own]], minlength=len(graph)) / len(own) for own in prior.origins], 0)
-        first = int(shares.argmax())
-        if shares[first] > 1 - options.minority and is_sequence(cells.points, part[sampled], first, options.minority):
-            may_join[:] = True
-            warn(
-                f"The cells form {part.max() + 1} separate groups that follow each other from the root, as the samples "
-                "of a time course do, so the gaps between them were bridged. If they are unrelated types, pass "
-                "`min_links=2` to keep them apart."
-            )
     cells = bridged(cells, graph, part, may_join)
     graph = cells.states(sampled, options)
     if prior.matrix is None:
