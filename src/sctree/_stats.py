@@ -1,4 +1,4 @@
-"""Sums and means by group."""
+"""Sums and means by group, and the blocks in which large arrays are worked on."""
 
 import warnings
 from typing import Any
@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-_VALUES_PER_BLOCK = 2**19
+_VALUES_PER_BLOCK = 2**20
+
+
+def slices(length: int, width: int, n_values: int | None = None) -> list[slice]:
+    """Consecutive slices of an axis, each for a block of about `n_values` if the other axis has this `width`."""
+    step = max(1, (n_values or _VALUES_PER_BLOCK) // max(width, 1))
+    return [slice(start, start + step) for start in range(0, length, step)]
 
 
 def add_by_group(totals: np.ndarray, group: np.ndarray, values: Any) -> None:
@@ -28,9 +34,8 @@ def add_by_group(totals: np.ndarray, group: np.ndarray, values: Any) -> None:
 def group_sums(group: np.ndarray, values: Any, n_groups: int) -> np.ndarray:
     """Groups × columns: the sum of each group's rows, in float64."""
     totals = np.zeros((n_groups, values.shape[1]))
-    step = max(_VALUES_PER_BLOCK * len(group) // max(values.size, 1), 1)  # the product copies its rows as float64
-    for start in range(0, len(group), step):
-        add_by_group(totals, group[start : start + step], values[start : start + step])
+    for rows in slices(len(group), 2 * values.size // max(len(group), 1)):  # the product copies its rows as float64
+        add_by_group(totals, group[rows], values[rows])
     return totals
 
 

@@ -103,15 +103,9 @@ def comparison_behind(adata: AnnData, column: str) -> str | None:
     return next((key for key, own in fields.items() if ("obs", column) in (own.change, own.log2fc)), None)
 
 
-def node_names(tree: StoredTree, nodes: Sequence[int]) -> list[str]:
-    """Each node's name or, without one, its number."""
-    names = tree.names
-    return [names.get(node, str(node)) for node in nodes]
-
-
 def group_name(tree: StoredTree, nodes: Sequence[int]) -> str:
     """The names of nodes that are taken together."""
-    return " + ".join(dict.fromkeys(node_names(tree, nodes)))
+    return " + ".join(dict.fromkeys(tree.labels(nodes)))
 
 
 def node_groups(stored: StoredTree, nodes: str | int | Sequence[str | int] | None) -> list[np.ndarray]:

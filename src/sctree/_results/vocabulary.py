@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from sctree._arguments import check_present, listing
-from sctree._columns import obs_column
+from sctree._columns import as_flags, obs_column
 from sctree._input.expression import Expression, GeneMatrix, detect_scale, gene_matrix
 from sctree._input.names import AMBIGUOUS, MISSING, as_names, positions_in
 from sctree._input.space import Query
@@ -72,7 +72,8 @@ def read_vocabulary(
     term = np.array([term_of.get(text, -1) for text in texts])[codes]
     ancestors = ontology.ancestor_matrix().to_numpy()
     is_leaf = ancestors.sum(1) == 1
-    is_exact = (term >= 0) & (is_leaf[term] | _flags(adata, exact_key))
+    is_marked = exact_key is not None and as_flags(obs_column(adata, exact_key), f"adata.obs[{exact_key!r}]")
+    is_exact = (term >= 0) & (is_leaf[term] | is_marked)
     return Vocabulary(ontology, ancestors, Labels(term, is_exact), [term_of[text] for text in marker_types])
 
 
@@ -154,15 +155,6 @@ def _read_mapping(
 def _texts(adata: AnnData, name: str) -> np.ndarray:
     codes, values = pd.factorize(obs_column(adata, name))
     return np.array([*map(clean, values), ""], dtype=object)[codes]
-
-
-def _flags(adata: AnnData, name: str | None) -> np.ndarray:
-    if name is None:
-        return np.zeros(adata.n_obs, dtype=bool)
-    texts = pd.Index(_texts(adata, name)).str.casefold()
-    if len(others := texts.difference(["true", "false", "1", "0", ""])):
-        raise TypeError(f"adata.obs[{name!r}] must hold True or False, but it has {listing(others)}.")
-    return texts.isin(["true", "1"])
 
 
 class MarkerGenes(NamedTuple):

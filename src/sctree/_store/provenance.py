@@ -28,6 +28,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from sctree._columns import obs_column
+from sctree._stats import slices
 from sctree._store.entry import in_memory, input_of
 from sctree._store.fields import Field
 
@@ -184,11 +185,10 @@ def _hashes(adata: AnnData, field: Field, rows: np.ndarray | slice = np.s_[:]) -
         return None
     weights = np.cumprod(np.full(values.shape[1], _MULTIPLIER))
     hashes = np.empty(len(values), dtype=np.uint64)
-    step = _VALUES_PER_BLOCK // max(values.shape[1], 1)
-    for start in range(0, len(values), step):
-        block = values[start : start + step].astype(np.float32)
+    for part in slices(*values.shape, _VALUES_PER_BLOCK):
+        block = values[part].astype(np.float32)
         block = block if np.isfinite(block).all() else np.nan_to_num(block)
-        hashes[start : start + step] = pd.util.hash_array(np.einsum("ij,j->i", block.view(np.uint32), weights))
+        hashes[part] = pd.util.hash_array(np.einsum("ij,j->i", block.view(np.uint32), weights))
     return hashes
 
 

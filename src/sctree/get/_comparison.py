@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from sctree._arguments import NotFoundError, check_choice, listing, public
 from sctree._input.names import gene_columns
-from sctree._results.comparison import StoredComparison, group_name, node_names, read_comparison
+from sctree._results.comparison import StoredComparison, group_name, read_comparison
 from sctree._settings import warn
 from sctree.models.comparison.genes import STATISTICS
 
@@ -80,7 +80,7 @@ def _abundance(stored: StoredComparison, node: str | int | None) -> pd.DataFrame
         table = table[table["node"].isin(tree.nodes_of(node))]
     nodes = table["node"].to_numpy()
     cluster = np.array([*tree.cut.names, None])[tree.tree.cluster_of(tree.cut.nodes)[nodes]]
-    table = table.assign(name=node_names(tree, nodes.tolist()), n_cells=tree.sizes[nodes], size=table["effect"].abs())
+    table = table.assign(name=tree.labels(nodes), n_cells=tree.sizes[nodes], size=table["effect"].abs())
     table["cluster"] = pd.Categorical(cluster, tree.cut.categories)
     table = table.sort_values(["reported", "shifted", "padj", "size"], ascending=[False, False, True, False])
     columns = ["node", "name", "cluster", "n_cells", "condition", "type", "shifted", *_ESTIMATES, "reported"]

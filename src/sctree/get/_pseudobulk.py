@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from sctree import _store
 from sctree._arguments import check_integer, public
-from sctree._results.comparison import cells_of, count_matrix, node_groups, node_names, read_comparison
+from sctree._results.comparison import cells_of, count_matrix, node_groups, read_comparison
 from sctree._results.design import complete_groups, sample_table
 from sctree._results.tree import read_tree
 from sctree._settings import warn
@@ -73,7 +73,7 @@ def pseudobulk(
 
     group, sample = np.nonzero(kept)
     node = np.array([members[0] for members in groups])[group]
-    names = pd.Index(node_names(stored, node.tolist()))
+    names = pd.Index(stored.labels(node))
     obs = sample_table(adata, samples.codes).rename(columns=lambda name: _free_name(name, adata)).iloc[sample]
     obs = obs.assign(node=node, name=pd.Categorical(names, names.unique()), n_cells=sizes[kept])
     obs.index = [f"{name}_{label}" for name, label in zip(names, samples.categories[sample], strict=True)]

@@ -77,7 +77,7 @@ def move(
     if edit.stored.tree.is_under(sibling, moved):
         raise ValueError(f"{node!r} cannot be moved beside {beside!r}, which is that node itself or lies below it.")
     edit.editor.move(moved, sibling)
-    edit.record("move", [moved], moved, f"beside {edit.label(sibling)}")
+    edit.record("move", [moved], moved, f"beside {edit.stored.labels([sibling])[0]}")
     return edit.write()
 
 

@@ -69,14 +69,11 @@ class Edit:
                     f"{cut.names[position]!r}. Make it a cluster first, with `sctree.tl.cut`."
                 )
 
-    def label(self, node: int) -> str:
-        """What a node was called before this call."""
-        return self.stored.names.get(node, str(node))
-
     def merge(self, parts: Sequence[int], name: str | None) -> None:
         """Merge these clusters. Their names stay with the nodes below the new cluster."""
         names = self.editor.names
-        given = {node: self.label(node) for node in parts if self.label(node) != str(node) or node in names}
+        labels = zip(parts, self.stored.labels(parts), strict=True)
+        given = {node: label for node, label in labels if label != str(node) or node in names}
         name = name or " + ".join(dict.fromkeys(given.values()))
         node = self.editor.merge(parts, name)
         if self.column == self.stored.column:
@@ -87,7 +84,7 @@ class Edit:
 
     def record(self, action: str, nodes: Sequence[int], node: int, result: str) -> None:
         """Add a row to the list of edits."""
-        clusters = ", ".join(map(self.label, nodes))
+        clusters = ", ".join(self.stored.labels(nodes))
         row = {"action": action, "key": self.column, "clusters": clusters, "result": result, "node": node}
         self.records.append(row | {"n_cells": self.stored.sizes[nodes].sum()})
 

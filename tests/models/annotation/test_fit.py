@@ -343,7 +343,7 @@ def test_on_a_gpu(cells, gpu):
         ({"risk": np.ones((2, 2))}, ValueError, "8 terms are in use"),
         ({"risk": pd.DataFrame(1, ["B"], ["B"])}, ValueError, "needs one row"),
         ({"risk": -np.ones((8, 8))}, ValueError, "not negative"),
-        ({"exact_key": "truth"}, TypeError, "True or False"),
+        ({"exact_key": "truth"}, ValueError, "True or False"),
         ({"batch_key": "label"}, ValueError, "is missing for cell"),
         ({"key_added": "label"}, ValueError, "would replace the labels"),
         ({"key_added": "truth"}, ValueError, "another `key_added`"),

@@ -13,7 +13,6 @@ from sctree._input.space import Query
 from sctree._results import decoder
 from sctree._train.device import seeded_generator
 from sctree._train.runtime import SERIAL
-from sctree.models.decoder import tables
 from sctree.models.decoder.config import DecoderConfig
 from sctree.models.decoder.model import Decoder
 from sctree.models.tree.topology import Tree
@@ -33,7 +32,7 @@ def weights(adata, **arguments):
 def test_slices_do_not_change_the_fit(cells, monkeypatch, compress):
     monkeypatch.setattr(Decoder, "_calibrate", lambda *_: None)  # its random draws depend on the size of a block
     whole = weights(cells, options={"compress": compress})
-    monkeypatch.setattr(tables, "_VALUES_PER_SLICE", 20_000)
+    monkeypatch.setattr("sctree._stats._VALUES_PER_BLOCK", 20_000)
     for name, sliced in weights(cells, options={"compress": compress}).items():
         np.testing.assert_allclose(sliced, whole[name], atol=1e-3, err_msg=name)
 
@@ -50,7 +49,7 @@ def test_reading_the_training_cells_takes_little_more_than_two_copies(monkeypatc
     expression = decoder.read_unscaled(Query(adata), SERIAL)
     genes = GeneSpace.fit(expression, np.arange(adata.n_vars))
     rows = np.arange(adata.n_obs)
-    monkeypatch.setattr(tables, "_VALUES_PER_SLICE", 100_000)
+    monkeypatch.setattr("sctree._stats._VALUES_PER_BLOCK", 100_000)
     monkeypatch.setattr(blocks, "_VALUES_PER_BLOCK", 100_000)
     tracemalloc.start()
     try:

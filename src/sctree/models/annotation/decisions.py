@@ -10,15 +10,9 @@ import pandas as pd
 from sctree._arguments import check_number, listing
 from sctree._ontology.ontology import Ontology, term_numbers
 from sctree._settings import warn
+from sctree._stats import slices
 
-_VALUES_PER_BLOCK = 2**22
 _RISK_DECIMALS = 6  # so that rounding does not break a tie, which goes to the coarser term
-
-
-def row_slices(n_rows: int, n_columns: int) -> list[slice]:
-    """Blocks of rows for temporary arrays of this width."""
-    step = max(1, _VALUES_PER_BLOCK // n_columns)
-    return [slice(start, start + step) for start in range(0, n_rows, step)]
 
 
 class Decider:
@@ -52,7 +46,7 @@ class Decider:
         answers = np.zeros(len(posterior), np.int64)
         confidence = np.ones(len(posterior), np.float32)
         novelty = np.broadcast_to(novelty, len(posterior))
-        for rows in row_slices(*posterior.shape):
+        for rows in slices(*posterior.shape):
             mass = self.subtree_mass(posterior[rows])
             risk = self.expected_risk(posterior[rows])
             allowed = (mass > threshold) & (novelty[rows, None] <= tolerance)

@@ -14,13 +14,13 @@ from sklearn.preprocessing import normalize
 
 from sctree._input.blocks import spread_rows
 from sctree._input.space import MIN_CELLS
+from sctree._stats import slices
 from sctree._train.conformal import error_bounds
 from sctree._train.device import seeded_generator
 from sctree._train.loop import Curves, train
 from sctree._train.neighbors import nearest_neighbors
 from sctree._train.runtime import SERIAL, Runtime
 from sctree.models.annotation.config import AnnotatorConfig
-from sctree.models.annotation.decisions import row_slices
 from sctree.models.annotation.discriminant import adaptation, fit_discriminant, leading_axes
 from sctree.models.annotation.labels import SAMPLE_SIZE, Labels, find_unnamed_subtypes, shuffled_ranks
 from sctree.models.annotation.novelty import Novelty
@@ -123,7 +123,7 @@ class Annotator:
             distance[rows] = self.novelty.distance([x[:, view] for view in self.views], points[rows, x.shape[1] :])
 
         width = self.weights["hidden_bias"].size + self.weights["out_bias"].size
-        list(runtime.map(fill, row_slices(len(points), width)))
+        list(runtime.map(fill, slices(len(points), width)))
         return posterior, self.novelty.score(distance, experiment)
 
     def _standardised(self, points: np.ndarray) -> np.ndarray:

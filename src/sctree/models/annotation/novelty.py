@@ -8,10 +8,9 @@ import numpy as np
 from scipy import linalg
 from scipy.special import expit
 
-from sctree._stats import group_sums, rows_by_group
+from sctree._stats import group_sums, rows_by_group, slices
 from sctree.models.annotation.centroids import large_groups, split_types
 from sctree.models.annotation.config import AnnotatorConfig
-from sctree.models.annotation.decisions import row_slices
 from sctree.models.annotation.discriminant import leading_axes, shrink
 from sctree.models.annotation.labels import SAMPLE_SIZE
 from sctree.models.annotation.stored import NOVELTY, PROTOTYPES
@@ -123,7 +122,7 @@ class Novelty:
 
 def _distance(prototypes: Sequence[Prototypes], views: Sequence[np.ndarray]) -> np.ndarray:
     """Each cell's distance to its nearest prototype, averaged over the views."""
-    blocks = row_slices(len(views[0]), len(prototypes[0].centres))
+    blocks = slices(len(views[0]), len(prototypes[0].centres))
     pairs = zip(prototypes, views, strict=True)
     return np.mean([np.concatenate([view.distance(x[rows]) for rows in blocks]) for view, x in pairs], axis=0)
 

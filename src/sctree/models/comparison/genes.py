@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import stats
 
 from sctree._input.blocks import Derived
+from sctree._stats import slices
 from sctree.models.comparison.design import Contrast, Design
 from sctree.models.comparison.options import GeneOptions
 from sctree.models.comparison.pseudobulk import sum_counts
@@ -47,9 +48,8 @@ def compare_groups(
     `is_measured` is contrasts × genes.
     """
     n_samples = len(design.samples)
-    step = max(1, _SUMS_PER_PASS // (n_samples * matrix.shape[1]))
-    for start in range(0, len(cells), step):
-        groups = cells[start : start + step]
+    for part in slices(len(cells), n_samples * matrix.shape[1], _SUMS_PER_PASS):
+        groups = cells[part]
         everywhere = np.ones((len(groups), n_samples), dtype=bool)
         powers = (matrix, Derived(matrix, lambda block: block * block, matrix.shape))
         sums = (np.split(sum_counts(values, groups, sample, everywhere), len(groups)) for values in powers)

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sctree._stats import slices
 from sctree.models.comparison.design import Contrast
 from sctree.models.comparison.options import ComparisonOptions
 from sctree.models.tree.topology import Tree
 
 _DRAWS = (2_000, 50_000)
 _DRAWS_IN_TAIL = 100  # so that a p-value near the threshold is within a tenth of the truth
-_VALUES_PER_BLOCK = 2**20
 _TIE = 1e-9
 
 
@@ -67,9 +67,9 @@ class Scanner:
         penalty = odds ** (-2 / (self.contrast.degrees_of_freedom + options.prior_samples))
         score, pvalue = np.zeros((2, len(values)))
         best = np.full(len(along), -np.inf)
-        for block in np.array_split(np.arange(len(values)), len(values) * len(best) // _VALUES_PER_BLOCK + 1):
+        for block in slices(len(values), len(best)):
             explained = np.square(scaled[:, block] @ self.directions.T)  # 2 × nodes × draws
-            explained[0] /= 1 - discount[block].reshape(len(block), -1) @ products
+            explained[0] /= 1 - discount[block].reshape(-1, len(products)) @ products
             scores = ((explained - 1) * penalty[:, block, None]).max(0)
             score[block] = scores[:, 0]
             pvalue[block] = (scores >= scores[:, :1] - _TIE).mean(1)

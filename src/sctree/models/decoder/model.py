@@ -11,7 +11,7 @@ from scipy import sparse
 from torch import nn
 
 from sctree._input.blocks import Block, stacked
-from sctree._stats import add_by_group
+from sctree._stats import add_by_group, slices
 from sctree._train.checkpoint import Checkpoint
 from sctree._train.device import seeded_generator
 from sctree._train.loop import Batches, Curves, Losses, train
@@ -22,7 +22,7 @@ from sctree.models.decoder.config import DecoderConfig
 from sctree.models.decoder.diffusion import Denoiser, Diffusion, Field
 from sctree.models.decoder.readout import Loop, Readout, fit_shifts
 from sctree.models.decoder.stored import OPTIONS, SHIFTS, VALUE_RANGE, WEIGHTS
-from sctree.models.decoder.tables import ValueRange, code_paths, mean_tables, molecule_sizes, principal_axes, slices
+from sctree.models.decoder.tables import ValueRange, code_paths, mean_tables, molecule_sizes, principal_axes
 from sctree.models.tree.topology import Tree
 
 _DRAWS_FOR_ESTIMATE = 64  # of a mean cell, or of the likelihood bound

@@ -8,11 +8,10 @@ from scipy import sparse
 from scipy.special import expit, logit, rel_entr
 from torch import Tensor, nn
 
-from sctree._stats import group_sums
+from sctree._stats import group_sums, slices
 from sctree._train.loop import Batches, Curves, Losses
 from sctree._train.mlp import Linear, mlp
 from sctree.models.decoder.config import MIN_GROUP_SIZE
-from sctree.models.decoder.tables import slices
 from sctree.models.tree.topology import Tree
 
 _N_HIDDEN = 64

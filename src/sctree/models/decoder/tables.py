@@ -7,14 +7,13 @@ from typing import Self
 import numpy as np
 import torch
 
-from sctree._stats import cross_counts, group_sums
+from sctree._stats import cross_counts, group_sums, slices
 from sctree.models.decoder.cells import detected_range
 from sctree.models.decoder.config import MIN_GROUP_SIZE
 from sctree.models.tree.topology import Tree
 
 _MIN_COMPONENTS = 15
 _MAX_COMPONENTS = 50
-_VALUES_PER_SLICE = 2**20
 _CELLS_FOR_CHECK = 500
 _MAX_CHECKED_COUNT = 100  # above it, logs in float32 may no longer tell whole numbers from others
 
@@ -78,12 +77,6 @@ def code_paths(tree: Tree, codes: np.ndarray, leaf: np.ndarray) -> np.ndarray:
     centre, scale = code_scaling(codes, leaf)
     scaled = (codes - centre) / scale
     return np.hstack([scaled, tree.path_totals(scaled) / (tree.depth[:, None] + 1)])
-
-
-def slices(length: int, width: int) -> list[slice]:
-    """Consecutive slices of an axis, which bound the memory of an array whose other axis has this `width`."""
-    step = max(1, _VALUES_PER_SLICE // width)
-    return [slice(start, start + step) for start in range(0, length, step)]
 
 
 def molecule_sizes(values: np.ndarray, log_base: float, counts: np.ndarray | None) -> tuple[np.ndarray, bool]:

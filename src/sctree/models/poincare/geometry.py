@@ -5,18 +5,12 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from sctree._input.blocks import spread_rows
+from sctree._stats import slices
 
 SAMPLE_SIZE = 20_000  # cells from which a summary such as the medoid is computed
 _MAX_NORM = 1 - 1e-6  # still inside the ball when rounded to float32
 _MAX_MEDOID_CANDIDATES = 500  # only maps of many dimensions need as many
 _CELLS_IN_CENTER = 10
-_VALUES_PER_BLOCK = 2**20
-
-
-def in_blocks(rows: np.ndarray, n_columns: int) -> list[np.ndarray]:
-    """The `rows` in blocks that bound the memory of a temporary array with so many columns."""
-    step = max(1, _VALUES_PER_BLOCK // n_columns)
-    return np.split(rows, range(step, len(rows), step))
 
 
 def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -126,7 +120,7 @@ def nearest_neighbors(points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarra
     while len(pending):
         n_candidates = min(2 * n_candidates, len(points))
         incomplete = []
-        for rows in in_blocks(pending, n_candidates):
+        for rows in (pending[part] for part in slices(len(pending), n_candidates)):
             searched, candidates = tree.query(centers[rows], n_candidates)
             found = np.where(candidates == rows[:, None], np.inf, distance(points[rows, None], points[candidates]))
             order = np.argsort(found, axis=1, kind="stable")[:, :k]

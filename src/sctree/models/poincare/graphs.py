@@ -5,7 +5,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components, dijkstra
 
 from sctree._input.blocks import spread_rows
-from sctree.models.poincare.geometry import SAMPLE_SIZE, in_blocks
+from sctree._stats import slices
+from sctree.models.poincare.geometry import SAMPLE_SIZE
 
 _BISECTIONS = 20
 
@@ -27,7 +28,7 @@ def _edges(points: np.ndarray, start: np.ndarray, end: np.ndarray) -> sparse.csr
     listed = (np.ones(len(start)), (start.astype(np.int32), end.astype(np.int32)))
     graph = sparse.csr_array(listed, shape=(len(points), len(points)))
     start = np.repeat(np.arange(len(points)), np.diff(graph.indptr))
-    for part in in_blocks(np.arange(graph.nnz), points.shape[1]):
+    for part in slices(graph.nnz, points.shape[1]):
         gap = np.subtract(points[start[part]], points[graph.indices[part]], dtype=np.float64)
         # A sparse matrix would drop an edge of length zero, as between duplicate cells.
         graph.data[part] = np.maximum(np.sqrt(np.einsum("ij,ij->i", gap, gap)), 1e-12)
@@ -47,7 +48,7 @@ def _closest_pair(points: np.ndarray, is_inside: np.ndarray) -> tuple[int, int]:
 def path_lengths(graph: sparse.csr_array, sources: np.ndarray, n_targets: int, dtype: type = np.float64) -> np.ndarray:
     """Shortest paths on a symmetric graph, as its first `n_targets` cells × `sources`."""
     lengths: np.ndarray = np.empty((n_targets, len(sources)), dtype)
-    for part in in_blocks(np.arange(len(sources)), graph.shape[0]):
+    for part in slices(len(sources), graph.shape[0]):
         lengths[:, part] = dijkstra(graph, indices=sources[part])[:, :n_targets].T
     return lengths
 

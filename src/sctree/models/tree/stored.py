@@ -1,6 +1,6 @@
 """A fitted tree and its cuts, to and from the plain arrays of a stored entry."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self
@@ -193,6 +193,11 @@ class StoredTree:
     def support(self) -> np.ndarray | None:
         """Each split's support, once computed."""
         return self.entry["splits"].get("support")
+
+    def labels(self, nodes: Iterable[int]) -> list[str]:
+        """Each node's name or, without one, its number."""
+        names = self.names
+        return [names.get(node, str(node)) for node in nodes]
 
     def check_cells(self) -> None:
         """Refuse cells that were all dropped."""
