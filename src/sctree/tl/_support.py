@@ -11,9 +11,6 @@ from sctree._train.runtime import start_runtime
 from sctree.models.tree.bimodality import score_splits
 from sctree.models.tree.stored import TOOL
 
-# Cuts through a continuum still differ in how well they repeat, so stability still ranks them.
-_LEAST_SEPARATION = 0.35
-
 
 @public
 def support(
@@ -65,8 +62,9 @@ def support(
     require_cells(adata, MIN_CELLS)
     seed = seed_from(rng)
 
-    from sctree.models.tree.support import separation, stability
+    from sctree.models.tree.support import SupportOptions, stability, support_scores
 
+    options = SupportOptions(n_resamples)
     splits = stored.entry["splits"]
     with start_runtime(device) as runtime:
         model = load_model(stored.entry, runtime.device)
@@ -74,12 +72,6 @@ def support(
         bimodality = score_splits(stored.tree, stored.leaf, points, seed, splits["bimodality"])
         rows = np.flatnonzero(~stored.is_dropped)
         cells = (stored.leaf[rows], points[rows], features.take(rows))
-        stable = stability(stored.tree, *cells, model.config, n_resamples, seed, runtime)
-    separate = separation(bimodality)
-    scores = {
-        "bimodality": bimodality,
-        "support": (stable * np.maximum(separate, _LEAST_SEPARATION)).clip(0, 1),
-        "stability": stable,
-        "separation": separate,
-    }
+        stable = stability(stored.tree, *cells, model.config, options, seed, runtime)
+    scores = support_scores(stable, bimodality, options)
     return _store.amend(adata, stored.key, {"splits": {**splits, **scores}}, copy=copy)

@@ -91,7 +91,8 @@ def decoder_step(entry: Mapping[str, Any]) -> Mapping[str, Any]:
     indptr = np.zeros(len(entry["decoder"]["sizes"]) + 1, dtype=np.int32)
     shifts = {"data": np.zeros(0, dtype=np.float32), "indices": indptr[:0], "indptr": indptr}
     genes = {"layer": entry["decoder"]["params"]["layer"], **entry["decoder"]["genes"]}
-    return {**entry, "decoder": {"shifts": shifts, **entry["decoder"], "genes": genes}}
+    config = {"min_axes_to_tilt": 0.02, **entry["decoder"]["config"]}
+    return {**entry, "decoder": {"shifts": shifts, **entry["decoder"], "genes": genes, "config": config}}
 
 
 def lineage_step(entry: Mapping[str, Any]) -> Mapping[str, Any]:

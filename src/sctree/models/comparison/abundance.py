@@ -29,7 +29,7 @@ class AbundanceTest:
         self.kept = sizes / counts.sum(0)
         drawn = np.transpose(list(map(self.rng.multivariate_hypergeometric, counts.T, sizes)))
         self.totals = tree.totals(drawn.astype(float))
-        self.contrast = contrast.weighted(sizes)
+        self.contrast = contrast.weighted(sizes, options.half_weight_cells)
         self.scanner = Scanner(self.contrast, tree, counts.sum(1), options, alpha, seed)
         self.share = self.scanner.share
         # Shares sum to one, so against all other cells one change would show everywhere. Effects use a baseline.

@@ -88,7 +88,8 @@ class GeneShares:
         spread = self.residuals[members].std(0)
         sizes = np.bincount(self.sample, members)[contrast.rows] + 1  # a sample without members gets the mean
         sums = group_sums(self.sample[members], own - own.mean(0), self.sample.max() + 1)[contrast.rows]
-        effect, error = contrast.weighted(sizes).estimate(sums.T / sizes, spread[:, None] ** 2 / sizes)
+        contrast = contrast.weighted(sizes, self.options.half_weight_cells)
+        effect, error = contrast.estimate(sums.T / sizes, spread[:, None] ** 2 / sizes)
         is_far = np.abs(effect) * np.ptp(contrast.x) > self.options.min_shift * spread
         return bool((is_far & (contrast.pvalue(effect, error) * len(spread) <= alpha)).any())
 

@@ -9,7 +9,6 @@ from scipy import linalg, stats
 
 _LEVEL = 0.05  # the share of 95% intervals that miss the true effect
 _TOLERANCE = 1e-8  # of a unit vector's length: shorter residuals are rounding
-_HALF_WEIGHT_CELLS = 100  # below this, counting noise in a sample's shares outweighs the variation between samples
 
 
 @dataclass(frozen=True)
@@ -22,9 +21,9 @@ class Contrast:
     weights: np.ndarray  # their mean is 1
     name: str = "the condition"
 
-    def weighted(self, n_cells: np.ndarray) -> Self:
-        """With weights that are nearly equal for samples of some hundred cells or more, and small for tiny ones."""
-        weights = n_cells / (n_cells + _HALF_WEIGHT_CELLS)
+    def weighted(self, n_cells: np.ndarray, half_weight_cells: int) -> Self:
+        """With weights that are nearly equal for samples of far more than `half_weight_cells`, and else small."""
+        weights = n_cells / (n_cells + half_weight_cells)
         return replace(self, weights=weights / weights.mean())
 
     @cached_property

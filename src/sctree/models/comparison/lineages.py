@@ -74,7 +74,7 @@ def _test(
     influence = weights * (values - sums.sum() / sizes.sum()) / weights.mean()
     influence -= (np.bincount(sample, influence) / np.bincount(sample))[sample]
     counting = np.sum(influence**2) * weights.mean() ** 2 / squares.sum() * squares[rows] / sizes[rows] ** 2
-    contrast = contrast.weighted(sizes[rows])
+    contrast = contrast.weighted(sizes[rows], options.half_weight_cells)
     effect, error = contrast.estimate(means, counting)
     pvalue = contrast.pvalue(effect, error)
     if shares is not None and shares.depth_differs(design.contrast(number)):

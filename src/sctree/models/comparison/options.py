@@ -14,6 +14,7 @@ class ComparisonOptions:
     min_samples_to_rotate: int = 3  # in each condition; with two, the normal model of rotations cannot be checked
     unequal_sizes: float = 1.5  # if one condition has this many times the cells in a sample, they are subsampled
 
+    half_weight_cells: int = 100  # below this, counting noise in a sample's shares outweighs that between samples
     pseudo_share: float = 1.0  # of a node's mean share, added before the logit of a test so that zeros do not dominate
     prior_samples: int = 20  # the weight of the typical variance against a node's own, in samples
     n_factors: int = 20  # the most axes along which samples are taken to be related

@@ -15,6 +15,9 @@ class DecoderConfig(Options):
 
     compress: bool = choice(True, False)
     n_components: int | None = integer(None, high=1000)
+    min_components: int = integer(15, high=1000)
+    max_components: int = integer(50, high=1000)
+    min_axis_variance: float = number(0.5, high=1)  # of held-out cells along an axis, over that of the others
     n_hidden: int = integer(128, high=4096)
     n_blocks: int = integer(2, high=64)
     schedule: str = choice("cosine", "linear")
@@ -26,6 +29,8 @@ class DecoderConfig(Options):
     learning_rate: float = number(3e-3, strict=True)
     anneal: bool = choice(True, False)
     max_cells: int = integer(20_000, low=100)
+    readout_decay: float = number(800.0)  # in cells; over their number, it is the weight decay, from 0.5 to 2
+    min_axes_to_tilt: float = number(0.02)  # for each gene; with fewer, a draw is not matched to its scores
 
     def diffusion_steps(self, n_cells: int) -> int:
         """`n_steps`, or by default fewer for few cells, which the DDPM would otherwise memorise."""

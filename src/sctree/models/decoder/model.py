@@ -69,7 +69,7 @@ class Decoder(nn.Module):
             unit, is_confirmed = molecule_sizes(values, cells.log_base, cells.counts)
         self.values = ValueRange.fit(values, unit, scaled=cells.is_scaled, log_base=cells.log_base)
         unit = unit if is_confirmed or self.values.whole else None
-        axes = principal_axes(values, self.config.n_components) if self.config.compress else np.zeros((0, 0))
+        axes = principal_axes(values, self.config) if self.config.compress else np.zeros((0, 0))
         coords = _to_coords(self.values.above_floor(values), unit, axes)
         scale = coords.std(0).clip(min=1e-6)
         # Halfway to equal variances: weak components count, but less than strong ones.
@@ -96,7 +96,7 @@ class Decoder(nn.Module):
         self.n_scores = self.axes.shape[1] if config.compress else len(self.values.floor)
         self.knows_counts = len(self.spread) > self.n_scores
         self.denoiser = Denoiser(len(self.spread), n_context, config.n_hidden, config.n_blocks, generator)
-        self.readout = Readout(len(self.spread), len(self.values.floor), generator) if config.compress else None
+        self.readout = Readout(len(self.spread), len(self.values.floor), config, generator) if config.compress else None
 
     def train_stages(self, cells: Cells, coords: np.ndarray, tree: Tree, generator: torch.Generator, run: Loop) -> Self:
         """Train the DDPM and then the readout, and calibrate both."""

@@ -11,14 +11,13 @@ from torch import Tensor, nn
 from sctree._stats import group_sums, slices
 from sctree._train.loop import Batches, Curves, Losses
 from sctree._train.mlp import Linear, mlp
-from sctree.models.decoder.config import MIN_GROUP_SIZE
+from sctree.models.decoder.config import MIN_GROUP_SIZE, DecoderConfig
 from sctree.models.tree.topology import Tree
 
 _N_HIDDEN = 64
 _N_FOR_SPREAD = 16  # hidden units that the spreads depend on
-_MIN_SPREAD = 0.1
+_MIN_SPREAD = 0.1  # of a gene's own deviation; it keeps the likelihood bounded
 _MATCHING_ROUNDS = 5
-_AXES_PER_GENE_TO_MATCH = 0.02
 _DAMPING = 0.6
 _BATCH_SIZE = 128
 _LEARNING_RATE = 1e-2
@@ -36,8 +35,9 @@ class Readout(nn.Module):
 
     scale: Tensor
 
-    def __init__(self, n_in: int, n_genes: int, generator: torch.Generator) -> None:
+    def __init__(self, n_in: int, n_genes: int, config: DecoderConfig, generator: torch.Generator) -> None:
         super().__init__()
+        self.config = config
         self.trunk = nn.Sequential(mlp([n_in, 2 * _N_HIDDEN, _N_HIDDEN], generator, nn.SiLU), nn.SiLU())
         self.logit = Linear(_N_HIDDEN, n_genes, generator)
         self.level = Linear(_N_HIDDEN, n_genes, generator)
@@ -60,7 +60,7 @@ class Readout(nn.Module):
                 "level": (torch.addcmul(spread.log(), error, error, value=0.5) * detected).mean(),
             }
 
-        decay = min(max(800 / len(features), 0.5), 2)  # few cells show many spurious correlations
+        decay = min(max(self.config.readout_decay / len(features), 0.5), 2)  # few cells show many spurious correlations
         groups = [{"params": [weight], "weight_decay": decay * (weight.ndim > 1)} for weight in self.parameters()]
         optimizer = torch.optim.AdamW(groups, lr=_LEARNING_RATE, eps=1e-10, fused=True)
         return run(step, optimizer, label="Readout", batches=batches)
@@ -130,7 +130,7 @@ class Readout(nn.Module):
         multipliers = torch.zeros_like(scores)
         damping = torch.full_like(one, _DAMPING)
         expression = draw(multipliers)
-        if axes.shape[1] < _AXES_PER_GENE_TO_MATCH * len(axes):
+        if axes.shape[1] < self.config.min_axes_to_tilt * len(axes):
             return expression
         gap = scores - expression @ axes
         for _ in range(_MATCHING_ROUNDS):

@@ -5,6 +5,9 @@ from sctree import _store
 OPTIONS = _store.Schema(
     "compress",
     "n_components",
+    "min_components",
+    "max_components",
+    "min_axis_variance",
     "n_hidden",
     "n_blocks",
     "schedule",
@@ -16,6 +19,8 @@ OPTIONS = _store.Schema(
     "learning_rate",
     "anneal",
     "max_cells",
+    "readout_decay",
+    "min_axes_to_tilt",
 )
 VALUE_RANGE = _store.Schema("floor", "lowest", "highest", "log_base", "whole", "total")
 SHIFTS = _store.Schema("data", "indices", "indptr")

@@ -7,21 +7,23 @@ from typing import Self
 import numpy as np
 import torch
 
+from sctree._input.normalization import has_equal_totals
 from sctree._stats import cross_counts, group_sums, slices
 from sctree.models.decoder.cells import detected_range
-from sctree.models.decoder.config import MIN_GROUP_SIZE
+from sctree.models.decoder.config import MIN_GROUP_SIZE, DecoderConfig
 from sctree.models.tree.topology import Tree
 
-_MIN_COMPONENTS = 15
-_MAX_COMPONENTS = 50
 _CELLS_FOR_CHECK = 500
+_COUNT_ERROR = 0.02  # in molecules, that rounding leaves when counts are recovered from their logs
+_RATIO_ERROR = 0.01  # relative, likewise, in the ratio of a cell's normalised values to its counts
+_SHARE_WHOLE = 0.95  # of the cells, whose recovered counts must all be whole for the data to count as such
 _MAX_CHECKED_COUNT = 100  # above it, logs in float32 may no longer tell whole numbers from others
 
 
-def principal_axes(values: np.ndarray, n_components: int | None) -> np.ndarray:
+def principal_axes(values: np.ndarray, config: DecoderConfig) -> np.ndarray:
     """Genes × components.
 
-    By default they end with the last along which a held-out fifth of the cells has half the variance of the others.
+    By default they end with the last along which a held-out fifth of the cells has `min_axis_variance`.
     Later ones hold mostly the training cells' own noise, which the DDPM would pass on to every generated cell.
     """
     from sklearn.utils.extmath import randomized_svd
@@ -33,11 +35,11 @@ def principal_axes(values: np.ndarray, n_components: int | None) -> np.ndarray:
         cells -= mean
         return randomized_svd(cells, min(n_axes, len(cells) - 1, cells.shape[1]), n_iter=5, random_state=0)[2].T
 
-    if n_components is None:
+    if (n_components := config.n_components) is None:
         held_out = np.arange(len(values)) % 5 == 0
-        scores = values @ axes_of(~held_out, _MAX_COMPONENTS)
-        reproducible = np.flatnonzero(scores[held_out].var(0) > scores[~held_out].var(0) / 2)
-        n_components = max(_MIN_COMPONENTS, reproducible.max(initial=0) + 1)
+        scores = values @ axes_of(~held_out, config.max_components)
+        reproducible = np.flatnonzero(scores[held_out].var(0) > config.min_axis_variance * scores[~held_out].var(0))
+        n_components = max(config.min_components, reproducible.max(initial=0) + 1)
     return axes_of(np.ones(len(values), dtype=bool), n_components)
 
 
@@ -90,7 +92,7 @@ def molecule_sizes(values: np.ndarray, log_base: float, counts: np.ndarray | Non
     is_confirmed = False
     if counts is not None and counts[is_known, 1].all():
         ratios = linear[is_known] / counts[is_known]
-        is_confirmed = np.allclose(ratios[:, 0], ratios[:, 1], rtol=1e-2)
+        is_confirmed = np.allclose(ratios[:, 0], ratios[:, 1], rtol=_RATIO_ERROR)
         unit = unit / np.where(is_known & is_confirmed, counts[:, 0], 1)
     return np.where(is_known, unit, np.median(unit[is_known]) if is_known.any() else 1), is_confirmed
 
@@ -117,10 +119,10 @@ class ValueRange:
         checked = slice(None, None, len(values) // _CELLS_FOR_CHECK + 1)
         linear = np.expm1(values[checked] * math.log(log_base))
         counts = (linear / unit[checked, None]).clip(max=_MAX_CHECKED_COUNT)
-        is_whole = np.isclose(counts, counts.round(), rtol=0, atol=0.02).all(1)
+        is_whole = np.isclose(counts, counts.round(), rtol=0, atol=_COUNT_ERROR).all(1)
         totals = linear.sum(1, dtype=np.float64)
-        total = float(totals.mean()) if np.ptp(totals) < 1e-3 * totals.mean() else math.nan
-        return cls(floor, lowest, highest, log_base, bool(is_whole.mean() > 0.95), total)
+        total = float(totals.mean()) if has_equal_totals(totals) else math.nan
+        return cls(floor, lowest, highest, log_base, bool(is_whole.mean() > _SHARE_WHOLE), total)
 
     def above_floor(self, values: np.ndarray) -> np.ndarray:
         """The values less the `floor`; the same array if that is zero."""

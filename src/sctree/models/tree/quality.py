@@ -16,7 +16,6 @@ MEASURES = ["n_counts", "n_genes", "mito_share"]
 _MITOCHONDRIAL = r"(?i)MT[-:.]"
 _TOTAL = 1e4
 _TINY = 1e-12
-_N_FIRST_PARTS = 5  # one part of a doublet is sought among this many nearest clusters, and the other among all
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,7 @@ class QualityOptions(Options):
     doublet_residual: float = number(0.25, high=1, strict=True)  # squared distance to the mixture over that to a part
     doublet_gain: float = number(0.4, high=1, strict=True)  # in genes detected: 0 between two types, 1 for their sum
     doublet_genes: int = integer(3)  # separating genes that doublets must have from each part
+    doublet_neighbors: int = integer(5)  # one part is sought among this many nearest clusters, the other among all
     own_genes: int = integer(5)  # separating genes over the nearest cluster that rule out damage
     mito_share: float = number(0.1, high=1, strict=True)  # of a cell's counts
     mito_ratio: float = number(2.5, strict=True)  # to the median of all cells
@@ -145,7 +145,7 @@ class _Profiles:
         others = self.neighbors[cluster]
         distances = self.linear_distances
         residuals = {}
-        for first in others[:_N_FIRST_PARTS] if len(others) > 1 else ():
+        for first in others[: self.options.doublet_neighbors] if len(others) > 1 else ():
             # The second part is the one in whose direction the cluster lies, seen from the first.
             seconds = others[others != first]
             length = distances[first, seconds].clip(_TINY)

@@ -1,5 +1,7 @@
 """How far each split of a tree can be trusted."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.special import expit
 
@@ -9,14 +11,23 @@ from sctree.models.tree.features import Features
 from sctree.models.tree.model import HDTree
 from sctree.models.tree.topology import Tree
 
-_RESAMPLED_SHARE = 0.8
-_EVEN_ODDS = 3.2  # the z-score that counts as half of the evidence; high, since many windows and splits are tried
-_STEEPNESS = 1.3
+
+@dataclass(frozen=True)
+class SupportOptions:
+    """`n_resamples` is an argument of ``tl.support``."""
+
+    n_resamples: int = 3
+    resampled_share: float = 0.8  # of the cells
+    even_odds: float = 3.2  # the z-score of a dip that is half of the evidence; high, since many dips are tried
+    steepness: float = 1.3  # of that evidence, in log odds for each unit of the z-score
+    min_separation: float = 0.35  # a probability; so stability still ranks the cuts through a continuum
 
 
-def separation(bimodality: np.ndarray) -> np.ndarray:
-    """For each split, the evidence from 0 to 1 that its two halves are not one population."""
-    return expit(_STEEPNESS * (bimodality - _EVEN_ODDS))
+def support_scores(stable: np.ndarray, bimodality: np.ndarray, options: SupportOptions) -> dict[str, np.ndarray]:
+    """Each split's scores. Its separation is the evidence from 0 to 1 that its halves are not one population."""
+    separation = expit(options.steepness * (bimodality - options.even_odds))
+    support = (stable * np.maximum(separation, options.min_separation)).clip(0, 1)
+    return {"bimodality": bimodality, "support": support, "stability": stable, "separation": separation}
 
 
 def stability(
@@ -25,15 +36,15 @@ def stability(
     points: np.ndarray,
     features: Features,
     config: HDTreeConfig,
-    n_resamples: int,
+    options: SupportOptions,
     seed: int,
     runtime: Runtime,
 ) -> np.ndarray:
-    """For each split, how well trees fitted anew on 80% of the cells keep its two halves apart, from 0 to 1."""
+    """For each split, how well trees fitted anew on most of the cells keep its two halves apart, from 0 to 1."""
     rng = np.random.default_rng(seed)
     agreement = np.zeros(len(tree.splits))
-    for _ in range(n_resamples):
-        rows = np.sort(rng.permutation(len(points))[: round(_RESAMPLED_SHARE * len(points))])
+    for _ in range(options.n_resamples):
+        rows = np.sort(rng.permutation(len(points))[: round(options.resampled_share * len(points))])
         model = HDTree(config)
         new_leaf = model.fit_predict(
             points[rows], features.take(rows), rng=int(rng.integers(2**31)), runtime=runtime
@@ -44,7 +55,7 @@ def stability(
             paths = model.code_tree.tree.paths[new_leaf[own]]
             cluster = np.where(paths <= 2 * (n_clusters - 1), paths, 0).max(1)
             agreement[split] += _total_variation(cluster, is_first)
-    return agreement / n_resamples
+    return agreement / options.n_resamples
 
 
 def _total_variation(cluster: np.ndarray, is_first: np.ndarray) -> float:
