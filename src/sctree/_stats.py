@@ -16,17 +16,17 @@ def slices(length: int, width: int, n_values: int | None = None) -> list[slice]:
 
 
 def add_by_group(totals: np.ndarray, group: np.ndarray, values: Any) -> None:
-    """Add each row of `values`, dense or CSR, to the row `group` of `totals`. Rows of group -1 are left out.
+    """Add each row of `values`, dense or sparse, to the row `group` of the C-ordered `totals`, unless that is -1.
 
     The work does not grow with the number of groups, so it suits a stream of row blocks.
     """
     rows = np.flatnonzero(group >= 0)
-    present, local = np.unique(group[rows], return_inverse=True)
     if sparse.issparse(values):
-        entries = (values if len(rows) == len(group) else values[rows]).tocoo(copy=False)
-        moved = (entries.data.astype(totals.dtype), (local[entries.row], entries.col))
-        totals[present] += sparse.coo_array(moved, (len(present), values.shape[1])).toarray()
+        values = (values if len(rows) == len(group) else values[rows]).tocsr()
+        place = np.repeat(group[rows].astype(int) * totals.shape[1], np.diff(values.indptr)) + values.indices
+        np.add.at(totals.reshape(-1), place, values.data.astype(totals.dtype, copy=False))
     else:
+        present, local = np.unique(group[rows], return_inverse=True)
         ones = np.ones(len(rows), dtype=totals.dtype)
         totals[present] += sparse.csr_array((ones, (local, rows)), shape=(len(present), len(group))) @ values
 

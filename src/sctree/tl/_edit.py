@@ -21,8 +21,9 @@ from sctree._store import provenance, tools
 from sctree._store.fields import TreeKeys
 from sctree._train.runtime import Runtime, start_runtime
 from sctree.models.tree.bimodality import score_splits
+from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.editing import Editor
-from sctree.models.tree.stored import TOOL, Cut, StoredTree, edit_table, tree_of
+from sctree.models.tree.stored import OPTIONS, TOOL, Cut, StoredTree, edit_table, tree_of
 from sctree.tl._branch_genes import branch_genes
 from sctree.tl._compare import compare
 from sctree.tl._compare_genes import compare_genes
@@ -125,7 +126,8 @@ class Edit:
             except (InputMismatchError, NotFoundError) as error:
                 logger.warning(f"The changed splits were not tested again, since the tree's input is missing. {error}")
         seed = int(new.entry["params"]["rng"])
-        return scores if self.points is None else score_splits(new.tree, new.leaf, self.points, seed, scores)
+        config = HDTreeConfig(**OPTIONS.load(new.entry["config"]))
+        return scores if self.points is None else score_splits(new.tree, new.leaf, self.points, config, seed, scores)
 
 
 def _updated_markers(adata: AnnData, old: StoredTree, new: StoredTree) -> dict[str, Any]:

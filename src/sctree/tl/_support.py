@@ -69,7 +69,7 @@ def support(
     with start_runtime(device) as runtime:
         model = load_model(stored.entry, runtime.device)
         points, features = fitted_input(adata, stored.key, stored.entry, model, runtime, read_latent(adata, stored))
-        bimodality = score_splits(stored.tree, stored.leaf, points, seed, splits["bimodality"])
+        bimodality = score_splits(stored.tree, stored.leaf, points, model.config, seed, splits["bimodality"])
         rows = np.flatnonzero(~stored.is_dropped)
         cells = (stored.leaf[rows], points[rows], features.take(rows))
         stable = stability(stored.tree, *cells, model.config, options, seed, runtime)

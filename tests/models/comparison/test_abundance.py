@@ -8,6 +8,7 @@ from sctree.models.comparison.abundance import AbundanceTest
 from sctree.models.comparison.design import Contrast, Design
 from sctree.models.comparison.model import Cells, Comparison
 from sctree.models.comparison.options import ComparisonOptions
+from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.leaves import with_leaves
 from sctree.models.tree.topology import Tree
 
@@ -47,7 +48,7 @@ def changes(points, sample, cluster):
     tree = Tree((np.arange(2 * n_clusters - 1) - 1) // 2)
     cut = tree.leaves
     points = points.astype(np.float32)
-    tree, _, leaf = with_leaves(tree, np.zeros((len(tree), points.shape[1])), points, cut[cluster], 40, 32)
+    tree, _, leaf = with_leaves(tree, np.zeros((len(tree), points.shape[1])), points, cut[cluster], 40, HDTreeConfig())
     model = Comparison().fit(tree, cut, Cells(leaf, sample, points), design_of(np.arange(12) % 2), seed=0)
     rows = model.predict(tree, cut, leaf)
     return np.where(

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sctree._train.runtime import SERIAL
+from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.contrastive import info_nce, soft_logits, squared_hyperbolic_distances
 from sctree.models.tree.features import Sample
 from sctree.models.tree.merging import relate
@@ -92,7 +93,9 @@ def test_every_cut_partitions_the_leaves(n_leaves, seed):
 def test_merging_fits_the_clusters_within_the_depth(depth, seed):
     rng = np.random.default_rng(seed)
     points = np.exp(3 * rng.normal(size=(20, 1)))
-    tree, leaf = relate(np.arange(20), Sample(points, points, rng.integers(20, size=(20, 3))), depth)
+    tree, leaf = relate(
+        np.arange(20), Sample(points, points, rng.integers(20, size=(20, 3))), HDTreeConfig(depth=depth)
+    )
     assert tree.depth[tree.cut(min(20, 2**depth))].max() <= depth
     assert sorted(leaf) == list(tree.leaves)
 

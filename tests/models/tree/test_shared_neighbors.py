@@ -7,6 +7,7 @@ from sklearn.neighbors import NearestNeighbors
 
 import sctree
 from sctree.models.tree.communities import mutual_graph
+from sctree.models.tree.config import PRESETS
 from sctree.models.tree.features import Sample
 from sctree.models.tree.merging import relate
 
@@ -17,7 +18,7 @@ def neighbors_of(points, k=15):
 
 def clusters_of(points, group, n_clusters):
     centred = np.c_[points - points.mean(0), np.full(len(points), points.std())]
-    tree, leaf = relate(group, Sample(centred, centred, neighbors_of(points)), 32, evenly=True)
+    tree, leaf = relate(group, Sample(centred, centred, neighbors_of(points)), PRESETS["paper"], evenly=True)
     return tree.cluster_of(tree.cut(n_clusters))[leaf[group]]
 
 

@@ -4,7 +4,8 @@ from comparing import refuses
 from planted import QUICK, blobs, from_points
 
 import sctree
-from sctree.models.tree.bimodality import bimodality_score, dip_score, p_values
+from sctree.models.tree.bimodality import dip_score, held_out_positions, p_values
+from sctree.models.tree.config import HDTreeConfig
 
 
 def supports(adata):
@@ -40,7 +41,8 @@ def test_no_valley_is_found_in_a_single_population(shape, n_cells):
     rng = np.random.default_rng(0)
     for _ in range(5):
         points = getattr(rng, shape)(size=(n_cells, 20))
-        assert bimodality_score(points, points[:, 0] > np.quantile(points[:, 0], rng.uniform(0.3, 0.7)), rng) < 3.2
+        is_second = points[:, 0] > np.quantile(points[:, 0], rng.uniform(0.3, 0.7))
+        assert dip_score(held_out_positions(points, is_second, rng), HDTreeConfig.max_dip_ratio) < 3.2
 
 
 def test_a_changed_input_is_refused():
@@ -55,4 +57,4 @@ def test_a_changed_input_is_refused():
 def test_a_long_tail_is_no_gap(seed):
     rng = np.random.default_rng(seed)
     position = np.append(rng.normal(0, 0.15, 1400), rng.exponential(0.6, 200))
-    assert p_values(np.array(dip_score(position))) > 0.05
+    assert p_values(np.array(dip_score(position, HDTreeConfig.max_dip_ratio))) > 0.05

@@ -3,24 +3,24 @@
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.topology import Tree
 
 FEWEST_CELLS = 5
 GAP_LEVEL = 0.05  # a dip with at most this p-value is a gap
 _FOLDS = 5
 _MOST_FEATURES = 100
-_MAX_DIP_RATIO = 0.85  # a density above this share of its flanks is no dip, however many cells show it
-_MIN_VALLEY = 1.645  # a z-score, one-sided at 5%
 # The windows: their centres and widths as shares of the distance between the groups, and how far off their flanks lie.
 _CENTRE, _WIDTH, _FLANK = np.meshgrid(np.linspace(0.2, 0.8, 9), [0.08, 0.125, 0.18, 0.25, 0.35, 0.5], [1, 2])
 
 
-def dip_score(position: np.ndarray) -> float:
+def dip_score(position: np.ndarray, max_ratio: float) -> float:
     """The strongest evidence, as a z-score, that the density of `position` dips between 0 and 1.
 
     One population, round, elongated or flat, has a log-concave density along any line: no window holds fewer cells
     than the geometric mean of two windows at equal distances on either side. A long tail is not log-concave either,
-    so some window must also hold fewer cells than each of its two flanks.
+    so some window must also hold fewer cells than each of its two flanks. A density above `max_ratio` of that
+    mean is no dip, however many cells show it.
     """
     position = np.sort(position)
 
@@ -30,12 +30,12 @@ def dip_score(position: np.ndarray) -> float:
     left = count(_CENTRE - _FLANK * _WIDTH)
     right = count(_CENTRE + _FLANK * _WIDTH)
     middle = count(_CENTRE)
-    expected = _MAX_DIP_RATIO * np.sqrt(left * right)
+    expected = max_ratio * np.sqrt(left * right)
     # Twice the square root of a Poisson count has a variance of 1.
     error = np.sqrt(1 + expected * (1 / left + 1 / right) / 4)
     score = (2 * (np.sqrt(expected) - np.sqrt(middle)) / error).max()
     valley = (np.sqrt(2 * np.minimum(left, right)) - np.sqrt(2 * middle)).max()
-    return float(score if valley > _MIN_VALLEY else min(score, valley))
+    return float(score if ndtr(-valley) < GAP_LEVEL else min(score, valley))
 
 
 def separation_of(values: np.ndarray, is_second: np.ndarray) -> np.ndarray:
@@ -67,23 +67,17 @@ def adjusted_p_values(tree: Tree, scores: np.ndarray, sizes: np.ndarray) -> np.n
     return adjusted
 
 
-def bimodality_score(points: np.ndarray, second: np.ndarray, rng: np.random.Generator) -> float:
-    """The `dip_score` between the cells marked `second` and the rest; that of no evidence if either has few."""
-    if min(second.sum(), (~second).sum()) < FEWEST_CELLS:
-        return 0.0
-    return dip_score(held_out_positions(points, second, rng))
-
-
 def score_splits(
-    tree: Tree, leaf: np.ndarray, points: np.ndarray, seed: int, known: np.ndarray | None = None
+    tree: Tree, leaf: np.ndarray, points: np.ndarray, config: HDTreeConfig, seed: int, known: np.ndarray | None = None
 ) -> np.ndarray:
-    """The `bimodality_score` of each split that has no `known` one, for cells at `points` and `leaf`."""
+    """The `dip_score` of each split that has no `known` one, for cells at `points` and `leaf`; 0 if a side has few."""
     scores = np.full(len(tree.splits), np.nan) if known is None else np.array(known, dtype=np.float64)
     points = reduced(points, seed)
     for split, (rows, is_first) in enumerate(tree.halves(leaf)):
-        if np.isnan(scores[split]):
-            scores[split] = bimodality_score(points[rows], ~is_first, np.random.default_rng(seed))
-    return scores
+        if np.isnan(scores[split]) and min(is_first.sum(), (~is_first).sum()) >= FEWEST_CELLS:
+            position = held_out_positions(points[rows], ~is_first, np.random.default_rng(seed))
+            scores[split] = dip_score(position, config.max_dip_ratio)
+    return np.where(np.isnan(scores), 0, scores)
 
 
 def reduced(points: np.ndarray, seed: int) -> np.ndarray:

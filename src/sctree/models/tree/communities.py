@@ -72,7 +72,7 @@ def move_nodes(graph: sparse.csr_array, group: np.ndarray, rng: np.random.Genera
     return np.unique(group, return_inverse=True)[1]
 
 
-def redrawn_borders(cluster: np.ndarray, points: np.ndarray, neighbors: np.ndarray, ridge: float = 0.01) -> np.ndarray:
+def redrawn_borders(cluster: np.ndarray, points: np.ndarray, neighbors: np.ndarray) -> np.ndarray:
     """The clusters after each cell has repeatedly joined the likeliest among its neighbours' and its own.
 
     The likelihood is that of linear discriminant analysis. Borders on a graph follow the noise in single neighbours.
@@ -83,7 +83,7 @@ def redrawn_borders(cluster: np.ndarray, points: np.ndarray, neighbors: np.ndarr
         sizes = np.bincount(cluster)
         means = group_sums(cluster, points, len(sizes)) / sizes[:, None]
         covariance = (squares - (means.T * sizes) @ means) / len(points)
-        covariance += ridge * (covariance.diagonal().mean() + 1e-30) * np.eye(len(covariance))
+        covariance += 1e-6 * (covariance.diagonal().mean() + 1e-30) * np.eye(len(covariance))
         weights = np.linalg.solve(covariance, means.T)
         likelihood = points @ weights - (means * weights.T).sum(1) / 2 + np.log(sizes)
         best = np.take_along_axis(likelihood, cluster[near], 1).argmax(1)

@@ -37,14 +37,24 @@ class HDTreeConfig(Options):
     refit: bool = choice(True, False)
     anchor_weight: float = number(10.0)
     community_resolution: float = number(8.0, strict=True)  # of modularity; high, so that few hold two types
-    resolution: float = number(1.0, strict=True)
+    border_resolution: float = number(1.5, strict=True)  # of modularity, when cells move between the merged ones
+    resolution: float = number(1.0, strict=True)  # a factor of the limit on contact
+    first_resolution: float = number(2.5, strict=True)  # a further factor, until the cells have moved
+    contact_if_large: float = number(1.9)  # the limit's share of links, per dissimilarity and share of cells
+    contact_if_unlike: float = number(3.4)  # likewise, per squared dissimilarity and root of that share
+    background_contact: float = number(0.02, strict=True)  # the share of links that even separate types have
     min_cells: int = integer(10, low=6)
     min_genes: int = integer(3, low=0, high=20)
+    n_candidates: int = integer(20, low=2, high=1000)  # the genes that are tested
+    tested_cells: int = integer(200, low=10)  # a side, so that many cells make no slight difference significant
     min_t: float = number(3.0)  # Student's t of each of those genes, which 1 in 700 reaches by chance
     min_separation: float = number(3.25)  # in pooled standard deviations; the halves of a normal cloud reach 2.65
+    max_dip_ratio: float = number(0.85, high=1, strict=True)  # of the density in a gap to that of its flanks
     gap_contact: float = number(0.2)  # a share of links; groups with more have no gap, which spares their test
     gap_separation: float = number(5.0)  # in pooled standard deviations; two normal clouds then overlap by 1%
     marker_effect: float = number(1.75)  # likewise, in one gene; that gene then has an AUC of 0.89
+    min_leaf_share: float = number(0.1, high=0.5)  # of its cells, in each half of a cluster's small leaves
+    labels_per_refit: int = integer(8, low=2)  # one node's components show this many differences, but not hundreds
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,5 +77,7 @@ PRESETS = {
         anchor_weight=0.0,
         max_cells=60_000,
         community_resolution=4.0,
+        resolution=0.8,
+        background_contact=0.002,
     ),
 }

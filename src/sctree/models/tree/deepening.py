@@ -96,7 +96,7 @@ def _grow_subtree(job: _Job, config: HDTreeConfig, seed: int, runtime: Runtime) 
     group, kind = find_clusters(sample, pca.genes, config, seed, job.profiles, job.share)
     if kind.max() == 0:
         return draft
-    split_root(draft, pca, sample, group, kind, seed, n_cells=job.n_cells)
+    split_root(draft, pca, sample, group, kind, config, seed, n_cells=job.n_cells)
     del pca
     if len(draft.leaf) < job.n_cells:
         return replace(draft, leaf=draft.refits[0].exits[group])
@@ -106,15 +106,22 @@ def _grow_subtree(job: _Job, config: HDTreeConfig, seed: int, runtime: Runtime) 
 
 
 def split_root(
-    draft: Draft, pca: NodePCA, sample: Sample, group: np.ndarray, kind: np.ndarray, seed: int, n_cells: float = np.inf
+    draft: Draft,
+    pca: NodePCA,
+    sample: Sample,
+    group: np.ndarray,
+    kind: np.ndarray,
+    config: HDTreeConfig,
+    seed: int,
+    n_cells: float = np.inf,
 ) -> None:
     """Make each `kind` of the sample's groups a leaf below the root, with the refit that routes cells to them.
 
     The splits come in the order of their smaller halves among the node's `n_cells`; by default before all others.
     """
-    subtree, leaf = relate(kind[group], sample, draft.max_depth)
+    subtree, leaf = relate(kind[group], sample, replace(config, depth=draft.max_depth))
     cell_leaf = leaf[kind[group]]
     smaller_half = subtree.sizes(cell_leaf)[1:].reshape(-1, 2).min(1) * n_cells / len(group)
-    bimodality = score_splits(subtree, cell_leaf, sample.inputs, seed)
+    bimodality = score_splits(subtree, cell_leaf, sample.inputs, config, seed)
     number = draft.graft(subtree, smaller_half, bimodality=bimodality)
     draft.refits[0] = pca.refit(group, number[leaf[kind]])

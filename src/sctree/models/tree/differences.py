@@ -30,7 +30,7 @@ def most_alike(genes: sparse.csr_array | None, min_genes: int, cluster: np.ndarr
 
 
 def count_differing_genes(
-    values: sparse.csr_array, is_second: np.ndarray, min_t: float, min_effect: float = 0, n_candidates: int = 20
+    values: sparse.csr_array, is_second: np.ndarray, n_candidates: int, min_t: float, min_effect: float = 0
 ) -> float:
     """The number of genes that differ between two groups of cells, on cells that did not choose them.
 

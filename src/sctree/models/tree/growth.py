@@ -12,15 +12,13 @@ from sctree.models.tree.deepening import deepen
 from sctree.models.tree.draft import Draft
 from sctree.models.tree.features import EncodedCells
 from sctree.models.tree.labels import draft_over_labels
-from sctree.models.tree.leaves import with_leaves
+from sctree.models.tree.leaves import MIN_CLUSTER_SIZE, with_leaves
 from sctree.models.tree.merging import count_links, modular_cut
 from sctree.models.tree.privacy import without_single_cells
 from sctree.models.tree.routing import fit_sharpness, route
 from sctree.models.tree.stored import CodeTree, link_table
 from sctree.models.tree.topology import Tree
 from sctree.models.tree.training import CELLS_PER_CODE
-
-_FEWEST_CELLS = 3  # smaller clusters are outliers, and scanpy's tests refuse them
 
 
 def grow_tree(
@@ -51,7 +49,7 @@ def _draft_of_codes(
     tree: Tree, codes: np.ndarray, cells: EncodedCells, config: HDTreeConfig, runtime: Runtime
 ) -> tuple[Draft, int]:
     """The part of a tree of codes that cells reach, and its number of clusters if its leaves are smaller; else 0."""
-    tree, kept = tree.pruned(tree.sizes(route(tree, codes, cells.latent, runtime)) >= _FEWEST_CELLS)
+    tree, kept = tree.pruned(tree.sizes(route(tree, codes, cells.latent, runtime)) >= MIN_CLUSTER_SIZE)
     codes = codes[kept]
     leaf = route(tree, codes, cells.latent, runtime)
     if config.codebook == "balanced":  # the splits that explain the most variance come first
@@ -63,7 +61,8 @@ def _draft_of_codes(
         codes, leaf = codes[kept], np.argsort(kept)[leaf]
     n_clusters = 0
     if config.codebook != "merged":
-        n_clusters = modular_cut(tree, count_links(leaf[cells.rows], cells.sample.neighbors, len(tree)))
+        links = count_links(leaf[cells.rows], cells.sample.neighbors, len(tree))
+        n_clusters = modular_cut(tree, links, config.resolution)
     if n_clusters and config.refit:
         cut = tree.cut(n_clusters)
         tree, leaf, n_clusters = Tree(tree.parent[: 2 * n_clusters - 1]), cut[tree.cluster_of(cut)[leaf]], 0
@@ -84,7 +83,7 @@ def finish(
     for number, node in enumerate(nodes):
         if node.code is not None:
             codes[number] = node.code
-    tree, codes, leaf = with_leaves(tree, codes, cells.latent, leaf, max(n_clusters + n_small, n_leaves), config.depth)
+    tree, codes, leaf = with_leaves(tree, codes, cells.latent, leaf, max(n_clusters + n_small, n_leaves), config)
     if len(tree.leaves) < n_leaves:
         raise ValueError(
             f"These cells form only {len(tree.leaves)} distinct clusters within {config.depth} levels, not "
@@ -93,7 +92,7 @@ def finish(
 
     rows = cells.rows
     # The root's components test every split, so that its score hardly depends on how the clusters were found.
-    bimodality = score_splits(tree, leaf[rows], cells.sample.inputs, seed)
+    bimodality = score_splits(tree, leaf[rows], cells.sample.inputs, config, seed)
     in_refits = [nodes[number].bimodality if number < len(nodes) else np.nan for number in tree.splits]
     return CodeTree(
         tree,

@@ -14,8 +14,6 @@ from sctree.models.tree.merging import relate
 from sctree.models.tree.node_pca import NodePCA
 from sctree.models.tree.refit import CELLS_PER_REFIT
 
-_EXITS_PER_REFIT = 8  # one node's components show this many differences, but not the finest among hundreds of labels
-
 
 def even_sample(rows: np.ndarray, label: np.ndarray, size: int, seed: int) -> np.ndarray:
     """About `size` of the sorted `rows`, with an equal quota for each label, so that rare ones are seen."""
@@ -30,7 +28,7 @@ def draft_over_labels(
 ) -> Draft:
     """The tree in which each label is one named leaf. Cells without a label are routed as a query's are."""
     label = labels.codes.astype(np.int64)
-    tree, leaf = relate(label[cells.rows], cells.sample, config.depth)
+    tree, leaf = relate(label[cells.rows], cells.sample, config)
 
     draft = Draft.start(len(label), config.depth)
     draft.graft(tree, np.inf)  # which keeps the nodes' numbers
@@ -52,11 +50,11 @@ def _route_by_labels(
             pca = NodePCA.fit(values, seed, runtime)
             if pca is None:
                 raise ValueError("Some labels have identical cells, so no tree can tell them apart.")
-            exits = tree.cut_below(at, _EXITS_PER_REFIT, ~joins_labels | (tree.splits == at))
+            exits = tree.cut_below(at, config.labels_per_refit, ~joins_labels | (tree.splits == at))
             leaves, group = np.unique(target[sample], return_inverse=True)
             draft.refits[at] = pca.refit(group, exits[tree.cluster_of(exits)[leaves]])
             decided = tree.between(at, exits)
-            scores = score_splits(tree, target[sample], pca.scores, seed, known=np.where(decided, np.nan, 0))
+            scores = score_splits(tree, target[sample], pca.scores, config, seed, known=np.where(decided, np.nan, 0))
             for divided, score in zip(tree.splits[decided], scores[decided], strict=True):
                 draft.nodes[divided].bimodality = score
         refits = {at: draft.refits[at] for at in waiting}

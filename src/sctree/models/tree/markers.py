@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from sctree._input.blocks import Block, stored_values
+from sctree._input.blocks import Block
 from sctree._stats import add_by_group
 from sctree.models.tree.topology import Tree
 
@@ -73,17 +73,9 @@ def markers_against(
 
 def add_moments(sums: np.ndarray, group: np.ndarray, block: Block) -> None:
     """Add to `sums` (3 × groups × genes) the values, their squares, and whether each is above zero."""
-    if (group < 0).any():
-        group, block = group[group >= 0], block[group >= 0]
-    values = stored_values(block).astype(np.float64)
-    place = None
-    if not isinstance(block, np.ndarray):  # with many groups, far faster than a product of sparse matrices
-        place = np.repeat(group.astype(int) * block.shape[1], np.diff(block.indptr)) + block.indices
-    for total, own in zip(sums, (values, values**2, (values > 0) * 1.0), strict=True):
-        if place is None:
-            add_by_group(total, group, own)
-        else:
-            np.add.at(total.reshape(-1), place, own)
+    values = block.astype(np.float64)
+    for total, own in zip(sums, (values, values**2, values > 0), strict=True):
+        add_by_group(total, group, own)
 
 
 def moments(sums: np.ndarray, n_cells: int | np.ndarray) -> np.ndarray:

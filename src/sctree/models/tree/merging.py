@@ -7,10 +7,9 @@ from scipy import sparse
 
 from sctree._stats import group_sums
 from sctree.models.tree.communities import links_between, mutual_graph
+from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.features import Sample
 from sctree.models.tree.topology import Tree
-
-_BACKGROUND_CONTACT = 0.02  # a few cells link even separate types, so less contact counts for little
 
 
 def count_links(group: np.ndarray, neighbors: np.ndarray, n_groups: int) -> sparse.csr_array:
@@ -31,10 +30,10 @@ def dissimilarity(means: np.ndarray, group: np.ndarray | int) -> np.ndarray:
     return 1 - 2 * means[group] @ means.T / (squares[group, None] + squares + 1e-30)
 
 
-def relate(group: np.ndarray, sample: Sample, depth: int, *, evenly: bool = False) -> tuple[Tree, np.ndarray]:
+def relate(group: np.ndarray, sample: Sample, config: HDTreeConfig, *, evenly: bool = False) -> tuple[Tree, np.ndarray]:
     """The tree over the groups of the sample's cells, of which -1 is none, and each group's leaf.
 
-    The pair of least ``dissimilarity² / (contact + 0.02)`` is joined until one group is left. Whitening distorts long
+    The pair of least ``dissimilarity² / (contact + background)`` is joined until one is left. Whitening distorts long
     distances, so once no correlated groups are in contact, average linkage on the inputs before it joins the rest.
     `evenly` favours siblings of like size, as the paper's full binary tree does, and counts only mutual neighbours.
     If the tree is too deep, the last ``2**depth`` groups are joined within `depth` levels, whatever that costs.
@@ -43,13 +42,19 @@ def relate(group: np.ndarray, sample: Sample, depth: int, *, evenly: bool = Fals
     graph = mutual_graph(sample.neighbors) if evenly else sample.graph
     links = links_between(graph, group + 1).toarray()[1:, 1:]
     means, inputs = (group_sums(group, own, len(sizes)) / sizes[:, None] for own in (sample.whitened, sample.inputs))
-    merge = partial(_merge, means, dissimilarity(inputs, np.arange(len(sizes))), sizes, links, depth, evenly)
+    merge = partial(_merge, means, dissimilarity(inputs, np.arange(len(sizes))), sizes, links, config, evenly)
     tree, leaf = merge(1)
-    return (tree, leaf) if tree.depth.max() <= depth else merge(min(len(sizes), 2**depth))
+    return (tree, leaf) if tree.depth.max() <= config.depth else merge(min(len(sizes), 2**config.depth))
 
 
 def _merge(
-    means: np.ndarray, far: np.ndarray, sizes: np.ndarray, links: np.ndarray, depth: int, evenly: bool, n_top: int
+    means: np.ndarray,
+    far: np.ndarray,
+    sizes: np.ndarray,
+    links: np.ndarray,
+    config: HDTreeConfig,
+    evenly: bool,
+    n_top: int,
 ) -> tuple[Tree, np.ndarray]:
     n = len(sizes)
     means, far, sizes, links = (values.astype(np.float64) for values in (means, far, sizes, links))
@@ -65,9 +70,9 @@ def _merge(
             cost = far[group] / (weight[group] * weight)
         elif evenly:
             cost = dissimilarity(means, group) / np.sqrt(1 / sizes[group] + 1 / sizes)
-            cost /= contact(links, volume, group) + _BACKGROUND_CONTACT / 10  # mutual neighbours seldom stray
+            cost /= contact(links, volume, group) + config.background_contact
         else:
-            cost = dissimilarity(means, group) ** 2 / (contact(links, volume, group) + _BACKGROUND_CONTACT)
+            cost = dissimilarity(means, group) ** 2 / (contact(links, volume, group) + config.background_contact)
         return np.where(alive & (np.arange(n) != group), cost, np.inf)
 
     cost = np.array([costs_to(group) for group in range(n)])
@@ -76,14 +81,14 @@ def _merge(
     children = np.full((2 * n - 1, 2), -1)
     for new in range(n, 2 * n - 1):
         left = np.flatnonzero(alive)
-        is_close = (contact(links, volume, left) > _BACKGROUND_CONTACT) & (dissimilarity(means, left) < 1)
+        is_close = (contact(links, volume, left) > config.background_contact) & (dissimilarity(means, left) < 1)
         if not (evenly or are_apart or is_close.any()):
             are_apart = True
             cost[alive] = [costs_to(group) for group in left.tolist()]
         a, b = divmod(int(cost.argmin()), n)
         is_top = alive.sum() <= n_top
         # Kraft's inequality: subtrees fit under `depth` while the sum of their slots does.
-        room = 2.0**depth - slots[alive].sum()
+        room = 2.0**config.depth - slots[alive].sum()
         if is_top and abs(slots[a] - slots[b]) > room:
             a, b = divmod(int(np.where(np.abs(slots[:, None] - slots) <= room, cost, np.inf).argmin()), n)
         if sizes[a] < sizes[b]:
@@ -102,7 +107,7 @@ def _merge(
     return tree, np.argsort(old)[:n]
 
 
-def modular_cut(tree: Tree, links: sparse.csr_array, resolution: float = 0.8) -> int:
+def modular_cut(tree: Tree, links: sparse.csr_array, resolution: float) -> int:
     """The number of clusters with the highest modularity, given the links between the tree's leaves."""
     if len(tree) == 1:
         return 1

@@ -161,7 +161,7 @@ class HDTree:
         else:
             community, cluster = find_clusters(sample, genes, config, seed)
             group = redrawn_borders(cluster[community], sample.whitened, sample.neighbors)
-        tree, leaf = relate(group, sample, config.depth, evenly=config.codebook == "staged")
+        tree, leaf = relate(group, sample, config, evenly=config.codebook == "staged")
         return tree, leaf[group]
 
     def grow(

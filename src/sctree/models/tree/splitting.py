@@ -60,7 +60,7 @@ def grow_subtree(
         raise ValueError(f"The cells of this cluster form only {kind.max() + 1} distinct groups, not {n_clusters}.")
 
     draft = Draft.start(len(latent), config.depth)
-    split_root(draft, pca, sample, group, kind, seed)
+    split_root(draft, pca, sample, group, kind, config, seed)
     apply_refits(draft.as_tree(), draft.refits, draft.leaf, features, runtime)
     cells = EncodedCells(latent, features, rows, sample)
     return finish(draft, cells, config, n_clusters, n_leaves, seed, runtime)

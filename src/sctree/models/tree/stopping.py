@@ -22,12 +22,6 @@ from sctree.models.tree.differences import count_differing_genes, most_alike
 from sctree.models.tree.features import Sample
 from sctree.models.tree.merging import contact, dissimilarity
 
-_CELLS_PER_SIDE = 200  # in the test of genes, so that many cells make no slight difference significant
-# Borders between tiny communities are redrawn between groups of nearly the final size, at these resolutions.
-_FIRST_MERGE, _REDRAW = 2.5, 1.5
-# The factors of the limit on contact at a `resolution` of 1: that of modularity, and that for small, unlike types.
-_CONTACT_IF_LARGE, _CONTACT_IF_UNLIKE = 1.9, 3.4
-
 
 def find_clusters(
     sample: Sample,
@@ -48,8 +42,9 @@ def find_clusters(
     rng = np.random.default_rng(seed)
     merge = partial(_merge, sample.graph, sample.inputs if profiles is None else profiles, share, config)
     group = small_communities(sample.graph, rng, config.community_resolution)
-    group = merge(group, _FIRST_MERGE * config.resolution, lambda *_: True, lambda _: ())[group]
-    group = move_nodes(sample.graph, group, rng, _REDRAW)
+    # Borders between tiny communities are redrawn between groups of nearly the final size.
+    group = merge(group, config.first_resolution * config.resolution, lambda *_: True, lambda _: ())[group]
+    group = move_nodes(sample.graph, group, rng, config.border_resolution)
     differ = partial(_differ, reduced(sample.whitened, seed), genes, config, rng)
     return group, merge(group, config.resolution, differ, partial(most_alike, genes, config.min_genes))
 
@@ -82,7 +77,7 @@ def _merge(
 
     def pair_to_merge() -> tuple[int, int] | None:
         sizes = np.bincount(kind[group])
-        nearest, affinity, contacts, limit = _nearest(links, sums, sizes, node_share)
+        nearest, affinity, contacts, limit = _nearest(links, sums, sizes, node_share, config)
         needs_gap = contacts >= resolution * limit
         may_differ = (sizes >= config.min_cells) & (~needs_gap | (contacts < config.gap_contact))
         for own in np.lexsort((-affinity, may_differ)):
@@ -101,7 +96,9 @@ def _merge(
     return kind
 
 
-def _nearest(links: np.ndarray, sums: np.ndarray, sizes: np.ndarray, node_share: float) -> tuple[np.ndarray, ...]:
+def _nearest(
+    links: np.ndarray, sums: np.ndarray, sizes: np.ndarray, node_share: float, config: HDTreeConfig
+) -> tuple[np.ndarray, ...]:
     """Each group's nearest other, their links relative to chance, their contact, and the limit on that."""
     groups = np.arange(len(links))
     contacts = contact(links, links.sum(1) + 1e-30, groups)
@@ -111,8 +108,8 @@ def _nearest(links: np.ndarray, sums: np.ndarray, sizes: np.ndarray, node_share:
     np.fill_diagonal(affinity, -np.inf)
     pairs = (groups, affinity.argmax(1))
     of_all = node_share * share[pairs]
-    limit = unlike[pairs] * np.maximum(_CONTACT_IF_LARGE * of_all, _CONTACT_IF_UNLIKE * unlike[pairs] * np.sqrt(of_all))
-    return pairs[1], affinity[pairs], contacts[pairs], limit
+    per_unlike = np.maximum(config.contact_if_large * of_all, config.contact_if_unlike * unlike[pairs] * of_all**0.5)
+    return pairs[1], affinity[pairs], contacts[pairs], unlike[pairs] * per_unlike
 
 
 def _differ(
@@ -131,13 +128,14 @@ def _differ(
     separation = separation_of(position, is_second)
     if separation - normal_separation(is_second.mean()) <= config.min_separation - normal_separation(0.5):
         return False
-    has_gap = p_values(dip_score(position)) <= GAP_LEVEL
+    has_gap = p_values(dip_score(position, config.max_dip_ratio)) <= GAP_LEVEL
     if needs_gap and not has_gap:
         return False
     min_effect = config.marker_effect if needs_gap and separation <= config.gap_separation else 0
     if genes is None and has_gap and not min_effect:  # types may differ along a single component
         return True
     sides = (np.flatnonzero(~is_second), np.flatnonzero(is_second))
-    tested = np.concatenate([rng.permutation(side)[:_CELLS_PER_SIDE] for side in sides])
+    tested = np.concatenate([rng.permutation(side)[: config.tested_cells] for side in sides])
     values = sparse.csr_array(coordinates[rows[tested]]) if genes is None else genes[rows[tested]]
-    return count_differing_genes(values, is_second[tested], config.min_t, min_effect) >= config.min_genes
+    n_genes = count_differing_genes(values, is_second[tested], config.n_candidates, config.min_t, min_effect)
+    return n_genes >= config.min_genes
