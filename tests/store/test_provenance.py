@@ -63,7 +63,7 @@ def test_a_tree_on_a_recentred_map_maps_no_query_until_the_map_is_moved_back(fir
     sctree.tl.poincare(first, n_steps=3)
     sctree.tl.hdtree(first, use_rep="X_poincare", key_added="disk", **QUICK)
     expected = sctree.tl.ingest(query, first, copy=True).obsm["X_disk"]
-    with pytest.warns(UserWarning, match="moves the input of 'disk'"):
+    with pytest.warns(UserWarning, match="input of 'disk' has changed"):
         sctree.tl.recenter(first, "cell3")
     with pytest.warns(UserWarning, match="'disk' is left out.*recentred"):
         assert "disk" not in sctree.tl.ingest(query, first, copy=True).uns

@@ -1,6 +1,6 @@
 """Turns ``use_rep``, ``layer``, ``mask_var`` and ``batch_key`` into a model's input, for a fit or for a query."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -86,6 +86,16 @@ class Query:
             raw = gene_matrix(adata, use_raw=None, gene_symbols=symbols)
             return self._checked(raw.including(genes.names), None, runtime)
         return expression
+
+    def candidates(self, layers: Sequence[str | None], runtime: Runtime) -> Iterator[Expression]:
+        """The matrix that is named, or else each of those `layers` that exist (None is ``X``), and then ``.raw``."""
+        sources = [(self.layer, bool(self.use_raw))]
+        if self.layer is None and not self.use_raw and self.input_scale is None:
+            sources = [(name, False) for name in dict.fromkeys(layers) if name is None or name in self.adata.layers]
+            sources += [(None, True)] * (self.use_raw is None and self.adata.raw is not None)
+        for layer, use_raw in sources:
+            matrix = gene_matrix(self.adata, layer=layer, use_raw=use_raw, gene_symbols=self.gene_symbols)
+            yield detect_scale(matrix, self.input_scale, runtime=runtime)
 
     def _checked(self, matrix: GeneMatrix, scale: Scale | None, runtime: Runtime) -> Expression:
         key = (matrix.source, matrix.values.shape, scale)

@@ -12,7 +12,8 @@ from anndata import AnnData
 from sctree import _store
 from sctree._arguments import DataError, NotFoundError, listing
 from sctree._columns import at_least_one, obs_groups
-from sctree._input.expression import GeneMatrix, detect_scale, gene_matrix
+from sctree._input.expression import GeneMatrix
+from sctree._input.space import Query
 from sctree._results.design import complete_groups
 from sctree._results.tree import read_tree
 from sctree._settings import logger
@@ -123,17 +124,10 @@ def cells_of(stored: StoredTree, groups: Sequence[np.ndarray]) -> list[np.ndarra
     return [np.flatnonzero(own & ~stored.is_dropped) for own in is_inside]
 
 
-def count_matrix(
-    adata: AnnData, layer: str | None, use_raw: bool | None, gene_symbols: str | None, runtime: Runtime
-) -> GeneMatrix:
-    """The matrix that the arguments name or else the first of ``layers["counts"]``, ``X`` and ``.raw`` with counts."""
-    choices = [(layer, bool(use_raw))]
-    if layer is None and not use_raw:
-        choices = [("counts", False)] * ("counts" in adata.layers) + choices
-        choices += [(None, True)] * (use_raw is None and adata.raw is not None)
-    for name, raw in choices:
-        matrix = gene_matrix(adata, layer=name, use_raw=raw, gene_symbols=gene_symbols)
-        expression = detect_scale(matrix, runtime=runtime)
+def count_matrix(cells: Query, runtime: Runtime) -> GeneMatrix:
+    """The matrix that `cells` names, or else the first of ``layers["counts"]``, ``X`` and ``.raw`` with counts."""
+    for expression in cells.candidates(["counts", None], runtime):
+        matrix = expression.matrix
         if expression.scale == "counts" and expression.whole_numbers:
             logger.info(f"Summing the counts in adata.{matrix.source}.")
             return matrix

@@ -57,7 +57,7 @@ def read_design(
     )
     _check_estimable(design, sample_key, covariates)
     _warn_of_shared_donors(table.drop(columns=condition_key), design, sample_key)
-    logger.info(f"The effects are those of {listing(design.tested)} {design.against}. `reference` sets the control.")
+    logger.info(f"Effects are given as {listing(design.tested)} {design.against}. `reference` chooses the control.")
     return design, table[list(dict.fromkeys([condition_key, *aliases]))]
 
 

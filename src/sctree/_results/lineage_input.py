@@ -117,7 +117,7 @@ def _cells_by_name(adata: AnnData, given: Names | Mapping[str, str], groupby: st
     elif adata.obs_names.isin([str(member) for member in given]).sum() >= len(given):
         groupby = None
     if not given:
-        raise ValueError("The list of cells or labels is empty.")
+        raise DataError("The list of cells or labels is empty.")
     members: dict[str, list[str]] = {}
     for member, name in given.items():
         if np.ndim(name) or name is None:

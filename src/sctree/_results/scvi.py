@@ -11,7 +11,7 @@ from anndata import AnnData
 from sctree import _store
 from sctree._input.batches import BatchKey, joined_key, query_batches
 from sctree._input.blocks import row_blocks, row_sums
-from sctree._input.expression import Expression, detect_scale, gene_matrix
+from sctree._input.expression import Expression
 from sctree._input.genes import GeneSpace
 from sctree._input.normalization import has_equal_totals
 from sctree._input.space import Query
@@ -22,16 +22,8 @@ from sctree._train.runtime import Runtime
 
 def find_counts(cells: Query, runtime: Runtime, fitted_layer: str | None = None) -> Expression:
     """The counts in the matrix that `cells` names; by default, in ``X``, a layer of counts or ``.raw``."""
-    adata = cells.adata
-    candidates = [(cells.layer, bool(cells.use_raw))]
-    if cells.layer is None and not cells.use_raw and cells.input_scale is None:
-        candidates += [(name, False) for name in (fitted_layer, "counts") if name and name in adata.layers]
-        if cells.use_raw is None and adata.raw is not None:
-            candidates.append((None, True))
     seen = []
-    for layer, use_raw in candidates:
-        matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=cells.gene_symbols)
-        found = detect_scale(matrix, cells.input_scale, runtime=runtime)
+    for found in cells.candidates([None, fitted_layer, "counts"], runtime):
         if found.scale == "counts" and (found.whole_numbers or cells.input_scale):
             return found
         seen.append(found)

@@ -185,7 +185,7 @@ def _hashes(adata: AnnData, field: Field, rows: np.ndarray | slice = np.s_[:]) -
         return None
     weights = np.cumprod(np.full(values.shape[1], _MULTIPLIER))
     hashes = np.empty(len(values), dtype=np.uint64)
-    for part in slices(*values.shape, _VALUES_PER_BLOCK):
+    for part in slices(len(values), values.shape[1], _VALUES_PER_BLOCK):
         block = values[part].astype(np.float32)
         block = block if np.isfinite(block).all() else np.nan_to_num(block)
         hashes[part] = pd.util.hash_array(np.einsum("ij,j->i", block.view(np.uint32), weights))

@@ -106,8 +106,8 @@ def write_all(adata: AnnData, new: Mapping[str, Result], colors: Colors | None =
                     logger.info(f"Wrote {_places([*result.fields, ('uns', key)])}.")
             else:
                 _repeat(adata, key, entries[key], result.fields)
-        note = f"The new fit's input, {_places(inputs)}, stays without the result that wrote it." if inputs else ""
-        _report(moved, lost, note)
+        note = f"{_places(inputs)} is kept as the new fit's input, although the result that wrote it is removed."
+        _report(moved, lost, note if inputs else "")
 
 
 def amend(
@@ -162,7 +162,7 @@ def amend(
             entry["provenance"]["cells"] = provenance.record(target, entry, [*fields_of(entry), *edited], edited)
         lost = [repr(other) for other in removed if not is_kept and other not in recomputed]
         unmapped = listing(other for other in outdated if other not in removed)
-        note = f"This moves the input of {unmapped}. To map queries with those, fit them again or undo the move."
+        note = f"The input of {unmapped} has changed. Before mapping a query with it, fit it again or undo this call."
         _report(moved, lost, note if unmapped else "")
     return target if copy else None
 

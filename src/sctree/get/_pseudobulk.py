@@ -8,6 +8,7 @@ from anndata import AnnData
 
 from sctree import _store
 from sctree._arguments import check_integer, public
+from sctree._input.space import Query
 from sctree._results.comparison import cells_of, count_matrix, node_groups, read_comparison
 from sctree._results.design import complete_groups, sample_table
 from sctree._results.tree import read_tree
@@ -64,7 +65,7 @@ def pseudobulk(
     samples = complete_groups(adata, sample_key)
     groups = node_groups(stored, nodes)
     with start_runtime() as runtime:
-        matrix = count_matrix(adata, layer, use_raw, None, runtime)
+        matrix = count_matrix(Query(adata, layer, use_raw), runtime)
     cells = cells_of(stored, groups)
     sizes = np.array([np.bincount(samples.codes[rows], minlength=len(samples.categories)) for rows in cells])
     kept = sizes >= min_cells

@@ -9,6 +9,7 @@ from anndata import AnnData
 
 from sctree import _store
 from sctree._arguments import DataError, check_integer, listing, public
+from sctree._input.space import Query
 from sctree._results.comparison import StoredComparison, cells_of, count_matrix, group_name, read_comparison
 from sctree._settings import logger, warn
 from sctree._store import tools
@@ -82,7 +83,7 @@ def compare_genes(
 
     tested = {}
     with start_runtime() as runtime, runtime.bar(len(groups), "Genes") as bar:
-        matrix = count_matrix(adata, layer, use_raw, gene_symbols, runtime)
+        matrix = count_matrix(Query(adata, layer, use_raw, gene_symbols), runtime)
         sums = sum_counts(matrix.values, [np.arange(adata.n_obs)], sample, np.ones((1, len(design.samples)), bool))
         contrasts = (design.contrast(number) for number in range(1, len(design.tested) + 1))
         is_padded = np.array([unmeasured_genes(sums, contrast, options) for contrast in contrasts])

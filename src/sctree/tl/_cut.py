@@ -95,8 +95,8 @@ def cut(
     if len(nodes) < n_clusters:
         criteria = {"alpha": alpha, "min_support": min_support, "min_cells": min_cells}
         given = " and ".join(f"{name}={value}" for name, value in criteria.items() if value is not None)
-        found = f"{len(nodes)} clusters passed" if len(nodes) > 1 else "All cells form one cluster, as no split passed"
-        logger.info(f"{found} at {given}.")
+        found = f"{len(nodes)} clusters" if len(nodes) > 1 else "All cells form one cluster, as no split"
+        logger.info(f"{found} passed the test at {given}.")
     was_divided = (tree.cluster_of(stored.cut.nodes) < 0) & (tree.cluster_of(nodes) >= 0)
     if key_added is None and len(joined := last["clusters"][(last["action"] == "split") & was_divided[last["node"]]]):
         warn(

@@ -181,7 +181,7 @@ def _amend_and_repeat(
                 try:
                     call()
                 except tolerated as error:
-                    warn(f"{key!r} could not be computed again for the edited tree. {error}")
+                    warn(f"{key!r} could not be fully computed again for the edited tree. {error}")
 
     try:
         attempt(())
