@@ -107,7 +107,7 @@ def require_cells(adata: Any, minimum: int = 1) -> None:
     """Raise unless an AnnData has this many cells."""
     if adata.n_obs < minimum:
         problem = f"This call needs at least {minimum} cells; adata has {adata.n_obs}."
-        raise DataError(problem if adata.n_obs else "adata has no cells.")
+        raise DataError(problem if minimum > 1 else "adata has no cells.")
 
 
 def check_same_cells(first: Any, second: Any, names: str, *, second_ndim: int = 1) -> None:

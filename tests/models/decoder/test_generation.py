@@ -185,7 +185,9 @@ def test_scaled_values_come_from_raw_or_stay_scaled(small):
     small = small[:, 5:].copy()
     sc.pp.scale(small)
     cells = sctree.tl.generate(sctree.tl.decoder(small, copy=True, **QUICK), 300)
-    assert cells.var_names.equals(small.var_names)
+    assert cells.var_names.equals(small.raw.var_names)  # the tree was fitted on all of them
+    masked = sctree.tl.decoder(small, mask_var=np.ones(small.n_vars, dtype=bool), copy=True, **QUICK)
+    assert sctree.tl.generate(masked, 5).var_names.equals(small.var_names)
     assert cells.X.min() == 0
     sctree.tl.decoder(small, use_raw=False, **QUICK)
     values = sctree.tl.generate(small, 300).X
