@@ -43,6 +43,7 @@ def train(
     n_steps: int,
     label: str,
     anneal: bool = True,
+    schedule: Callable[[int, int], float] | None = None,
     should_stop: Callable[[int], bool] | None = None,
     batches: Batches | None = None,
     runtime: Runtime = SERIAL,
@@ -50,7 +51,7 @@ def train(
 ) -> Curves:
     """Minimise the sum of the weighted loss terms that ``step(number)`` returns.
 
-    With `anneal`, each learning rate warms up and then follows a cosine to zero.
+    With `anneal`, each learning rate warms up and then follows a cosine to zero, or else the `schedule`.
     ``should_stop(steps_done)`` is asked after every step. A `checkpoint` needs the `batches`, whose generator must be
     the step's only one. Returns each term's curve, averaged down to at most 500 points, and ``"step"``.
     """
@@ -65,7 +66,7 @@ def train(
         bar.update(first)
         for number in range(first, n_steps):
             for group, rate in zip(optimizer.param_groups, rates, strict=True):
-                group["lr"] = rate * (_schedule(number, n_steps) if anneal else 1)
+                group["lr"] = rate * ((schedule or _cosine)(number, n_steps) if anneal else 1)
             losses = step(number)
             names = list(losses)
             terms = torch.stack(list(losses.values()))
@@ -138,7 +139,7 @@ def _array(value: object) -> np.ndarray:
     return value.detach().cpu().numpy().copy() if isinstance(value, torch.Tensor) else np.array(value)
 
 
-def _schedule(number: int, n_steps: int) -> float:
+def _cosine(number: int, n_steps: int) -> float:
     progress = (number + 0.5) / n_steps
     if progress < _WARM_UP:
         return progress / _WARM_UP

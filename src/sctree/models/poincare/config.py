@@ -26,7 +26,7 @@ class PoincareConfig(Options):
     similarity: str = choice("cauchy", "inverse")
     kernel_width: float = number(0.05, strict=True)
     temperature: float = number(1.0, low=0.01)
-    global_weight: float = number(4.0)
+    global_weight: float = number(2.0)
     n_landmarks: int = integer(128, 2, 4096)
     spread: float = number(2.5, high=10, strict=True)
     # Training
@@ -40,9 +40,9 @@ class PoincareConfig(Options):
     max_cells: int | None = integer(20_000, low=10)
 
     def steps(self, n_cells: int, steps_per_epoch: int) -> int:
-        """`n_steps` or `n_epochs`. By default 150 steps, rising to 360 so that each cell is drawn about 20 times."""
+        """`n_steps` or `n_epochs`. By default 90 steps, rising to 210 so that each cell is drawn about 10 times."""
         by_epochs = (self.n_epochs or 0) * steps_per_epoch
-        return self.n_steps or by_epochs or int(np.interp(n_cells, [3000, 20_000], [150, 360]))
+        return self.n_steps or by_epochs or int(np.interp(n_cells, [3000, 20_000], [90, 210]))
 
 
 PRESETS = {

@@ -73,6 +73,19 @@ class Encoder(nn.Module):
         """Points in the ball."""
         return self.hyperbolic(self.projection((x - self.shift) / self.scale))
 
+    @torch.no_grad()
+    def start_at(self, x: torch.Tensor, tangents: torch.Tensor, ridge: float = 0.1) -> None:
+        """Set the linear map to the tangent space by ridge regression, so that `x` begins near these `tangents`."""
+        hidden = self.project(x).double()
+        mean = hidden.mean(0)
+        hidden -= mean
+        gram = hidden.T @ hidden
+        gram.diagonal().add_(ridge * gram.diagonal().mean() + 1e-30)
+        weight = torch.linalg.solve(gram, hidden.T @ tangents.double()).T
+        layer: Any = self.hyperbolic[0]
+        layer.weight[: len(weight)] = weight
+        layer.bias[: len(weight)] = -weight @ mean
+
     def project(self, x: torch.Tensor) -> torch.Tensor:
         """The projection block in training. It alone may run in bfloat16, since the ball needs more digits."""
         return training_forward(self.projection, (x - self.shift) / self.scale)

@@ -80,6 +80,8 @@ class PoincareMap:
             self.encoder.shift.copy_(cells.mean(0))
             self.encoder.scale.copy_(spaced.double().var(0).mean().sqrt().clamp_min(1e-30))
         objective = Objective(self.encoder, cells, sample, neighbors, config, generator, runtime)
+        if config.global_weight and not config.n_mobius_layers:
+            self.encoder.start_at(*objective.landmark_scaling())
         rows = torch.randperm(len(cells), generator=generator, device=cells.device)
         n_held_out = max(2, round(_HELD_OUT_SHARE * len(cells))) if config.patience else 0
         batches = Batches(len(rows) - n_held_out, config.batch_size, generator)
@@ -92,6 +94,7 @@ class PoincareMap:
             n_steps=config.steps(len(cells), steps_per_epoch),
             label="Poincaré map",
             anneal=stopper is None,
+            schedule=_trapezoid,
             should_stop=stopper,
             batches=batches,
             runtime=runtime,
@@ -134,6 +137,11 @@ def _rotation_onto_input(embedding: np.ndarray, points: np.ndarray) -> np.ndarra
     scores = np.pad(scores, ((0, 0), (0, n_components - scores.shape[1])))
     left, _, right = np.linalg.svd(embedding.T @ scores)  # orthogonal Procrustes
     return left @ right
+
+
+def _trapezoid(step: int, n_steps: int, n_warm_up: int = 3, share_of_decay: float = 0.6) -> float:
+    """The factor of the learning rates. A short run gains from the time at the full rate, which a cosine lacks."""
+    return min((step + 1) / n_warm_up, 1, (n_steps - step) / (share_of_decay * n_steps))
 
 
 def _optimizer(encoder: Encoder, config: PoincareConfig) -> torch.optim.Optimizer:
@@ -195,7 +203,7 @@ class Muon(torch.optim.Adam):
     See Jordan et al. (2024). ``torch.optim.Muon`` needs torch 2.9 and bfloat16, which many CPUs only emulate.
     """
 
-    def __init__(self, groups: list[dict[str, Any]], momentum: float = 0.9) -> None:
+    def __init__(self, groups: list[dict[str, Any]], momentum: float = 0.8) -> None:
         super().__init__(groups, betas=(momentum, 0.99), fused=True)
         for matrix in self.param_groups[0]["params"]:  # Adam expects a "step" in each state that it loads
             self.state[matrix] = {"step": torch.zeros(()), "momentum": torch.zeros_like(matrix)}

@@ -6,6 +6,7 @@ import math
 import numpy as np
 import torch
 
+from sctree._input.tensors.pca import leading_eigenvectors
 from sctree._stats import rows_by_group
 from sctree._train.neighbors import nearest_neighbors
 from sctree._train.runtime import Runtime
@@ -90,6 +91,20 @@ class Objective:
         if config.global_weight:
             terms |= losses.global_losses(losses.distance(at_landmarks, points), paths, config)
         return terms
+
+    def landmark_scaling(self, radius: float = 0.3) -> tuple[torch.Tensor, torch.Tensor]:
+        """Some cells, and their positions by classical scaling of their paths (pivot MDS; Brandes and Pich 2007).
+
+        The positions are tangent vectors, and `radius` is their root mean square length as a share of the `spread`.
+        """
+        rows = slice(None, None, len(self.cells) // _CELLS_FOR_PATHS + 1)
+        squares = torch.cat([paths[rows] for paths in self.paths], 1).square()
+        squares -= squares.mean(0)
+        squares -= squares.mean(1, keepdim=True)
+        axes = leading_eigenvectors(squares.T @ squares, min(self.config.n_components, squares.shape[1] - 1))[1]
+        positions = squares @ axes
+        size = positions.square().sum(1).mean().sqrt().clamp_min(1e-30)
+        return self.cells[rows], positions * (radius * self.config.spread / size)
 
     def _with_partners(self, rows: torch.Tensor) -> torch.Tensor:
         """The batch or, if few of its cells would be neighbours by chance, half of it and a neighbour of each."""
