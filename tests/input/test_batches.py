@@ -174,6 +174,35 @@ def test_a_shift_of_a_continuum_is_removed(continuum, seed):
     assert np.square(left).sum(1).mean() < 0.2 * shift @ shift
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("n_batches", [2, 8])
+def test_batches_that_hold_relatives_of_each_others_types_are_not_moved(n_batches, seed):
+    """Four families of two types, which all vary along the same axis."""
+    rng = np.random.default_rng(seed)
+    kind = np.arange(2400) % 8
+    points = rng.normal(size=(len(kind), 30)) + 12 * np.eye(30)[kind // 2] + 2.5 * np.eye(30)[4 + kind]
+    points[:, -1] *= 2
+    labels = pd.Categorical((kind % n_batches).astype(str))
+    assert BatchCorrection.fit(points.astype(np.float32), labels, key="batch", seed=seed).is_sorted.all()
+
+
+def test_a_distant_batch_that_shares_nothing_does_not_keep_the_others_apart():
+    adata = in_batches([[99, 99, 0], [99, 99, 0], [0, 0, 200]], 4)
+    adata.obsm["X_pca"][-200:, 2] += 80
+    points = corrected(adata)[1]
+    assert gaps(adata, points).max() < 1
+    np.testing.assert_array_equal(points[-200:], adata.obsm["X_pca"][-200:])
+
+
+def test_the_options_of_a_fit_reach_its_correction_and_its_queries(reopen):
+    adata = in_batches([[40, 40, 40]] * 2, 12)
+    sctree.tl.hdtree(adata, batch_key="batch", options={"batch_min_shared": 10}, **QUICK)
+    correction = BatchCorrection.from_dict(reopen(adata).uns["hdtree"]["input"]["batches"])
+    assert correction.is_sorted.all()
+    points = adata.obsm["X_pca"] + np.float32(3)
+    assert correction.apply(points, pd.Categorical(["new"] * len(points))) is points
+
+
 def test_a_sorted_type_is_not_moved_onto_a_diverse_batch_that_lacks_it():
     adata = in_batches([[150, 150, 0], [0, 0, 100]], 0)
     adata.obsm["X_pca"][300:, :2] += 5  # it differs equally from both, as a type with an axis of its own does
@@ -196,7 +225,7 @@ def test_strength_is_the_share_of_the_offsets_that_goes():
         sctree.tl.hdtree(adata, batch_key="batch", batch_strength=2)
 
 
-@pytest.mark.parametrize(("types", "shift", "is_removed"), [([0], 3, False), ([0], 12, True), ([0, 1, 2], 3, True)])
+@pytest.mark.parametrize(("types", "shift", "is_removed"), [([0], 3, False), ([0], 12, False), ([0, 1, 2], 3, True)])
 def test_a_sorted_batch_keeps_a_shift_that_may_be_biology(types, shift, is_removed):
     adata, points, correction = fitted_correction()
     query = correction.apply(points, adata.obs["batch"].array)[adata.obs["group"].isin(types)]

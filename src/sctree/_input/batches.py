@@ -19,7 +19,7 @@ from scipy.spatial.distance import cdist
 from sctree._columns import as_list, obs_column
 from sctree._input.blocks import spread_rows
 from sctree._input.expression import InputMismatchError
-from sctree._input.matching import divide, group_batches, is_technical, match, similarity, spacing_of
+from sctree._input.matching import BatchOptions, divide, group_batches, is_displaced, match, similarity, spacing_of
 from sctree._stats import group_sums, rows_by_group
 from sctree._store import Schema
 from sctree._train.runtime import SERIAL, Runtime
@@ -35,6 +35,8 @@ _MOST_CELLS = 30_000  # of one batch, for its offsets
 _MIN_CLUSTER_SIZE = 3  # so that no stored centre gives away a cell
 _ROUNDS_WITHIN = 7
 _STORED = Schema("key", "names", "origin", "centres", "offsets", "strength", "variance", "clusters", "is_sorted")
+_DEFAULTS = BatchOptions()
+BATCH_OPTIONS = Schema(*vars(_DEFAULTS))
 
 
 def read_batches(adata: AnnData, batch_key: BatchKey | None) -> pd.Categorical:
@@ -102,22 +104,30 @@ class BatchCorrection:
     variance: float  # the mean squared distance of a cell from its centre
     clusters: np.ndarray  # for other coordinates than the input: the input's cluster behind each centre
     is_sorted: np.ndarray  # the batches whose differences may be biological, and are left at every level
+    options: BatchOptions = _DEFAULTS  # for new batches
 
     @classmethod
     def fit(
-        cls, points: np.ndarray, labels: pd.Categorical, *, key: BatchKey | None, seed: int, strength: float = 1.0
+        cls,
+        points: np.ndarray,
+        labels: pd.Categorical,
+        *,
+        key: BatchKey | None,
+        seed: int,
+        strength: float = 1.0,
+        options: BatchOptions = _DEFAULTS,
     ) -> Self:
         """Match the batches, cluster the matched cells, and regress on the batch within those clusters."""
         if len(labels.categories) == 1:  # the clusters serve only to match queries, so a sample is enough
             rows = spread_rows(len(points), _MOST_CELLS)
             points, labels = points[rows], labels[rows]
-        matched, is_sorted = _matched(points, labels, seed)
+        matched, is_sorted = _matched(points, labels, seed, options)
         group = divide(matched, seed).group
         cluster = group + (group.max() + 1) * is_sorted[labels.codes]  # no other batch is moved towards a sorted one
         correction = cls._regress(points, matched, labels, cluster)
         is_sorted = is_sorted[: len(correction.names)]
         correction.offsets[is_sorted] = 0
-        correction = replace(correction, key=joined_key(key), strength=float(strength))
+        correction = replace(correction, key=joined_key(key), strength=float(strength), options=options)
         return replace(correction, clusters=np.zeros(0, dtype=np.int64), is_sorted=is_sorted)
 
     def within(
@@ -223,22 +233,25 @@ class BatchCorrection:
             of_batch |= {code: (offsets[code], strength) for code in np.unique(batch).tolist()}
         else:
             for code, (_, groups) in group_batches(new_points - self.origin, batch, 0).items():
-                if (found := match(groups, self.centres, self.variance)) is not None:
+                found = match(groups, self.centres, self.variance, self.centres.var(0).sum(), self.options)
+                if found and is_displaced(groups, self.centres, self.variance, self.options):
                     of_batch[code] = (found[0], strength)
         moved = {code: own for code, own in of_batch.items() if own[1] and own[0].any()}
         return Offsets(self.origin, self.centres, moved)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
-        return _STORED.dump(self)
+        return _STORED.dump(self) | BATCH_OPTIONS.dump(self.options)
 
     @classmethod
     def from_dict(cls, entry: Mapping[str, Any]) -> Self:
         """The inverse of `to_dict`."""
-        return cls(**_STORED.load(entry))
+        return cls(**_STORED.load(entry), options=BatchOptions(**BATCH_OPTIONS.load(entry)))
 
 
-def _matched(points: np.ndarray, labels: pd.Categorical, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def _matched(
+    points: np.ndarray, labels: pd.Categorical, seed: int, options: BatchOptions
+) -> tuple[np.ndarray, np.ndarray]:
     """The points after each batch was matched to the larger and more diverse ones, and which batches are sorted."""
     if len(labels.categories) == 1:
         return points, np.zeros(1, dtype=bool)
@@ -249,6 +262,8 @@ def _matched(points: np.ndarray, labels: pd.Categorical, seed: int) -> tuple[np.
     for batch, (_, groups) in batches.items():  # small groups' means also vary by chance
         breadth[batch] = max(groups.means.var(0).sum() - variance * np.mean(1 / groups.sizes), 0)
     first, *others = sorted(batches, key=lambda code: -len(batches[code][0]) * breadth[code])
+    diversity = points[spread_rows(len(points), _MOST_CELLS)].var(0).sum() - variance
+    diversity = np.clip(diversity, 0, options.batch_max_diversity * max(breadth.max(), variance))
     centres = batches[first][1].means
     owner = np.full(len(centres), first)
     matched = points.copy()
@@ -256,9 +271,9 @@ def _matched(points: np.ndarray, labels: pd.Categorical, seed: int) -> tuple[np.
     for code in others:
         rows, groups = batches[code]
         means = groups.means
-        if (found := match(groups, centres, variance, is_in_fit=True)) is not None:
+        if found := match(groups, centres, variance, diversity, options):
             at_centres, pairing = found
-            offsets = pairing @ at_centres
+            offsets = pairing @ at_centres * is_displaced(groups, centres, variance, options)
             matched[rows] -= offsets[groups.group]
             means = means - offsets
             partner = np.bincount(owner, groups.sizes @ pairing).argmax()
@@ -267,4 +282,4 @@ def _matched(points: np.ndarray, labels: pd.Categorical, seed: int) -> tuple[np.
         is_own = cdist(means, centres, "sqeuclidean").min(1) > spacing_of(centres) + variance / groups.sizes
         centres = np.vstack([centres, means[is_own & (groups.sizes >= _MIN_CLUSTER_SIZE)]])
         owner = np.pad(owner, (0, len(centres) - len(owner)), constant_values=code)
-    return matched, ~is_matched & ~is_technical(breadth, centres.var(0).sum())
+    return matched, ~is_matched

@@ -4,13 +4,15 @@ Lengths are squared distances. `variance` is the mean one between a cell and its
 is the usual one between neighbouring centres. docs/batches.md gives the reasons for each rule.
 """
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
+from sctree._arguments import Options, number
 from sctree._input.blocks import spread_rows
 from sctree._stats import group_sums, kmeans, rows_by_group
 
@@ -22,11 +24,19 @@ _CELLS_SAMPLED_PER_GROUP = 50
 _OUTLYING = 3.0  # variances from the nearest centre; such cells get groups of their own
 _N_NEIGHBORS = 5  # the centres whose mixtures describe the variation around a group
 _N_ROUNDS = 10
-_MIN_SHIFT = 0.035  # in variances; subsets of one experiment, by type, depth or one gene, reach 0.025
-_OVER_CHANCE = 3  # so a shift needs more than three groups that agree
-_MIN_EVIDENCE = 0.04  # the squared shared variance over the diversity and the length; see `is_technical`
 
 Match = tuple[np.ndarray, np.ndarray]  # a batch's offsets at each centre, and groups × centres of weights
+
+
+@dataclass(frozen=True)
+class BatchOptions(Options):
+    """The thresholds of the correction, which are among the options of each model that takes a `batch_key`."""
+
+    batch_min_shared: float = number(0.065)  # of the diversity; a batch that shares less is left where it is
+    batch_axis_weight: float = number(6.0)  # times the centres' variance along its shift is added to that diversity
+    batch_max_diversity: float = number(3.0, low=1)  # times the most diverse batch's; more may be due to the shifts
+    batch_min_shift: float = number(0.035)  # in variances; subsets of one experiment reach 0.025
+    batch_chance: float = number(3.0, strict=True)  # times the shift of independent residuals, which it must exceed
 
 
 class Groups(NamedTuple):
@@ -76,21 +86,11 @@ def spacing_of(centres: np.ndarray) -> float:
     return float(np.median(np.sort(cdist(centres, centres, "sqeuclidean"))[:, :2].max(1))) + 1e-12
 
 
-def is_technical(shared: Any, diversity: float, length: float | None = None) -> Any:
-    """Whether a batch's difference from the others is technical, and not that of a sorted type from its relatives.
-
-    The batch must reproduce a `shared` part of the `diversity`, which is the variance between all groups, and the
-    more of it the longer the difference is. One of unknown `length` may be as long as that between two random groups.
-    """
-    length = 2 * diversity if length is None else length
-    return np.maximum(shared, 0) ** 2 > _MIN_EVIDENCE * length * diversity
-
-
-def match(groups: Groups, centres: np.ndarray, variance: float, *, is_in_fit: bool = False) -> Match | None:
-    """A batch's offsets from the `centres`; None if it has no shift, or one that may be biological."""
+def match(
+    groups: Groups, centres: np.ndarray, variance: float, diversity: float, options: BatchOptions
+) -> Match | None:
+    """A batch's offsets from the `centres`; None if it shares too little of the `diversity` with them."""
     spacing = spacing_of(centres)
-    if not _is_displaced(groups, centres, spacing, variance):
-        return None
     means = groups.means
     shift = np.zeros(means.shape[1])
     for _ in range(_N_ROUNDS):
@@ -101,35 +101,46 @@ def match(groups: Groups, centres: np.ndarray, variance: float, *, is_in_fit: bo
         weight = mutual / (_squared(residuals) + spacing) / (_squared(residuals - shift) + variance)
         shift = weight @ residuals / weight.sum()
 
-    length = shift @ shift
-    diversity = centres.var(0).sum()
-    weight = mutual / mutual.sum()
-    shared = weight @ ((means - weight @ means) * targets).sum(1)  # the covariance of the groups and their matches
-    # One shared type is enough if the shift is too long for a relative's, and leaves the types' differences intact.
-    is_foreign = length > diversity > variance and np.var(centres @ shift) < length * variance / len(shift)
-    if is_in_fit:  # its components give any sorted type an axis of its own
-        is_foreign &= means.var(0).sum() > variance
-    if is_foreign or is_technical(shared, diversity, float(length)):
-        return _with_local_offsets(groups, centres, shift, spacing, variance)
-    return None
+    # A shift along which the known types differ is more likely the difference of one more type.
+    along_shift = np.var(centres @ shift) / (_squared(shift) + 1e-12)
+    needed = options.batch_min_shared * (diversity + options.batch_axis_weight * along_shift)
+    if _shared_variance(groups, targets, mutual / mutual.sum(), variance) <= needed:
+        return None
+    return _with_local_offsets(groups, centres, shift, spacing, variance)
 
 
-def _is_displaced(groups: Groups, centres: np.ndarray, spacing: float, variance: float) -> bool:
+def _shared_variance(groups: Groups, targets: np.ndarray, weight: np.ndarray, variance: float) -> float:
+    """The covariance of the groups and their `targets`, times the squared mean cosine between their differences.
+
+    A technical difference recurs in distant populations, whereas each type differs from its relative in its own way.
+    So each pair of groups counts in that mean by its part of the covariance.
+    """
+    noise = variance / groups.sizes
+    products = groups.means @ targets.T
+    parts = np.outer(weight, weight) * (products.diagonal()[:, None] - products)
+    # Through one more coordinate, differences that sampling explains agree with each other.
+    differences = np.c_[groups.means - targets, np.sqrt(2 * noise)]  # that of two groups
+    cosine = (parts * (1 - cdist(differences, differences, "cosine"))).sum() / (parts.sum() + 1e-12)
+    return (parts.sum() - weight @ noise) * max(cosine, 0) ** 2
+
+
+def is_displaced(groups: Groups, centres: np.ndarray, variance: float, options: BatchOptions) -> bool:
     """Whether the groups lie off the mixtures of the `centres` in one direction, as no subset of their cells does."""
+    spacing = spacing_of(centres)
     residuals = groups.means - _nearest_mixtures(groups.means, centres)
     weight = groups.sizes / (_squared(residuals) + spacing)  # so that a new type cannot displace the whole batch
     weight /= weight.sum()
-    by_chance = weight**2 @ _squared(residuals)  # the length of their mean if they are independent
+    by_chance = options.batch_chance * weight**2 @ _squared(residuals)  # their mean, if they are independent
     # A state that a few scattered cells share is too slight to have a centre of its own.
     unresolved = spacing * _CELLS_PER_GROUP / groups.sizes.sum()
-    return bool(_squared(weight @ residuals) > _OVER_CHANCE * by_chance + max(_MIN_SHIFT * variance, unresolved))
+    return bool(_squared(weight @ residuals) > by_chance + max(options.batch_min_shift * variance, unresolved))
 
 
 def _with_local_offsets(
     groups: Groups, centres: np.ndarray, shift: np.ndarray, spacing: float, variance: float
 ) -> Match:
     """The batch's `shift`, and what its mutual neighbours show beyond it around each centre."""
-    length = _squared(shift)
+    length = _squared(shift) + 1e-12
     noise = variance / groups.sizes
     moved = groups.means - shift
     for _ in range(_N_ROUNDS):

@@ -14,6 +14,7 @@ from sctree._input import representation
 from sctree._input.batches import BatchCorrection, BatchKey, batches_to_fit, query_batches
 from sctree._input.expression import Expression, GeneMatrix, InputMismatchError, Scale, detect_scale, gene_matrix
 from sctree._input.genes import GeneSpace, choose_genes, read_mask
+from sctree._input.matching import BatchOptions
 from sctree._input.projection import Projection, fit_projection, recover_projection
 from sctree._input.representation import FIT_ON_GENES, read_representation
 from sctree._input.survey import CELLS_FOR_MEANS, CELLS_FOR_PCA, sampled_rows
@@ -206,10 +207,12 @@ class ModelInput:
     params: dict[str, Any]  # the arguments that chose the input, as they are stored
     expression: Expression | None  # the checked genes, if the points were computed from them here
 
-    def corrected(self, batch_key: BatchKey | None, labels: pd.Categorical, *, seed: int, runtime: Runtime) -> Self:
+    def corrected(
+        self, batch_key: BatchKey | None, labels: pd.Categorical, options: BatchOptions, seed: int, runtime: Runtime
+    ) -> Self:
         """The same input without the offsets of the batches in `labels`, and able to correct a query."""
         strength = self.params["batch_strength"]
-        batches = BatchCorrection.fit(self.points, labels, key=batch_key, seed=seed, strength=strength)
+        batches = BatchCorrection.fit(self.points, labels, key=batch_key, seed=seed, strength=strength, options=options)
         description = self.space.description + ("" if batch_key is None else f", corrected for obs[{batch_key!r}]")
         logger.info(f"Using {description}.")
         space = replace(self.space, description=description, batches=batches)
@@ -234,11 +237,17 @@ class ModelInput:
 
 
 def read_input(
-    adata: AnnData, *, batch_key: BatchKey | None, seed: int, runtime: Runtime = SERIAL, **source: Any
+    adata: AnnData,
+    options: BatchOptions,
+    *,
+    batch_key: BatchKey | None,
+    seed: int,
+    runtime: Runtime = SERIAL,
+    **source: Any,
 ) -> ModelInput:
     """Check, read and correct a model's input. `source` has the other arguments of `read_uncorrected`."""
     labels = batches_to_fit(adata, batch_key)
-    return read_uncorrected(adata, **source, runtime=runtime).corrected(batch_key, labels, seed=seed, runtime=runtime)
+    return read_uncorrected(adata, **source, runtime=runtime).corrected(batch_key, labels, options, seed, runtime)
 
 
 def read_uncorrected(

@@ -154,7 +154,7 @@ def annotate(
             cells = with_profiles(cells, given.sample(is_used, cells_in_memory(cells.space), seed)[0], runtime)
         if cells.space.n_features > widths[0]:
             widths.append(cells.space.n_features - widths[0] - 1)  # the last column is the peak
-        cells = cells.corrected(batch_key, batches, seed=seed, runtime=runtime)  # all views together
+        cells = cells.corrected(batch_key, batches, config, seed, runtime)  # all views together
         if genes is not None:
             rows = given.sample(is_used, config.max_cells, seed)[0]
             points = cells.points[rows, : sum(widths)]

@@ -132,6 +132,7 @@ def hdtree(
     with start_runtime(device) as runtime:
         cells = read_input(
             adata,
+            config,
             use_rep=use_rep,
             layer=layer,
             mask_var=mask_var,

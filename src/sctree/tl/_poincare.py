@@ -120,7 +120,7 @@ def poincare(
         tree_key = None
     with start_runtime(device) as runtime:
         found = None if tree_key is None else read_tree_input(adata, tree_key, source, runtime)
-        cells = found[0] if found else read_input(adata, **source, seed=seed, runtime=runtime)
+        cells = found[0] if found else read_input(adata, config, **source, seed=seed, runtime=runtime)
         tree, genes, latent = found[1:] if found else (None, None, None)
         if tree is None and not is_plain:
             genes = refit_genes(adata, cells.space, cells.points, cells.params, runtime, cells.expression)

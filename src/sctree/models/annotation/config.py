@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 
 from sctree._arguments import Options, choice, integer, number
+from sctree._input.matching import BatchOptions
 
 
 @dataclass(frozen=True)
-class AnnotatorConfig(Options):
+class AnnotatorConfig(BatchOptions):
     """The options of ``tl.annotate``."""
 
     n_steps: int | None = integer(None)
@@ -44,6 +45,7 @@ class NovelTypeConfig(Options):
     min_unexplained: float = number(0.07, high=1, strict=True)  # of a group's squared distance from the mean profile
     batch_factor: float = number(6.0)  # times the known groups' unexplained share, which is added to `min_unexplained`
     min_known: float = number(0.25, high=0.5, strict=True)  # the share of each batch that is taken to be of known types
+    min_breadth: float = number(0.28)  # of the centroids' variance; a batch that spans less is a sorted sample
     max_unexplained: float = number(0.22, high=1, strict=True)  # as `min_unexplained`, if a group lacks known markers
     n_markers: int = integer(30)  # genes of each centroid
     min_retained: float = number(0.55, high=1, strict=True)  # the share of a centroid's markers that a known type shows

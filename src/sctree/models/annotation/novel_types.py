@@ -13,7 +13,7 @@ from scipy import linalg, optimize, stats
 from scipy.sparse.csgraph import connected_components
 
 from sctree._input.blocks import spread_rows
-from sctree._input.matching import group_batches, is_technical
+from sctree._input.matching import group_batches
 from sctree.models.annotation.centroids import Centroids, feature_weights
 from sctree.models.annotation.config import NovelTypeConfig
 from sctree.models.annotation.labels import shuffled_ranks
@@ -72,7 +72,7 @@ class Mixtures:
         fitted = mixtures @ self.means
         breadth = sizes @ np.square(fitted - sizes @ fitted / sizes.sum()).sum(1) / sizes.sum()
         # In a sorted sample, a shift that all groups share may be what makes their type new.
-        if has_shift := is_technical(breadth, self.means.var(0).sum()):
+        if has_shift := breadth > config.min_breadth * self.means.var(0).sum():
             # Each feature's quantile nearest to zero. A median would follow a new type that is half the batch.
             bounds = np.quantile((means - fitted)[is_large], [config.min_known, 1 - config.min_known], axis=0)
             means = means - np.clip(0, *bounds)

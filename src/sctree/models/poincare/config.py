@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sctree._arguments import Options, choice, integer, number
+from sctree._arguments import choice, integer, number
+from sctree._input.matching import BatchOptions
 
 GRAPH_NEIGHBORS = 20  # of the graph on which paths are measured
 
 
 @dataclass(frozen=True)
-class PoincareConfig(Options):
+class PoincareConfig(BatchOptions):
     """Everything that decides a fit but the data and the seed. ``docs/poincare.md`` describes each option."""
 
     n_components: int = integer(2, high=128)

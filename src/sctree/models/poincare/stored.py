@@ -1,8 +1,10 @@
 """The keys under which a Poincaré map is stored."""
 
 from sctree import _store
+from sctree._input.batches import BATCH_OPTIONS
 
 OPTIONS = _store.Schema(
+    *BATCH_OPTIONS.keys,
     "n_components",
     "rescale",
     "width",

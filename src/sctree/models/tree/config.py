@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from sctree._arguments import Options, check_integer, choice, integer, number
+from sctree._arguments import check_integer, choice, integer, number
+from sctree._input.matching import BatchOptions
 from sctree.models.tree.topology import MAX_DEPTH
 
 MAX_CLUSTERS = 10_000
@@ -11,7 +12,7 @@ MAX_BALANCED_DEPTH = 11
 
 
 @dataclass(frozen=True)
-class HDTreeConfig(Options):
+class HDTreeConfig(BatchOptions):
     """The options of ``tl.hdtree``; the manual explains each."""
 
     n_latent: int = integer(50, high=4096)
