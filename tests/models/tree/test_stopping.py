@@ -113,7 +113,10 @@ def test_no_gene_that_scanpy_left_unmarked_counts_as_struck(arguments):
 
 def test_families_hold_their_genes_and_not_their_namesakes():
     left = {"IGKV1-5": "receptors", "Trbv13-2": "receptors", "mt-Nd1": "mitochondrial", "Xist": "sex"}
-    symbols = pd.Index([*left, "IGHMBP2", "IGLON5", "TRAC", "TRDC", "MT2A", "MTOR", "CDK14", "JCHAIN"])
+    left |= {"ENSG00000148773": "cell_cycle", "ENSMUSG00000064341.1": "mitochondrial"}  # MKI67 and mt-Nd1
+    symbols = pd.Index(
+        [*left, "ENSG00000141510", "IGHMBP2", "IGLON5", "TRAC", "TRDC", "MT2A", "MTOR", "CDK14", "JCHAIN"]
+    )
     assert nuisance_genes(symbols, np.zeros(len(symbols), dtype=bool), []).dropna().to_dict() == left
 
 

@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+
+from sctree._input.names import without_versions
 
 # Patterns for human and mouse symbols, which are matched whole and in any case.
 FAMILIES = {
@@ -28,9 +31,9 @@ _SCORES = ("dispersions_norm", "variances_norm", "residual_variances")  # one fo
 def nuisance_genes(symbols: pd.Index, struck: np.ndarray, keep: Sequence[str]) -> pd.Series:
     """For each gene, the family for which it is left out, or NaN. `keep` names families and genes that are not."""
     pattern = re.compile("|".join(f"(?P<{name}>{own})" for name, own in FAMILIES.items() if name not in keep))
-    family = pd.Series(
-        [(found := pattern.fullmatch(str(name).upper())) and found.lastgroup for name in symbols], symbols
-    )
+    symbol_of = pd.read_csv(Path(__file__).with_name("nuisance_ids.csv"), comment="#", index_col=0)["symbol"].to_dict()
+    names = [symbol_of.get(name, name).upper() for name in without_versions(symbols.astype(str))]
+    family = pd.Series([(found := pattern.fullmatch(name)) and found.lastgroup for name in names], symbols)
     return family.mask(struck & (STRUCK not in keep), STRUCK).mask(symbols.isin(keep))
 
 
