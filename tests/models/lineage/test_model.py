@@ -116,11 +116,25 @@ def test_routes_that_meet_right_at_the_end_end_where_the_cells_gather(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_small_group_beside_a_path_is_no_end(seed):
+def test_a_loop_is_found_when_the_paths_to_two_ends_cover_most_of_it(seed):
     rng = np.random.default_rng(seed)
-    time = np.r_[rng.random(600), np.full(10, 0.6)]
-    points = noisy(np.c_[time, 0.3 * (np.arange(610) >= 600)], 0.05, rng)
-    assert fit(points, np.where(time > 0.7, "end", "way"), time.argmin())[0].names == ["end"]
+    along, side = rng.random(1000), rng.choice([-1, 1], 1000)
+    is_arm = rng.random(1000) < 0.3
+    angle = np.pi * side * np.where(is_arm, 0.8, along)
+    arms = 1.5 * (along * is_arm)[:, None] * (side[:, None] == [-1, 1])
+    points = noisy(np.c_[np.cos(angle), np.sin(angle), arms], 0.1, rng)
+    model, _ = fit(points, np.where(is_arm, side.astype(str), "loop"), np.abs(angle).argmin())
+    assert (sorted(model.names), len(model.routes)) == (["-1", "1"], 1)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("place", [0.6, 0.9])
+def test_a_small_group_beside_a_path_is_no_end(seed, place):
+    rng = np.random.default_rng(seed)
+    time = np.r_[rng.random(600), np.full(8, place)]
+    is_beside = np.arange(608) >= 600
+    points = noisy(np.c_[time, 0.3 * is_beside], 0.05, rng)
+    assert fit(points, np.where((time > 0.7) & ~is_beside, "end", "way"), time.argmin())[0].names == ["end"]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

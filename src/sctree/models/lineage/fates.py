@@ -13,8 +13,9 @@ def forward_chain(graph: StateGraph, time: np.ndarray, flows: np.ndarray | None)
     """The weights of steps along the links, or along given `flows`, that favour a gain in pseudotime."""
     links = graph.between if flows is None else flows * graph.between.sum() / flows.sum() + EPSILON * graph.between
     # The slope of a distance along an edge is the cosine between the edge and the gradient.
-    cosines = (np.nan_to_num(time - time[:, None]) / (graph.lengths * graph.step + EPSILON)).clip(-1, 1)
-    return links / (1 + graph.costs) * np.exp(graph.options.forward_bias * cosines)
+    lengths = graph.lengths.toarray()
+    cosines = (np.nan_to_num(time - time[:, None]) / (lengths * graph.step + EPSILON)).clip(-1, 1)
+    return links / (1 + lengths**2) * np.exp(graph.options.forward_bias * cosines)
 
 
 def named_ends(

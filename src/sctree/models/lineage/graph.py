@@ -151,15 +151,15 @@ class StateGraph:
         return self.options.min_branch * self.step
 
     @cached_property
-    def costs(self) -> np.ndarray:
-        """Squared steps, so that cheap paths run through dense regions (Fermat distances); 0 where there is no edge.
+    def costs(self) -> sparse.csr_array:
+        """Squared steps, so that cheap paths run through dense regions (Fermat distances).
 
         An edge with few links costs more, so that stray cells make no shortcut.
         """
         weakness = self.options.weak_strength * self.volume.mean() / self.between.clip(EPSILON)
-        return (self.between > 0) * np.square(self.distances / self.step) * (1 + weakness)
+        return sparse.csr_array((self.between > 0) * np.square(self.distances / self.step) * (1 + weakness))
 
     @cached_property
-    def lengths(self) -> np.ndarray:
+    def lengths(self) -> sparse.csr_array:
         """The square roots of the costs, which are in steps."""
-        return np.sqrt(self.costs)
+        return self.costs.sqrt()

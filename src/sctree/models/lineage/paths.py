@@ -1,7 +1,6 @@
 """The pseudotime, ends and cycles of one graph of states."""
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 from scipy.special import ndtri
 
@@ -13,7 +12,7 @@ Path = list[int]
 
 def distance_from(graph: StateGraph, starts: list[int]) -> tuple[np.ndarray, np.ndarray]:
     """Each state's distance along the graph from its nearest root, and that root; NaN and -1 without one."""
-    arrival = dijkstra(sparse.csr_array(graph.lengths), indices=starts) * graph.step
+    arrival = dijkstra(graph.lengths, indices=starts) * graph.step
     is_reached = np.isfinite(arrival).any(0)
     return np.where(is_reached, arrival.min(0), np.nan), np.where(is_reached, arrival.argmin(0), -1)
 
@@ -29,7 +28,8 @@ def pseudotime(distance: np.ndarray, known: np.ndarray) -> np.ndarray:
 def find_ends(graph: StateGraph, starts: list[int], time: np.ndarray) -> tuple[list[Path], list[Path]]:
     """A path to each end, and the cycles around holes, in the component that holds all the `starts`.
 
-    The first path leads to the latest state. Then the state that is furthest from all paths is tested, and so on.
+    The first path leads to the latest state that is more than a few outlying cells. Then the state that is furthest
+    from all paths is tested, and so on.
     """
     options = graph.options
     time = np.where(graph.component == graph.component[starts[0]], time - time[starts].min(), -1)
@@ -37,7 +37,9 @@ def find_ends(graph: StateGraph, starts: list[int], time: np.ndarray) -> tuple[l
     cost, before = shortest_paths(graph.costs, starts)
     from_first = shortest_paths(graph.costs, starts[:1])[1]
     between_roots = [backtrack(start, from_first) for start in starts]
-    paths = [backtrack(int(time.argmax()), before)]
+    n_around = (graph.distances < graph.step) @ graph.sizes
+    is_outlying = n_around < graph.sizes.mean() / 2
+    paths = [backtrack(int(np.where(is_outlying, time.clip(max=0), time).argmax()), before)]
     cycles = [cycle] if (cycle := _cycle_through(graph, paths[0][-1], graph.distances[starts].min(0))) else []
     is_open = is_late
     while True:
@@ -46,29 +48,26 @@ def find_ends(graph: StateGraph, starts: list[int], time: np.ndarray) -> tuple[l
         tip = int((distance * is_open).argmax())
         if distance[tip] * is_open[tip] < graph.shortest_branch:
             break
-        is_open = is_open & (graph.distances[tip] > distance[tip] / 2)
         n_cells = graph.sizes[graph.distances[tip] < distance].sum()
         if cycle := _cycle_through(graph, tip, distance):
             cycles.append(cycle)
             is_open = is_late  # the cycle's cells had widened the null of the earlier tests
-        elif n_cells > options.n_neighbors and _z_score(graph, tip, covered) >= options.min_z:
-            # A walk to another end that visits a dead end pays for its branch twice.
-            ends = [path[-1] for path in paths]
-            from_tip = shortest_paths(graph.costs, [tip])[0]
-            if (cost[tip] + from_tip[ends] - cost[ends]).min() >= options.min_detour * from_tip[covered].min():
-                paths.append(backtrack(tip, before))
-    paths = _distinct(graph, paths, between_roots + cycles)
+        elif n_cells > options.state_size and _is_end(graph, tip, covered, paths, cost):
+            paths.append(backtrack(tip, before))
+        else:
+            is_open = is_open & (graph.distances[tip] > distance[tip] / 2)
+    paths = _distinct(graph, paths, between_roots + cycles, is_late)
     if cycles and branch_length(graph, paths[0], cycles) < graph.shortest_branch:
         # The only end lies on a cycle, whose far side is an arbitrary place. Routes meet where late cells gather.
-        paths = [backtrack(int((time * ((graph.distances < graph.shortest_branch) @ graph.sizes)).argmax()), before)]
+        paths = [backtrack(int((time * n_around).argmax()), before)]
     return [path for path in paths if len(path) > 1], cycles
 
 
-def _distinct(graph: StateGraph, paths: list[Path], passed: list[Path]) -> list[Path]:
+def _distinct(graph: StateGraph, paths: list[Path], passed: list[Path], is_late: np.ndarray) -> list[Path]:
     """The `paths` whose ends lie clearly off the other paths and the `passed` states, now that all are known."""
     for path in sorted(paths, key=lambda path: branch_length(graph, path, paths + passed)):
         if len(paths) > 1:
-            off = graph.distances[np.concatenate(paths + passed)].min(0)[graph.component == graph.component[path[0]]]
+            off = graph.distances[np.concatenate(paths + passed)].min(0)[is_late]
             typical = graph.options.min_contrast * np.median(np.r_[0, off[off > EPSILON]])
             # At a sharp bend of a route, the two sides merge into a short branch.
             bend = graph.options.minority * branch_length(graph, path, paths)
@@ -80,6 +79,15 @@ def _distinct(graph: StateGraph, paths: list[Path], passed: list[Path]) -> list[
 def branch_length(graph: StateGraph, path: Path, paths: list[Path]) -> float:
     """The distance from the end of `path` to the other `paths`."""
     return graph.distances[path[-1], np.concatenate([other for other in paths if other is not path])].min()
+
+
+def _is_end(graph: StateGraph, tip: int, covered: np.ndarray, paths: list[Path], cost: np.ndarray) -> bool:
+    """Whether `tip` lies outside the scatter, and a walk to another end that visits it pays for its branch twice."""
+    if _z_score(graph, tip, covered) < graph.options.min_z:
+        return False
+    ends = [path[-1] for path in paths]
+    from_tip = shortest_paths(graph.costs, [tip])[0]
+    return (cost[tip] + from_tip[ends] - cost[ends]).min() >= graph.options.min_detour * from_tip[covered].min()
 
 
 def _z_score(graph: StateGraph, tip: int, covered: np.ndarray) -> float:
@@ -98,15 +106,16 @@ def _z_score(graph: StateGraph, tip: int, covered: np.ndarray) -> float:
 def _cycle_through(graph: StateGraph, tip: int, distance: np.ndarray) -> Path:
     """The cycle around a hole that passes through `tip`, if there is one. `distance` is the states' from the paths.
 
-    The states near the tip are removed. On a route, that parts two of their neighbours, both off the paths, and the
+    The states near the tip are removed. On a route, that parts two of their neighbours, neither on a path, and the
     only way between them leads around the hole.
     """
     away, back = shortest_paths(graph.lengths, [tip])
     is_left = away >= graph.options.min_branch + graph.options.minority * distance[tip] / graph.step
-    rim = np.flatnonzero(is_left & (back >= 0) & ~is_left[back.clip(0)] & (distance >= graph.shortest_branch))
+    rim = np.flatnonzero(is_left & (back >= 0) & ~is_left[back.clip(0)] & (distance > EPSILON))
     if len(rim) < 2:
         return []
-    costs = sparse.csr_array(graph.costs * np.outer(is_left, is_left))
+    costs = graph.costs.copy()
+    costs.data[~is_left[costs.indices]] = np.inf
     cost, before = dijkstra(costs, indices=rim, return_predecessors=True)
     first, last = divmod(np.nan_to_num(cost[:, rim], posinf=0).argmax(), len(rim))
     around = backtrack(rim[last], before[first])
@@ -118,11 +127,12 @@ def _cycle_through(graph: StateGraph, tip: int, distance: np.ndarray) -> Path:
 
 def trace(graph: StateGraph, starts: list[int], ends: list[int]) -> list[Path]:
     """A path from a root to each end. An edge of an earlier path costs half, so that paths share a wide trunk."""
-    costs = graph.costs.copy()
+    whole = graph.costs.toarray()
+    costs = whole.copy()
     cost, before = shortest_paths(costs, starts)
     for end in sorted(ends, key=lambda end: -cost[end]):
         path = backtrack(end, before)
-        costs[path[:-1], path[1:]] = graph.costs[path[:-1], path[1:]] / 2
+        costs[path[:-1], path[1:]] = whole[path[:-1], path[1:]] / 2
         before = shortest_paths(costs, starts)[1]
     return [backtrack(end, before) for end in ends]
 
