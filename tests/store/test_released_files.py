@@ -94,7 +94,7 @@ def test_each_file_keeps_its_models_in_a_concatenation(path):
 
 
 def test_a_tree_of_the_first_format_can_be_split_on_its_genes(monkeypatch):
-    monkeypatch.setattr("sctree._results.tree._FEWEST_GENES", 10)  # the file has 60
+    monkeypatch.setattr("sctree._results.tree._MOST_COORDINATES", 10)  # the file has 60
     adata = open_file(FOLDERS[0] / "paper.h5ad")
     before = adata.obs["hdtree"].nunique()
     sctree.tl.split(adata, adata.obs["hdtree"].mode()[0], n_clusters=2)
