@@ -10,14 +10,16 @@ from scipy import sparse
 
 from sctree._arguments import DataError, check_present
 from sctree._columns import as_list, obs_column, obs_groups, select_cells
-from sctree._input.blocks import row_blocks
+from sctree._input.blocks import dense, row_blocks, stacked
 from sctree._input.expression import InputMismatchError
 from sctree._results.tree import read_latent, read_points
 from sctree._settings import logger
 from sctree._train.runtime import Runtime
 from sctree.models.lineage.model import Cells
+from sctree.models.lineage.options import LineageOptions
 from sctree.models.lineage.prior import Prior
 from sctree.models.lineage.times import time_ranks
+from sctree.models.tree.routes import reads_genes
 from sctree.models.tree.stored import StoredTree
 
 Names = str | Sequence[str]
@@ -83,15 +85,18 @@ def read_prior(
         names=list(ends) if groupby is not None or isinstance(terminals, Mapping) else [],
         follow_times=transitions == "time",
         matrix=matrix,
-        depth=partial(_detected_genes, adata),
+        expression=partial(_depth_and_genes, adata, LineageOptions.n_genes if reads_genes(stored.entry) else 0),
     )
 
 
-def _detected_genes(adata: AnnData, rows: np.ndarray) -> np.ndarray:
-    """The number of genes that each of these cells expresses, which shows its depth in counts and in their logs."""
+def _depth_and_genes(adata: AnnData, n_genes: int, rows: np.ndarray) -> np.ndarray:
+    """Each cell's number of detected genes, then its values of the `n_genes` most variable ones, at unit variance."""
     if adata.X is None or not adata.n_vars:
         return np.zeros(len(rows))
-    return np.concatenate([np.ravel((block > 0).sum(1)) for _, block in row_blocks(adata.X, rows)])
+    values = stacked([block for _, block in row_blocks(adata.X, rows)])
+    variance = np.nan_to_num((values**2).mean(0) - values.mean(0) ** 2)
+    genes = np.argsort(-variance)[: min(n_genes, (variance > 0).sum())]
+    return np.c_[(values > 0).sum(1), dense(values[:, genes]) / np.sqrt(variance[genes])]
 
 
 def _read_matrix(adata: AnnData, name: str) -> sparse.csr_array:

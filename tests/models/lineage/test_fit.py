@@ -278,6 +278,18 @@ def test_noise_has_no_trajectory_and_what_reads_lineages_says_so(reopen):
     assert query.obsm["lineage_fates"].shape == (300, 0)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_genes_that_vary_independently_make_no_trajectory_however_unequal_their_variances(seed):
+    random = np.random.default_rng(seed)
+    is_on = random.random((600, 200)) < 0.5
+    means = np.where(is_on, np.r_[30, 12, 8, np.ones(197)], 1)
+    adata = ad.AnnData(random.poisson(means).astype(np.float32))
+    sctree.tl.hdtree(adata, n_steps=10)
+    with pytest.warns(UserWarning, match="no trajectory"):
+        sctree.tl.lineage(adata, "0")
+    assert sctree.get.lineages(adata).empty
+
+
 def test_labels_cover_neither_cells_nor_the_title(traced):
     traced.obsm["X_flat"] = traced.obsm["X_hdtree"][:, :2]
     ax = sctree.pl.lineage(traced, "flat", show=False)

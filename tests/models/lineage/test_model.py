@@ -77,7 +77,7 @@ def test_a_cloud_that_varies_only_with_depth_has_no_trajectory(seed, n_features)
     depth = rng.normal(size=500)
     points = noisy(1.5 * depth[:, None], 1, rng, n_features)
     with pytest.warns(UserWarning, match="no trajectory"):
-        model, cells = fit(points, ["cloud"] * 500, depth=depth.__getitem__)
+        model, cells = fit(points, ["cloud"] * 500, expression=depth.__getitem__)
     time, fates = model.predict(cells)
     assert (model.names, fates.shape, time.max()) == ([], (500, 0), 0)
 

@@ -73,7 +73,7 @@ class CellGraph:
         from sctree._train.kmeans import kmeans
 
         n_cells = len(self.smooth)
-        n_states = min(max(n_cells // options.state_size, math.isqrt(n_cells)), options.max_states)
+        n_states = min(max(n_cells // options.n_neighbors, math.isqrt(n_cells)), options.max_states)
         centres, state = kmeans(torch.as_tensor(self.smooth), n_states, int(random.integers(2**32)), options.n_rounds)
         sizes = np.bincount(state)
         is_large = sizes >= min(options.min_state_size, sizes.max())

@@ -30,7 +30,7 @@ def group_edges(
     # An even share of each group's cells, spread over its time, so that their order does not matter.
     place = cells.groupby("group")["time"].rank(method="first").to_numpy()
     size = sizes[cells["group"]].to_numpy()
-    share = np.maximum(options.max_cells / len(cells), options.state_size / size)
+    share = np.maximum(options.max_cells / len(cells), options.n_neighbors / size)
     rows = np.flatnonzero(np.floor(place * share) > np.floor((place - 1) * share))
     rows = rows[cells["time"].to_numpy()[rows].argsort(kind="stable")]
     cells = cells.iloc[rows].assign(lateness=((place - 1 / 2) / size)[rows]).reset_index(drop=True)

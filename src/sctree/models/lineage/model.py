@@ -182,11 +182,13 @@ def _ends(
     found = {end: share for (end,), share in support.consensus(graph, tips) if is_free[end]}
 
     paths = trace(graph, starts, [*ends, *found])
-    depth = prior.depth(np.sort(rows))[rows.argsort().argsort()]
+    depth, genes = np.hsplit(np.c_[prior.expression(np.sort(rows))][rows.argsort().argsort()], [1])
+    # A single gene of high variance makes a principal component, so the genes must also vary together.
+    spaces = [features[rows], genes] if genes.shape[1] > features.shape[1] else [features[rows]]
     for number in np.unique(graph.component[starts]):
         is_own = graph.component == number
         stages = [state for path in paths for state in path if is_own[state]]
-        if not stages or not support.exceeds_noise(graph, features[rows], depth, stages):
+        if not stages or not all(support.exceeds_noise(graph, values, depth, stages) for values in spaces):
             shares[is_own[ends]] = 0
             found = {end: share for end, share in found.items() if not is_own[end]}
             label = prior.label_of(rows[is_own[graph.state]])

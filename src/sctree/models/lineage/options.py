@@ -14,8 +14,7 @@ class LineageOptions:
     min_links: int = 1
 
     max_cells: int = 4000  # in the neighbour graph
-    n_neighbors: int = 15  # of each cell
-    state_size: int = 15  # cells in the average state
+    n_neighbors: int = 15  # of each cell; also the cells of an average state
     min_state_size: int = 5
     max_states: int = 130
     n_rounds: int = 3  # of k-means
@@ -31,6 +30,7 @@ class LineageOptions:
     min_detour: float = 0.7  # the cost that visiting an end adds to another's path, over the cost of its branch
     min_hole: float = 1.75  # the length of the way around a state of a route, over that of the way through it
 
+    n_genes: int = 200  # the most variable ones, which must vary together along a trajectory
     n_resamples: int = 12
     min_support: float = 0.5  # the share of the resamples in which an end, a route or an edge must be found
 

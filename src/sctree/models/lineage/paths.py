@@ -52,7 +52,7 @@ def find_ends(graph: StateGraph, starts: list[int], time: np.ndarray) -> tuple[l
         if cycle := _cycle_through(graph, tip, distance):
             cycles.append(cycle)
             is_open = is_late  # the cycle's cells had widened the null of the earlier tests
-        elif n_cells > options.state_size and _is_end(graph, tip, covered, paths, cost):
+        elif n_cells > options.n_neighbors and _is_end(graph, tip, covered, paths, cost):
             paths.append(backtrack(tip, before))
         else:
             is_open = is_open & (graph.distances[tip] > distance[tip] / 2)

@@ -20,7 +20,7 @@ class Prior:
     names: Sequence[str] = ()  # of the first lineages
     follow_times: bool = False
     matrix: Any = None  # cells × cells: given transitions
-    depth: Callable[[np.ndarray], np.ndarray] = np.zeros_like  # the sequencing depth of some sorted rows
+    expression: Callable[[np.ndarray], np.ndarray] = np.zeros_like  # of sorted rows: the depth, then any genes
 
     @property
     def origins(self) -> Sequence[np.ndarray]:
