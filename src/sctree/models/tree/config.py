@@ -17,7 +17,7 @@ class HDTreeConfig(BatchOptions):
 
     n_latent: int = integer(50, high=4096)
     n_hidden: int = integer(128, high=4096)
-    n_layers: int = integer(2, high=4096)
+    n_layers: int = integer(1, high=4096)
     whiten: bool = choice(True, False)
     n_neighbors: int = integer(15, high=4096)
     augmentation: str = choice("neighbor", "mix")
@@ -31,7 +31,7 @@ class HDTreeConfig(BatchOptions):
     quantization_weight: float = number(0.003)
     n_steps: int | None = integer(None)
     batch_size: int = integer(128, low=2, high=16_384)
-    learning_rate: float = number(5e-3, strict=True)
+    learning_rate: float = number(0.01, strict=True)
     anneal: bool = choice(True, False)
     max_cells: int = integer(20_000, low=100)
     codebook_share: float = number(0.0, high=0.9)
@@ -68,11 +68,13 @@ PRESETS = {
     "paper": HDTreeConfig(
         n_latent=64,
         n_hidden=256,
+        n_layers=2,
         degrees_of_freedom=0.3,
         codebook="staged",
         depth=10,
         quantization_weight=0.25,
         batch_size=512,
+        learning_rate=5e-3,
         codebook_share=0.25,
         refit=False,
         anchor_weight=0.0,

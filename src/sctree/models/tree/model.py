@@ -132,7 +132,7 @@ class HDTree:
         config = self.config
         encode = partial(apply_in_blocks, self.encoder, trainer.points, trainer.runtime)
         # Under an anchor the encoder starts close to its goal.
-        per_root_of_cells, fewest = (2, 100) if config.anchor_weight else (13.5, 150)
+        per_root_of_cells, fewest = (1.2, 60) if config.anchor_weight else (13.5, 150)
         usual = np.clip(per_root_of_cells * len(trainer.points) ** 0.5, fewest, 750) / (1 - config.codebook_share)
         n_steps = config.n_steps or int(usual)
         if config.codebook == "balanced":
