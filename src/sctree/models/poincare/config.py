@@ -28,7 +28,7 @@ class PoincareConfig(BatchOptions):
     kernel_width: float = number(0.05, strict=True)
     temperature: float = number(1.0, low=0.01)
     global_weight: float = number(2.0)
-    n_landmarks: int = integer(128, 2, 4096)
+    n_landmarks: int = integer(64, 2, 4096)
     spread: float = number(2.5, high=10, strict=True)
     # Training
     optimizer: str = choice("muon", "riemannian_adam")

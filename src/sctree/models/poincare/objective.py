@@ -129,7 +129,7 @@ class Objective:
 
 
 def _neighbors(cells: torch.Tensor, k: int, runtime: Runtime) -> np.ndarray:
-    return nearest_neighbors(cells, k, runtime=runtime)[1].cpu().numpy()
+    return nearest_neighbors(cells, k, runtime=runtime, n_candidates=1500)[1].cpu().numpy()
 
 
 def _within_nodes(cells: torch.Tensor, layout: MapInput, k: int, runtime: Runtime) -> np.ndarray:
