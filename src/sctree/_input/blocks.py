@@ -225,7 +225,7 @@ def row_sums(block: Block) -> np.ndarray:
     if not sparse.issparse(block):
         return block.sum(axis=1, dtype=np.float64)
     if block.format == "csc":  # a block's transpose
-        return np.bincount(block.indices, weights=block.data, minlength=block.shape[0])
+        return block @ np.ones(block.shape[1])
     sums = np.zeros(block.shape[0])
     filled = np.diff(block.indptr) > 0
     sums[filled] = np.add.reduceat(block.data, block.indptr[:-1][filled], dtype=np.float64)

@@ -18,9 +18,9 @@ from sctree._input.normalization import LINEAR, Normalization, base_by_steps, ba
 from sctree._input.survey import CELLS_FOR_MEANS, CELLS_FOR_VARIANCE
 from sctree._settings import warn
 from sctree._store import Schema
-from sctree._train.runtime import Runtime
 
 if TYPE_CHECKING:
+    from sctree._input.tensors.pca import GeneSample
     from sctree._input.tensors.rows import Rows
 
 N_VARIABLE_GENES = 2000
@@ -185,13 +185,11 @@ class GeneSpace:
             is_measured=bool(expression.scale == "counts" or n_undetected > _SHARE_UNDETECTED * len(rows)),
         )
 
-    def with_factors(self, expression: Expression, scores: np.ndarray, runtime: Runtime) -> Self:
-        """The same, able to estimate missing genes. `scores` are the components of all the cells in `expression`."""
-        from sctree._input.tensors.pca import GeneSample, regress_on
+    def with_factors(self, sample: "GeneSample", scores: np.ndarray) -> Self:
+        """The same, able to estimate missing genes. `scores` are the components of the cells in `sample`."""
+        from sctree._input.tensors.pca import regress_on
 
-        rows = spread_rows(len(scores), CELLS_FOR_VARIANCE)
-        sample = GeneSample(expression, self.used, rows, runtime)
-        factors = regress_on(sample, scores[rows])
+        factors = regress_on(sample, scores)
         return replace(self, factors=factors, noise=alignment.noise_variances(factors, sample.variance))
 
     @property

@@ -22,6 +22,7 @@ from sctree._store import Schema
 from sctree._train.runtime import SERIAL, Runtime, joined_rows
 
 if TYPE_CHECKING:
+    from sctree._input.tensors.pca import GeneSample
     from sctree._input.tensors.rows import Rows, Tensor
 
 N_COMPONENTS = 50
@@ -125,27 +126,27 @@ def fit_projection(
     adata: AnnData, expression: Expression, used: np.ndarray, runtime: Runtime, *, reduce: bool
 ) -> tuple[Projection, np.ndarray]:
     """A projection of the genes `used`, onto principal components if `reduce`, and all cells under it."""
-    projection = Projection(GeneSpace.fit(expression, used))
-    if reduce:
-        loadings, mean = _axes(expression, used, runtime)
-        projection = replace(projection, loadings=loadings, offset=mean @ loadings)
+    from sctree._input.tensors.pca import GeneSample
+
+    rows = spread_rows(adata.n_obs, CELLS_FOR_PCA)
+    sample = GeneSample(expression, used, rows[spread_rows(len(rows), _VALUES_FOR_PCA // len(used))], runtime)
+    loadings, genes = runtime.both(partial(_axes, sample), partial(GeneSpace.fit, expression, used))
+    projection = Projection(genes, loadings, sample.mean.cpu().numpy() @ loadings) if reduce else Projection(genes)
+    kept = sample if sample.values.shape[0] == adata.n_obs <= CELLS_FOR_VARIANCE else None
+    del sample  # a large one would add to the peak of the pass
     points = projection.of_all(expression, GeneReader(expression.normalization, used), runtime)
-    scores = points
-    if not reduce and len(used) > N_COMPONENTS:
-        scores = points @ _axes(expression, used, runtime)[0]
-    return _for_queries(adata, expression, projection, points, scores, runtime), points
+    scores = points if reduce or len(used) <= N_COMPONENTS else points @ loadings
+    return _for_queries(adata, expression, projection, points, scores, runtime, kept), points
 
 
-def _axes(expression: Expression, used: np.ndarray, runtime: Runtime) -> tuple[np.ndarray, np.ndarray]:
-    """Loadings (genes × components) and gene means, from at most 50,000 cells; then the axes of rare types."""
-    from sctree._input.tensors.pca import CELLS_FOR_RARE_AXES, GeneSample, principal_axes, rare_axes
+def _axes(sample: GeneSample) -> np.ndarray:
+    """Loadings (genes × components): the principal axes, and then the axes of rare types."""
+    from sctree._input.tensors.pca import CELLS_FOR_RARE_AXES, principal_axes, rare_axes
 
-    rows = spread_rows(len(expression.matrix.cells), CELLS_FOR_PCA)
-    rows = rows[spread_rows(len(rows), _VALUES_FOR_PCA // len(used))]
-    sample = GeneSample(expression, used, rows, runtime)
+    n_cells, n_genes = sample.values.shape
     axes = principal_axes(sample, N_COMPONENTS)
-    has_room = len(rows) > CELLS_FOR_RARE_AXES and len(used) > axes.shape[1]
-    return rare_axes(sample, axes) if has_room else axes.cpu().numpy(), sample.mean.cpu().numpy()
+    has_room = n_cells > CELLS_FOR_RARE_AXES and n_genes > axes.shape[1]
+    return rare_axes(sample, axes) if has_room else axes.cpu().numpy()
 
 
 def _checked_sample(matrix: GeneMatrix, runtime: Runtime = SERIAL) -> Expression | None:
@@ -194,12 +195,18 @@ def _for_queries(
     points: np.ndarray,
     scores: np.ndarray,
     runtime: Runtime,
+    sample: GeneSample | None = None,  # of all cells, if it is at hand
 ) -> Projection:
     """The same map, with factors for missing genes. Scaled genes are traced back to their logs if that can be done."""
+    from sctree._input.tensors.pca import GeneSample
+
     if expression.scale == "scaled":
         traced = _from_raw(adata, expression, projection, points) or _from_constants(expression, projection)
         projection, expression = traced or (projection, expression)
-    return replace(projection, genes=projection.genes.with_factors(expression, scores, runtime))
+        sample = None
+    rows = spread_rows(len(scores), CELLS_FOR_VARIANCE)
+    sample = sample or GeneSample(expression, projection.genes.used, rows, runtime)
+    return replace(projection, genes=projection.genes.with_factors(sample, scores[rows]))
 
 
 def _from_raw(

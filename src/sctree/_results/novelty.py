@@ -37,7 +37,7 @@ def centroid_parts(adata: AnnData, cells: ModelInput, terms: np.ndarray, seed: i
     # Without the batch correction, so that each batch of the reference has centroids of its own.
     if projection and cells.expression:
         values = cells.expression.dense(projection.genes.used, rows)
-        points = projection.apply([values])
+        points = cells.points[rows] if cells.params["batch_key"] is None else projection.apply([values])
     else:
         values = points = read_representation(adata, str(cells.space.use_rep))[rows]
     return {"centroids": CENTROIDS.dump(Centroids.fit(values, points, terms[rows], seed))}

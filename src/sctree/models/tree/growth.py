@@ -49,9 +49,11 @@ def _draft_of_codes(
     tree: Tree, codes: np.ndarray, cells: EncodedCells, config: HDTreeConfig, runtime: Runtime
 ) -> tuple[Draft, int]:
     """The part of a tree of codes that cells reach, and its number of clusters if its leaves are smaller; else 0."""
-    tree, kept = tree.pruned(tree.sizes(route(tree, codes, cells.latent, runtime)) >= MIN_CLUSTER_SIZE)
-    codes = codes[kept]
     leaf = route(tree, codes, cells.latent, runtime)
+    is_reached = tree.sizes(leaf) >= MIN_CLUSTER_SIZE
+    tree, kept = tree.pruned(is_reached)
+    codes = codes[kept]
+    leaf = np.argsort(kept)[leaf] if is_reached.all() else route(tree, codes, cells.latent, runtime)
     if config.codebook == "balanced":  # the splits that explain the most variance come first
         sizes = tree.sizes(leaf)
         means = tree.means(leaf, cells.latent)

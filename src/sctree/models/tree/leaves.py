@@ -57,7 +57,8 @@ def _halves(
     points = latent[rows[spread_rows(len(rows), _CELLS_FOR_CODES)]]
     if (points == points[0]).all():
         return None
-    centred = points - points.mean(0)
+    mean = points.mean(0)
+    centred = points - mean
     axis = centred[np.square(centred).sum(1).argmax()]
     for _ in range(n_rounds):
         axis = centred.T @ (centred @ axis)
@@ -65,11 +66,12 @@ def _halves(
     position = centred @ axis
     levels = np.unique(position)
     border = levels[(len(levels) - 1) // 2 :][:2].mean()
-    pair = points.mean(0) + np.outer(border + position.std() * np.array([0.5, -0.5]), axis).astype(np.float32)
+    pair = mean + np.outer(border + position.std() * np.array([0.5, -0.5]), axis).astype(np.float32)
     position = margins(pair[0], pair[1], points)
     fewest = max(MIN_CLUSTER_SIZE, config.min_leaf_share * len(points))
     for _ in range(n_rounds if 0 < (position < 0).sum() < len(points) else 0):
-        means = np.array([points[position >= 0].mean(0), points[position < 0].mean(0)])
+        sides = np.array([position >= 0, position < 0], dtype=np.float32)
+        means = mean + sides @ centred / sides.sum(1, keepdims=True)
         moved = margins(means[0], means[1], points)
         if min((moved >= 0).sum(), (moved < 0).sum()) < fewest or np.array_equal(means, pair):
             break

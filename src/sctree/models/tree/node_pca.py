@@ -51,9 +51,8 @@ class NodePCA:
         cells = Rows.load(sample.values, sample.normalization, sample.column[used], device=runtime.device)
         genes = None
         if sample.are_genes:
-            parts = [part.cpu().numpy() for part in (cells.values, cells.indices, cells.indptr) if part is not None]
-            genes = sparse.csr_array(tuple(parts), cells.shape) if len(parts) > 1 else sparse.csr_array(parts[0])
-            chosen, scale, depth = _weighted_genes(genes, sample, seed, runtime.device)
+            genes = cells.as_scipy()
+            chosen, scale, depth = _weighted_genes(genes, sample, seed, runtime)
         else:  # a representation, whose variances already say what matters
             chosen, scale, depth = np.arange(len(used)), np.ones(len(used), np.float32), np.zeros(len(used))
         scaled = cells.select(chosen).dense()
@@ -63,7 +62,7 @@ class NodePCA:
         scaled.sub_(mean).div_(scaled.new_tensor(scale))
         direction = scaled.new_tensor(depth)
         scaled.addr_(scaled @ direction, direction, alpha=-1)
-        variances, axes = _principal_axes(scaled, n_components or _COMPONENTS[1], seed)
+        variances, axes = _principal_axes(scaled, n_components or _COMPONENTS[1], seed, runtime)
         if sample.are_genes and n_components is None:
             axes = axes[:, : max(_COMPONENTS[0], int((variances > _noise_edge(scaled)).sum()))]
         axes = axes - torch.outer(direction, direction @ axes)
@@ -94,7 +93,7 @@ class NodePCA:
 
 
 def _weighted_genes(
-    genes: sparse.csr_array, sample: Features, seed: int, device: str
+    genes: sparse.csr_array, sample: Features, seed: int, runtime: Runtime
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The genes on which similar cells agree, a divisor for each, and the direction of sequencing depth among them.
 
@@ -106,9 +105,9 @@ def _weighted_genes(
     variance = (np.ones(n_cells) @ genes.power(2) / n_cells - mean**2).clip(0)
     floor = variance_floor(variance)
     variable, deviation = _variable_genes(mean, variance, floor)
-    scaled = torch.as_tensor(genes[:, variable].toarray(), device=device)
+    scaled = torch.as_tensor(genes[:, variable].toarray(), device=runtime.device)
     scaled.sub_(scaled.mean(0)).div_(scaled.new_tensor(deviation))
-    variances, axes = _principal_axes(scaled, _COMPONENTS[1], seed)
+    variances, axes = _principal_axes(scaled, _COMPONENTS[1], seed, runtime)
     axes = axes[:, : max(2, int((variances > _noise_edge(scaled)).sum()))]
     n_groups = int(np.clip(n_cells // _CELLS_PER_GROUP, 2, _MOST_GROUPS))
     group = kmeans(scaled @ axes, n_groups, seed, rounds=3)[1].cpu().numpy()
@@ -142,14 +141,20 @@ def _variable_genes(
     return best, np.sqrt(trend[best] + floor).astype(np.float32)
 
 
-def _principal_axes(centred: torch.Tensor, most: int, seed: int, n_steps: int = 3) -> tuple[torch.Tensor, torch.Tensor]:
+def _principal_axes(
+    centred: torch.Tensor, most: int, seed: int, runtime: Runtime, n_steps: int = 3
+) -> tuple[torch.Tensor, torch.Tensor]:
+    def multiply(basis: torch.Tensor) -> torch.Tensor:
+        blocks = centred.tensor_split(2 * (len(centred) // 2000) or 1)  # for the threads, whatever their number
+        return torch.stack(list(runtime.map(lambda block: block.T @ (block @ basis), blocks))).sum(0)
+
     n_cells, n_features = centred.shape
     count = min(most, max(n_cells - 1, 1), n_features)
     if n_features <= 4 * most:  # up to here the exact axes are also the cheaper
         squares, axes = leading_eigenvectors(centred.T @ centred, count)
     else:
         start = centred.new_tensor(np.random.default_rng(seed).standard_normal((n_features, count * 4 // 3)))
-        squares, axes = subspace_iteration(lambda basis: centred.T @ (centred @ basis), start, count, n_steps)
+        squares, axes = subspace_iteration(multiply, start, count, n_steps)
     return squares / n_cells, axes
 
 

@@ -16,10 +16,9 @@ _RIDGE = 0.01
 
 def margins(first: np.ndarray, second: np.ndarray, latent: np.ndarray) -> np.ndarray:
     """Each cell's squared distance to the `second` code minus that to the `first`. Codes may differ by cell."""
-    first = first.astype(np.float64)
-    second = second.astype(np.float64)
-    along = partial(np.einsum, "...i,...i->...", first - second)
-    return 2 * along(latent) - along(first + second)
+    gap = np.subtract(first, second, dtype=np.float64)
+    along = partial(np.dot, b=gap) if gap.ndim == 1 else partial(np.einsum, "ij,ij->i", gap)
+    return 2 * along(latent) - along(np.add(first, second, dtype=np.float64))
 
 
 def route(
@@ -79,7 +78,10 @@ def _logistic_regression(design: np.ndarray, outcome: np.ndarray) -> np.ndarray:
     weights = np.zeros(design.shape[1])
     for _ in range(_NEWTON_STEPS):
         p = expit(design @ weights)
-        hessian = (design.T * (p * (1 - p))) @ design + _RIDGE * np.eye(len(weights))
+        variance = p * (1 - p)
+        is_near = variance > 1e-6  # most cells soon lie so far from the border that they add nothing
+        weighted = design[is_near] * np.sqrt(variance[is_near, None])
+        hessian = weighted.T @ weighted + _RIDGE * np.eye(len(weights))
         weights += np.linalg.solve(hessian, (outcome - p) @ design - _RIDGE * weights)
     return weights
 
