@@ -60,6 +60,9 @@ def atlas_file(args, folder):
 
 
 def from_backed_file(path):
+    with path.open("rb") as file:  # so that every run finds the file in the system's cache, and not only the second
+        while file.read(2**24):
+            pass
     seconds, adata = timed(ad.read_h5ad, path, backed="r")
     row = measure(with_sctree, adata)
     nodes, rare = adata.obsm["hdtree_path"], (adata.obs["branch"] == "rare").to_numpy()

@@ -86,7 +86,7 @@ def map_blocks(
     """
     source, changes = _unwrapped(matrix, rows)
     is_sparse = hasattr(getattr(source, "_meta", source), "format")
-    step = _rows_per_block(source) * (_LARGE if large and is_sparse and not changes else 1)
+    step = _rows_per_block(source) * ((_LARGE if large else 2) if is_sparse and not changes else 1)
     client = client_for(source) if on_workers else None
     pieces = _pieces(source, rows, step, per_row, delayed=client is not None)
     task = partial(_results, function, changes, step)
@@ -144,7 +144,7 @@ def _pieces(
         borders, read = _lazy_reader(source, step, delayed)
     else:
         borders = np.append(np.arange(0, source.shape[0], step), source.shape[0])
-        read = _csr_reader(source) if getattr(source, "format", None) == "csr" else lambda a, b: source[a:b]
+        read_runs = _csr_reader(source) if getattr(source, "format", None) == "csr" else partial(_read_runs, source)
     for (start, stop), (first, last) in zip(pairwise(borders), pairwise(wanted.searchsorted(borders)), strict=True):
         if not len(part := wanted[first:last]):
             continue
@@ -155,23 +155,29 @@ def _pieces(
         elif is_lazy:
             values, positions = read(start, stop), part - start
         elif len(part) * _ROWS_PER_SEEK < part[-1] - part[0] and getattr(source, "format", "csr") == "csr":
-            values, positions = stacked([read(row, row + 1) for row in part.tolist()]), None
+            values, positions = read_runs(part, 1), None
         else:
-            values = read(int(part[0]), int(part[-1]) + 1)
+            values = read_runs(part[:1], int(part[-1] - part[0]) + 1)
             positions = None if values.shape[0] == len(part) else part - part[0]
         yield part, values, positions, [array[first:last] for array in per_row]
 
 
-def _csr_reader(source: Any) -> Callable[[int, int], sparse.csr_array]:
-    """Reads runs of rows straight from a backed CSR matrix, in a third of the time that anndata's indexing takes."""
+def _read_runs(source: Any, starts: np.ndarray, length: int) -> Block:
+    """Runs of rows of one `length`, one below the other."""
+    return stacked([source[start : start + length] for start in starts.tolist()])
+
+
+def _csr_reader(source: Any) -> Callable[[np.ndarray, int], sparse.csr_array]:
+    """`_read_runs` straight from a backed CSR matrix, in a third of the time that anndata's indexing takes."""
     data, indices = (source.group[name] for name in ("data", "indices"))
     indptr = source.group["indptr"][...]
 
-    def read(start: int, stop: int) -> sparse.csr_array:
-        stored = slice(int(indptr[start]), int(indptr[stop]))
-        pointers = (indptr[start : stop + 1] - indptr[start]).astype(np.int32)
-        parts = (data[stored], indices[stored].astype(np.int32, copy=False), pointers)
-        return sparse.csr_array(parts, shape=(stop - start, source.shape[1]))
+    def read(starts: np.ndarray, length: int) -> sparse.csr_array:
+        borders = indptr[starts[:, None] + np.arange(length + 1)]
+        runs = [slice(first, last) for first, last in borders[:, [0, -1]].tolist()]
+        values, columns = (stacked([array[run] for run in runs]) for array in (data, indices))
+        parts = (values, columns.astype(np.int32, copy=False), np.append(0, np.diff(borders).cumsum()).astype(np.int32))
+        return sparse.csr_array(parts, shape=(len(starts) * length, source.shape[1]))
 
     return read
 

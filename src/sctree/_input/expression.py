@@ -21,7 +21,7 @@ from sctree._input.names import MISSING, GeneNames
 from sctree._input.normalization import LINEAR, FaultyCellsError, Normalization
 from sctree._input.survey import CELLS_FOR_CHECK, CELLS_FOR_MEANS, Survey, survey
 from sctree._settings import logger
-from sctree._train.runtime import SERIAL, Runtime
+from sctree._train.runtime import SERIAL, Runtime, joined_rows
 
 Scale = Literal["counts", "log", "scaled"]
 _LARGEST_LOG_VALUE = 50  # Ct values of qPCR reach 40; normalised counts and TPM go far beyond
@@ -120,7 +120,8 @@ class Expression:
 
     def dense(self, columns: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         """The values of some genes as one array."""
-        return np.concatenate([dense(block[:, columns]) for _, block in self.blocks(rows)])
+        blocks = (dense(block[:, columns]) for _, block in self.blocks(rows))
+        return joined_rows(blocks, len(self.matrix.cells if rows is None else rows))
 
 
 def gene_matrix(

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.special import expit
 
-from sctree._stats import group_sums, kmeans, rows_by_group
+from sctree._stats import group_sums, kmeans, rows_by_group, slices
 
 MIN_GROUP_SIZE = 3  # no smaller group's mean is stored, since it would reveal its cells
 # Smaller than a query's groups, so that the far end of a gradient within a type has a centroid too.
@@ -34,7 +34,8 @@ class Centroids:
         values = values[rows]
         sizes = np.bincount(groups)
         means = (group_sums(groups, values, len(sizes)) / sizes[:, None]).astype(np.float32)
-        values -= means[groups]
+        for block in slices(*values.shape):
+            values[block] -= means[groups[block]]
         squares = group_sums(groups, np.square(values, out=values), len(sizes))
         variance = squares.sum(0) / (sizes - 1).sum()
         weights = feature_weights(variance) ** 2

@@ -12,7 +12,7 @@ from sctree.models.tree.topology import Tree
 
 MIN_CLUSTER_SIZE = 3  # smaller clusters are outliers, and scanpy's tests refuse them
 _CELLS_FOR_CODES = 1000
-_ROWS_PER_BLOCK = 16_384
+_ROWS_PER_BLOCK = 2048
 
 
 def with_leaves(

@@ -17,7 +17,7 @@ from sctree.models.tree.stored import tree_of
 from sctree.models.tree.topology import Tree
 
 _MIXED = -1
-_CELLS_PER_BLOCK = 2**17
+_CELLS_PER_BLOCK = 2**15
 
 
 def routers(entry: Mapping[str, Any]) -> dict[int, Mapping[str, Any]]:
