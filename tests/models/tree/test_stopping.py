@@ -15,8 +15,10 @@ from sklearn.neighbors import NearestNeighbors
 import sctree
 from sctree.models.tree import communities
 from sctree.models.tree.bimodality import normal_separation, separation_of
+from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.differences import count_differing_genes
 from sctree.models.tree.nuisance import nuisance_genes, struck_genes
+from sctree.models.tree.stopping import _differ
 
 N_GENES = 400
 CYCLE = ["MKI67", "TOP2A", "PCNA", "TYMS", "RRM2", "CDK1", "UBE2C", "BIRC5", "TPX2", "NUSAP1", "CENPF", "CDC20"]
@@ -125,6 +127,14 @@ def test_a_rare_type_with_a_few_genes_of_its_own_is_found(seed):
     kind = np.repeat([0, 1, 2], [1500, 1000, 15])
     effects = np.c_[np.outer(kind == 1, np.full(30, 1.5)), np.outer(kind == 2, np.full(8, 5.0)) - 3]
     assert adjusted_rand_score(kind, clusters(population(effects, seed=seed), rng=seed)) > 0.999
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_stray_cells_do_not_hide_a_rare_type(seed):
+    rng = np.random.default_rng(seed)
+    points = rng.normal(size=(1500, 10))
+    points[:11, 0] += 15
+    assert _differ(points, None, HDTreeConfig(), rng, np.arange(14, 1500), np.arange(14), needs_gap=False)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -125,10 +125,12 @@ def _differ(
     rows = np.append(first, second)
     is_second = np.arange(len(rows)) >= len(first)
     position = held_out_positions(coordinates[rows], is_second, rng)
-    separation = separation_of(position, is_second)
-    if separation - normal_separation(is_second.mean()) <= config.min_separation - normal_separation(0.5):
-        return False
     has_gap = p_values(dip_score(position, config.max_dip_ratio)) <= GAP_LEVEL
+    # A few stray cells would give a rare type a large variance, so across a gap each cell counts for its nearer side.
+    side = position > 1 / 2 if has_gap else is_second
+    separation = separation_of(position, side)
+    if separation - normal_separation(side.mean()) <= config.min_separation - normal_separation(1 / 2):
+        return False
     if needs_gap and not has_gap:
         return False
     min_effect = config.marker_effect if needs_gap and separation <= config.gap_separation else 0
