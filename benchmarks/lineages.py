@@ -1,8 +1,8 @@
 """Lineages against known times, edges, markers and simulated truth, beside PAGA with DPT.
 
-python -m benchmarks.lineages [order] [ends] [paul] [packer] [simulated] [shapes] [gaps] [velocity] [--seeds 3]
+python -m benchmarks.lineages [PART ...] [--seeds 3]
 
-`velocity` needs scvelo.
+The parts are order, ends, paul, packer, simulated, shapes, gaps, shuffled and velocity, which needs scvelo.
 """
 
 import argparse
@@ -207,6 +207,12 @@ def shape(name, rng, n_cells=900):
     if name == "long route":  # three programs rise and fall in turn on one route, which is five times as long
         bumps = np.sin(np.pi * ((time[:, None] - [0.2, 0.35, 0.5]) / 0.3).clip(0, 1)) * is_left[:, None]
         return np.c_[1 - time, time, bumps], time, np.where(time > 0.75, "end", ""), 1
+    if name == "loop with arms":  # two arms leave a loop just before its sides meet
+        is_arm = side % 2 == 1
+        turn = np.where(is_arm, 0.8, time) * np.where(is_left, np.pi, -np.pi)
+        arms = (time * is_arm)[:, None] * np.c_[is_left, ~is_left]
+        programs = np.c_[np.cos(turn[:, None] - np.arange(4) * np.pi / 2).clip(0), arms]
+        return programs, np.abs(turn) / np.pi + time * is_arm, np.where(is_arm & (time > 0.5), side.astype(str), ""), 1
     n_levels = {"fork": 2, "tree": 3}[name]
     branches = [np.zeros(n_cells, dtype=int), side // 2, side][:n_levels]
     programs = [np.eye(2**n)[own] * (n_levels * time[:, None] - n).clip(0, 1) for n, own in enumerate(branches)]
@@ -216,7 +222,7 @@ def shape(name, rng, n_cells=900):
 def shapes(args):
     """How many of the ends with a given support are false. Thirty of 400 genes follow each program."""
     runs, ends = [], []
-    for name in ("cloud", "line", "fork", "tree", "loop", "two routes", "long route"):
+    for name in ("cloud", "line", "fork", "tree", "loop", "loop with arms", "two routes", "long route"):
         for signal in SIGNALS:
             for seed in range(args.seeds):
                 rng = np.random.default_rng([seed, int(10 * signal)])
@@ -241,7 +247,7 @@ def shapes(args):
 
 
 def gaps(args):
-    """How often mixtures of three to six mature types, from one of them, are taken for a time course."""
+    """How often mixtures of three to six mature types, from one of them, have cells that are not reached."""
     rows = []
     for name in ("baron", "kang18", "tenx16", "tenx18", "yao", "zheng"):
         adata, rng = load(name), np.random.default_rng(0)
@@ -253,8 +259,22 @@ def gaps(args):
             some = adata[adata.obs["cell_type"].isin(chosen)].copy()
             with warnings.catch_warnings(action="ignore"):
                 sctree.tl.lineage(some, chosen[0], groupby="cell_type")
-            is_bridged, is_apart = some.uns["lineage"]["is_joined"], some.obs["lineage_pseudotime"].isna().any()
-            rows.append({"set": name, "runs": 1, "with a gap": is_bridged or is_apart, "bridged": is_bridged})
+            rows.append({"set": name, "runs": 1, "with a gap": some.obs["lineage_pseudotime"].isna().any()})
+    print(pd.DataFrame(rows).groupby("set").sum(), end="\n\n")
+
+
+def shuffled(args):
+    """Real cells in which each gene is shuffled on its own have no trajectory."""
+    rows = []
+    for name in ("baron", "bastidas", "chu", "moignard", "paul", "shahan", "tenx16", "trapnell", "treutlein", "zheng"):
+        adata = load(name)
+        values = adata[:1500, adata.var["highly_variable"]].to_df().to_numpy()
+        for seed in range(args.seeds):
+            noise = ad.AnnData(np.random.default_rng(seed).permuted(values, axis=0))
+            sctree.tl.hdtree(noise, rng=seed)
+            with warnings.catch_warnings(action="ignore"):
+                sctree.tl.lineage(noise, noise.obs_names[0], rng=seed)
+            rows.append({"set": name, "runs": 1, "with a lineage": len(sctree.get.lineages(noise)) > 0})
     print(pd.DataFrame(rows).groupby("set").sum(), end="\n\n")
 
 
@@ -275,7 +295,7 @@ def gene_scores(adata, seed):
 
 
 def main():
-    parts = {part.__name__: part for part in (order, ends, paul, packer, simulated, shapes, gaps, velocity)}
+    parts = {part.__name__: part for part in (order, ends, paul, packer, simulated, shapes, gaps, shuffled, velocity)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default, all")
     parser.add_argument("--seeds", type=int, default=3)

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from sctree._arguments import check_choice, public
+from sctree._arguments import DataError, check_choice, public
 from sctree._columns import obs_column, obs_groups
 from sctree._results.lineage import cell_states, likeliest, path_between, read_lineages
 from sctree._results.tree import read_latent, read_tree
 from sctree.models.lineage.groups import group_edges
 from sctree.models.lineage.options import Graph, LineageOptions
-from sctree.models.lineage.times import TimesError, time_ranks
+from sctree.models.lineage.times import time_ranks
 
 Place = str | int | Sequence[str | int]
 
@@ -74,7 +74,7 @@ def lineage_graph(adata: AnnData, *, groupby: str | None = None, key: str = "lin
     cells = pd.DataFrame({"group": groups.codes, "time": stored.time, "root": stored.model.placement.root[state]})
     cells["rank"] = np.nan
     if params["transitions"] == "time" and params["time_key"] in adata.obs.columns:
-        with contextlib.suppress(TimesError):  # a query or a subset may have a single time
+        with contextlib.suppress(DataError):  # a query or a subset may have a single time
             cells["rank"] = time_ranks(obs_column(adata, params["time_key"]))
     cells = cells[(groups.codes >= 0) & (state >= 0)]
     nodes = cells.groupby("group")["time"].agg(["size", "count", "median"])

@@ -119,6 +119,17 @@ def test_named_ends_that_the_flow_leaves_are_refused(flowing, root):
     assert order(flowing) > 0.9
 
 
+@pytest.mark.parametrize("root", [None, "B0"])
+@pytest.mark.parametrize("terminal", ["B2", "B3"])
+def test_a_flow_that_only_leans_backwards_is_enough_to_refuse_an_end(flowing, root, terminal):
+    forward = flowing.obsp["flow"]
+    flowing.obsp["back"] = (3 * forward.T + forward).tocsr()
+    with refuses(flowing, ValueError, f"points away from the terminal '{terminal}'"):
+        sctree.tl.lineage(flowing, root, transitions="back", groupby="branch", terminals=terminal)
+    sctree.tl.lineage(flowing, root, transitions="flow", groupby="branch", terminals=terminal)
+    assert not flowing.uns["lineage"]["is_joined"]
+
+
 @pytest.mark.parametrize(("value", "message"), [(-1, "negative"), (np.nan, "missing"), (np.inf, "missing")])
 def test_a_bad_matrix_is_refused(flowing, value, message):
     flowing.obsp["flow"].data[5] = value

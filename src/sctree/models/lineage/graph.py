@@ -131,11 +131,6 @@ class StateGraph:
         return self.links.sum(1).clip(1)
 
     @cached_property
-    def jumps(self) -> np.ndarray:
-        """The probability that a link which leaves one state ends in another."""
-        return self.between / self.between.sum(1, keepdims=True).clip(1)
-
-    @cached_property
     def distances(self) -> np.ndarray:
         """Between all states' centres."""
         return cdist(self.centres, self.centres) + EPSILON

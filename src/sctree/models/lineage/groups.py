@@ -38,10 +38,12 @@ def group_edges(
     pairs = links.groupby(["parent", "child"])
     pair, edges = pairs.ngroup().to_numpy(), list(pairs.groups)
     order = cells.groupby("group")["time"].mean().sort_values().index.tolist()
+    bridges = _bridges(cells, latent[rows], options) if options.join else []
     found: list[Edge] = []
     for drawn in np.random.default_rng(0).poisson(size=(options.n_resamples, len(cells))):  # the bootstrap
-        weights = np.bincount(pair, links["weight"] * drawn[links["source"]] * drawn[links["target"]] + links["bridge"])
-        found += _forest(dict(zip(edges, weights, strict=True)), roots, order, ends)
+        weights = np.bincount(pair, links["weight"] * drawn[links["source"]] * drawn[links["target"]])
+        linked = {edge: weight for edge, weight in zip(edges, weights, strict=True) if weight}
+        found += _forest(dict.fromkeys(bridges, EPSILON**2) | linked, roots, order, ends)
     support = pd.Series(found).value_counts() / options.n_resamples
     return support[support > options.min_support].to_dict()
 
@@ -53,7 +55,7 @@ def _links(cells: pd.DataFrame, latent: np.ndarray, options: LineageOptions) -> 
     """
     from sklearn.neighbors import kneighbors_graph
 
-    group, time, rank, lateness = (cells[name].to_numpy() for name in ("group", "time", "rank", "lateness"))
+    group, rank, lateness = (cells[name].to_numpy() for name in ("group", "rank", "lateness"))
     n_times = np.nanmax(rank, initial=0) + 1
     k = 2 * min(options.n_neighbors, math.isqrt(len(cells)))  # the latent space draws each type together
     own, other = kneighbors_graph(latent, min(k, len(cells) - 1)).nonzero()
@@ -62,7 +64,7 @@ def _links(cells: pd.DataFrame, latent: np.ndarray, options: LineageOptions) -> 
     size, onset, variance = (by_group.transform(name).fillna(0).to_numpy() for name in ("size", "mean", "var"))
     precedes = ndtr((onset[target] - onset[source]) / np.sqrt(variance[source] + variance[target] + EPSILON))
     weight = precedes**2 * np.sqrt(lateness[source] * (1 - lateness[target]) / (size[source] * size[target]))
-    links = pd.DataFrame({"source": source, "target": target, "weight": weight, "bridge": 0.0})
+    links = pd.DataFrame({"source": source, "target": target, "weight": weight})
     links = links.assign(parent=group[source], child=group[target])
     links = links[(group[source] != group[target]) & ~skips_times(rank[source] - rank[target], n_times, options)]
     # Stray cells link every pair of groups. So a parent touches its child with several cells, and either with a
@@ -73,16 +75,18 @@ def _links(cells: pd.DataFrame, latent: np.ndarray, options: LineageOptions) -> 
     is_wide = pairs["source"].transform("size") >= options.min_contact * 2 * k * smaller
     totals = (links.groupby(side)["weight"].transform("sum") for side in ("parent", "child"))
     is_main = pairs["weight"].transform("sum") > np.minimum(*totals) / 2
-    links = links[(touching >= np.minimum(options.min_state_size, smaller) / 2) & (is_wide | is_main)]
-    if not options.join:
-        return links
-    # Across a bridged gap, a group's early cells are linked to the nearest earlier ones. Neighbours weigh more.
-    target = by_group.head(options.min_state_size).index.to_numpy()
-    is_allowed = (onset < onset[target, None]) & ~skips_times(rank - rank[target, None], n_times, options)
-    gaps = np.where(is_allowed, cdist(latent[target], latent) * np.abs(time[target, None] - onset), np.inf)
-    source, target = gaps.argmin(1)[is_allowed.any(1)], target[is_allowed.any(1)]
-    bridges = pd.DataFrame({"source": source, "target": target, "parent": group[source], "child": group[target]})
-    return pd.concat([links, bridges.assign(weight=0.0, bridge=EPSILON**2)], ignore_index=True)
+    return links[(touching >= np.minimum(options.min_state_size, smaller) / 2) & (is_wide | is_main)]
+
+
+def _bridges(cells: pd.DataFrame, latent: np.ndarray, options: LineageOptions) -> list[Edge]:
+    """An edge to each group's first cells from the nearest last cells of an earlier group, to cross a bridged gap."""
+    by_group = pd.DataFrame(np.c_[cells[["time", "rank"]], latent]).groupby(cells["group"])
+    first, last = (pick(options.n_neighbors).groupby(cells["group"]).mean() for pick in (by_group.head, by_group.tail))
+    time, rank = by_group.mean().to_numpy().T[:2]
+    is_allowed = (time < time[:, None]) & ~skips_times(rank - rank[:, None], cells["rank"].max() + 1, options)
+    gaps = cdist(first.iloc[:, 2:], last.iloc[:, 2:]) * np.abs(first[[0]].to_numpy() - time)
+    parents = first.index[np.where(is_allowed, gaps, np.inf).argmin(1)]
+    return list(zip(parents[is_allowed.any(1)], first.index[is_allowed.any(1)], strict=True))
 
 
 def _forest(
@@ -91,7 +95,7 @@ def _forest(
     """Prim's algorithm from the `roots`, and then from each group in `order` that no edge leads to."""
     children: dict[int, list[tuple[float, int, int]]] = {group: [] for group in order}
     for (parent, child), weight in weights.items():
-        children[parent] += [(-weight, parent, child)] * bool(weight)
+        children[parent].append((-weight, parent, child))
     parents: dict[int, int] = {}
     for seeds in [roots, *([group] for group in order)]:
         waiting = [(-np.inf, -1, seed) for seed in sorted(seeds)]

@@ -63,9 +63,9 @@ class Lineages:
         rows = random.permutation(rows[cells.leaf[rows] >= 0])[: options.max_cells].copy()
         directed = direct(cells.features, rows, prior, random, options)
         graph = directed.graph
-        check_terminals(directed, prior)
         roots = find_roots(directed, prior)
         starts = list(roots)
+        check_terminals(directed, starts, prior)
         if runs_against(directed, starts, prior):
             directed = replace(directed, known=np.full(len(graph), np.nan), flows=None)
 

@@ -82,25 +82,21 @@ def branch_length(graph: StateGraph, path: Path, paths: list[Path]) -> float:
 
 
 def _is_end(graph: StateGraph, tip: int, covered: np.ndarray, paths: list[Path], cost: np.ndarray) -> bool:
-    """Whether `tip` lies outside the scatter, and a walk to another end that visits it pays for its branch twice."""
-    if _z_score(graph, tip, covered) < graph.options.min_z:
-        return False
-    ends = [path[-1] for path in paths]
-    from_tip = shortest_paths(graph.costs, [tip])[0]
-    return (cost[tip] + from_tip[ends] - cost[ends]).min() >= graph.options.min_detour * from_tip[covered].min()
+    """Whether `tip` lies outside the scatter of the cells around the `covered` states, and is a dead end.
 
-
-def _z_score(graph: StateGraph, tip: int, covered: np.ndarray) -> float:
-    """How far `tip` lies from the `covered` states, in standard deviations of the cells around them, in that direction.
-
-    The null is a normal distribution, fitted by its median to the side away from the tip.
+    The null is a normal distribution in the tip's direction, fitted by its median to the side away from the tip.
     """
     offsets = graph.centres - graph.centres[covered[graph.distances[covered].argmin(0)]]
     distance = np.linalg.norm(offsets[tip])
     axis = offsets[tip] / distance
     side = graph.scatter @ axis.astype(np.float32) + (offsets @ axis)[graph.state]
     is_own = (graph.component == graph.component[tip])[graph.state]
-    return float(distance * ndtri(3 / 4) / np.median(np.r_[EPSILON, -side[is_own & (side < 0)]]))
+    if distance * ndtri(3 / 4) < graph.options.min_z * np.median(np.r_[EPSILON, -side[is_own & (side < 0)]]):
+        return False
+    # A walk to another end that visits a dead end pays for its branch twice.
+    ends = [path[-1] for path in paths]
+    from_tip = shortest_paths(graph.costs, [tip])[0]
+    return (cost[tip] + from_tip[ends] - cost[ends]).min() >= graph.options.min_detour * from_tip[covered].min()
 
 
 def _cycle_through(graph: StateGraph, tip: int, distance: np.ndarray) -> Path:

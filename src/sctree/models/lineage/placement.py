@@ -42,9 +42,10 @@ class Placement:
     ) -> Self:
         """Find the direction in which `time` rises around each state, from the states' `centres` in the features."""
         filled = np.nan_to_num(time)
-        spread = (graph.jumps * cdist(position, position, "sqeuclidean")).sum(1)
+        jumps = graph.between / graph.between.sum(1, keepdims=True).clip(1)
+        spread = (jumps * cdist(position, position, "sqeuclidean")).sum(1)
         spread = np.where(spread > 0, spread, spread.max() or 1)
-        around = (graph.jumps + graph.jumps @ graph.jumps) / 2  # over two steps, the trend outweighs the noise
+        around = (jumps + jumps @ jumps) / 2  # over two steps, the trend outweighs the noise
         gradient = np.zeros_like(centres)
         for state, weight in enumerate(around):
             # Partial least squares with one component: the direction is the covariance, then a line is fitted along it.

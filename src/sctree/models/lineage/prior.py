@@ -22,11 +22,6 @@ class Prior:
     matrix: Any = None  # cells × cells: given transitions
     expression: Callable[[np.ndarray], np.ndarray] = np.zeros_like  # of sorted rows: the depth, then any genes
 
-    @property
-    def origins(self) -> Sequence[np.ndarray]:
-        """The cells of each root or, without any, the earliest cells."""
-        return self.roots or [np.flatnonzero(self.times == 0)]
-
     def label_of(self, cells: np.ndarray) -> str:
         """The commonest label of these cells."""
         counts = self.labels[cells].value_counts()

@@ -20,11 +20,12 @@ def find_roots(directed: Transitions, prior: Prior) -> dict[int, np.ndarray]:
     """
     graph = directed.graph
     state = directed.state
-    if not len(prior.origins[0]):
+    origins = prior.roots or [np.flatnonzero(prior.times == 0)]
+    if not len(origins[0]):
         return {start: np.flatnonzero(state == start) for start in _sources(graph, directed.known)}
     is_near = (graph.distances < graph.options.max_gap * graph.step) & (graph.component[:, None] == graph.component)
     roots: dict[int, np.ndarray] = {}
-    for cells in prior.origins:
+    for cells in origins:
         counts = np.bincount(state[cells], minlength=len(graph))
         is_together = (is_near | (graph.between > 0)) & (np.outer(counts, counts) > 0)
         region = graph.component if prior.roots_are_labels else connected_components(is_together)[1]
@@ -71,18 +72,17 @@ def _sources(graph: StateGraph, potential: np.ndarray) -> list[int]:
     return starts
 
 
-def check_terminals(directed: Transitions, prior: Prior) -> None:
-    """Refuse a named end that the times or the flow lead away from."""
-    known = directed.known
-    graph = directed.graph
-    state = directed.state
-    sizes = np.bincount(state)
-    cores = [core_of(np.bincount(state[rows], minlength=len(sizes)), sizes) for rows in prior.terminals.values()]
-    for name, core in zip(prior.terminals, cores, strict=True):
-        change = (graph.between * (known - known[:, None]))[np.ix_(core, ~np.any(cores, axis=0))]
-        is_left = -change.clip(max=0).sum() < graph.options.minority * np.abs(change).sum()
-        # Among the latest cells, times and flows have no direction but that of noise.
-        if is_left and known[core].mean() < (known.min() + known.max()) / 2:
+def check_terminals(directed: Transitions, starts: list[int], prior: Prior) -> None:
+    """Refuse a named end that the times or the flow put before its root, or put near it and mainly lead away from."""
+    known, graph, state = directed.known, directed.graph, directed.state
+    root = distance_from(graph, starts)[1]
+    gain = np.where(root >= 0, known - known[starts][root], np.inf)
+    margin = graph.options.minority * np.ptp(known)
+    for name, rows in prior.terminals.items():
+        core = core_of(np.bincount(state[rows], minlength=len(graph)), np.bincount(state))
+        outflow = (graph.between * (known - known[:, None]))[core].sum()
+        # Times that differ by less than one collection, or flows by less than one step, give no direction.
+        if np.ptp(known) >= 1 and gain[core].mean() < np.sign(outflow) * margin:
             raise DataError(
                 f"The {directed.source} points away from the terminal {name!r}, and towards "
                 f"{prior.label_of(state == known.argmax())!r}. "

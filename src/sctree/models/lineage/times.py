@@ -8,10 +8,6 @@ from sctree._arguments import DataError, listing
 _ONE_NUMBER = r"^(?P<before>\D*?)(?P<number>-?\d+(?:\.\d+)?)(?P<after>\D*)$"
 
 
-class TimesError(DataError):
-    """A column does not put cells in an order of time."""
-
-
 def time_ranks(column: pd.Series) -> np.ndarray:
     """The rank of each cell's time among the different times, from 0; NaN where it is missing."""
     where = f"adata.obs[{column.name!r}]"
@@ -24,7 +20,7 @@ def time_ranks(column: pd.Series) -> np.ndarray:
         values = pd.Series(np.append(_order_of(groups, where), np.nan)[groups.codes])
     ranks = values.rank(method="dense").to_numpy(dtype=float, na_value=np.nan) - 1
     if not (ranks > 0).any():
-        raise TimesError(f"{where} needs at least two different times to tell which cells are early.")
+        raise DataError(f"{where} needs at least two different times to tell which cells are early.")
     return ranks
 
 
@@ -37,7 +33,7 @@ def _order_of(groups: pd.Categorical, where: str) -> np.ndarray:
     if labels.dtype.kind in "mM" or (groups.ordered and not is_default_order):
         return np.arange(len(labels))
     if numbers is None:
-        raise TimesError(
+        raise DataError(
             f"{where} holds {listing(labels)}, which cannot be read as times. Use numbers, labels that differ "
             "only in one number ('D2', 'D10'), or `pd.Categorical(values, categories=[...], ordered=True)`."
         )

@@ -22,7 +22,7 @@ class Transitions:
     weights: np.ndarray  # of the features
     cells: CellGraph
     graph: StateGraph
-    is_joined: bool  # whether gaps could be bridged
+    is_joined: bool  # whether a gap was bridged
     known: np.ndarray
     flows: np.ndarray | None = None
     source: str = "time in `time_key`"
@@ -59,10 +59,12 @@ def direct(
         may_join |= flows > options.weak_strength * flows.sum(1, keepdims=True)
     cells = bridged(cells, graph, part, may_join)
     graph = cells.states(sampled, options)
+    is_joined = bool(graph.component.max() < part.max())
     if prior.matrix is None:
-        return Transitions(state, weights, cells, graph, bool(may_join.any()), known)
+        return Transitions(state, weights, cells, graph, is_joined, known)
     flows *= graph.between > 0
-    return Transitions(state, weights, cells, graph, True, flow_potential(graph, flows), flows, "flow in `transitions`")
+    known = flow_potential(graph, flows)
+    return Transitions(state, weights, cells, graph, is_joined, known, flows, "flow in `transitions`")
 
 
 def skips_times(gain: np.ndarray, n_times: float, options: LineageOptions) -> np.ndarray:
