@@ -73,16 +73,16 @@ def _sources(graph: StateGraph, potential: np.ndarray) -> list[int]:
 
 
 def check_terminals(directed: Transitions, starts: list[int], prior: Prior) -> None:
-    """Refuse a named end that the times or the flow put before its root, or put near it and mainly lead away from."""
+    """Refuse a named end that the times or the flow put before its root, or early while they lead away from it."""
     known, graph, state = directed.known, directed.graph, directed.state
     root = distance_from(graph, starts)[1]
     gain = np.where(root >= 0, known - known[starts][root], np.inf)
-    margin = graph.options.minority * np.ptp(known)
     for name, rows in prior.terminals.items():
         core = core_of(np.bincount(state[rows], minlength=len(graph)), np.bincount(state))
-        outflow = (graph.between * (known - known[:, None]))[core].sum()
+        is_left = (graph.between * (known - known[:, None]))[core].sum() > 0
+        earliest = 1 / 2 if is_left else -graph.options.minority
         # Times that differ by less than one collection, or flows by less than one step, give no direction.
-        if np.ptp(known) >= 1 and gain[core].mean() < np.sign(outflow) * margin:
+        if np.ptp(known) >= 1 and gain[core].mean() < earliest * np.ptp(known):
             raise DataError(
                 f"The {directed.source} points away from the terminal {name!r}, and towards "
                 f"{prior.label_of(state == known.argmax())!r}. "
