@@ -53,7 +53,7 @@ def test_the_map_and_the_lineage_take_the_stored_input_for_the_same_result(monke
     adata = sctree.datasets.simulate_tree(300, n_genes=200, mean_counts=3)
     sctree.tl.hdtree(adata, **QUICK)
     stored, padded, deleted = (adata.copy() for _ in range(3))
-    padded.obsm["hdtree_input"][-5:] = np.nan  # as by `anndata.concat` with a query
+    padded.obsm["hdtree_input"][-5:] = np.nan  # as by `anndata.concat` with cells that lack it
     del deleted.obsm["hdtree_input"]
     for cells in (deleted, padded, stored):
         if cells is stored:

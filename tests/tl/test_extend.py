@@ -191,7 +191,7 @@ def test_a_query_of_small_new_batches_can_be_split(assign_all):
     tl.hdtree(reference, batch_key="donor", n_clusters=3, n_steps=40)
     tl.ingest(query, reference, layer="counts", assign_all=assign_all)
     model = get.model(query)
-    points, features = fitted_input(query, read_tree(query, "hdtree").entry, model, SERIAL)
+    points, features = fitted_input(query, "hdtree", read_tree(query, "hdtree").entry, model, SERIAL)
     np.testing.assert_allclose(model.encode(points, features), query.obsm["X_hdtree"], atol=1e-3)
     before = query.obs["hdtree"].value_counts()
     tl.split(query, before.index[0], n_clusters=2)

@@ -87,7 +87,7 @@ def read_points(
     field = TreeKeys(key).input
     if field in _store.fields_of(entry) and field[1] in adata.obsm and not foreign_cells(adata, key):
         points = np.asarray(_store.read_field(adata, *field, TOOL), dtype=np.float32)
-        # `anndata.concat` fills the rows of a query's cells with NaN or 0.
+        # `anndata.concat` fills the rows of a part that lacks the field with NaN or 0.
         if points.shape[1:] == (entry["input"]["n_features"],) and (np.abs(points[:, 0]) > 0).all():
             return points
     return InputSpace.from_dict(entry["input"]).of_fitted(adata, entry, runtime, query)
@@ -306,7 +306,10 @@ def transfer(reference: AnnData, key: str, query: Query, runtime: Runtime) -> _s
     if is_unexplained.any():
         routes = routes.diverted(np.flatnonzero(is_unexplained), -1)
     report_unexplained(is_unexplained, key, "cluster")
-    return _store.carried(entry, tree_fields(entry, key, routes))
+    fields = tree_fields(entry, key, routes)
+    if TreeKeys(key).input in _store.fields_of(entry):
+        fields[TreeKeys(key).input] = InputSpace.from_dict(entry["input"]).transform(query, runtime)
+    return _store.carried(entry, fields)
 
 
 def tree_fields(entry: Mapping[str, Any], key: str, routes: Routes) -> dict[_store.Field, Any]:
