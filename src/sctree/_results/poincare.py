@@ -115,9 +115,9 @@ def transfer(reference: AnnData, key: str, query: Query, runtime: Runtime) -> _s
     entry = _store.read(reference, key, POINCARE)
     space = InputSpace.from_dict(entry["input"])
     points = space.transform(query, runtime)
+    fitted = load_model(entry, runtime.device)
     if (part := entry.get("tree")) is not None:
         features = tree.query_genes(query, space, False, runtime) if reads_genes(part) else None
         model = tree.load_model(part, runtime.device)
-        points = TreeInput(model, part["scales"]).transform(points, features, runtime).values
-    embedding = load_model(entry, runtime.device).transform(points, runtime=runtime)
-    return _store.carried(entry, map_fields(key, embedding))
+        points = TreeInput(model, fitted.config.node_noise, part["scales"]).transform(points, features, runtime).values
+    return _store.carried(entry, map_fields(key, fitted.transform(points, runtime=runtime)))

@@ -18,7 +18,7 @@ from sctree._store.fields import MapKeys
 from sctree._store.tools import POINCARE, TREE
 from sctree._train.checkpoint import Checkpoint
 from sctree._train.runtime import start_runtime
-from sctree.models.poincare.config import GRAPH_NEIGHBORS, PRESETS
+from sctree.models.poincare.config import PRESETS
 from sctree.models.poincare.stored import OPTIONS
 from sctree.models.tree.config import HDTreeConfig
 
@@ -111,7 +111,7 @@ def poincare(
     seed = seed_from(rng)
     _store.claim(adata, key_added, POINCARE, MapKeys(key_added), copy=copy)
     saved = Checkpoint(checkpoint)
-    n_neighbors = max(config.n_neighbors, GRAPH_NEIGHBORS)  # enough for both the positives and the paths
+    n_neighbors = max(config.n_neighbors, config.path_neighbors)
     neighbors = None if neighbors_key is None else stored_neighbors(adata, neighbors_key, n_neighbors)
     source: dict[str, Any] = {"use_rep": use_rep, "layer": layer, "mask_var": mask_var, "input_scale": input_scale}
     source |= {"batch_key": batch_key, "batch_strength": batch_strength}
@@ -127,7 +127,7 @@ def poincare(
             if genes is not None:
                 tree = HDTree(HDTreeConfig())
                 latent = tree.fit_encoder(cells.points, genes, rng=seed, runtime=runtime)
-        extension = None if tree is None else TreeInput(tree)
+        extension = None if tree is None else TreeInput(tree, config.node_noise)
         inputs = extension.transform(cells.points, genes, runtime, latent) if extension else MapInput.of(cells.points)
         model = PoincareMap(config).fit(inputs, neighbors, rng=seed, runtime=runtime, checkpoint=saved)
         fields = map_fields(key_added, model.transform(inputs.values, runtime=runtime))

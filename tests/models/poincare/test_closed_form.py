@@ -7,7 +7,7 @@ from sctree.models.poincare.layers import exp_origin
 from sctree.models.poincare.losses import default_losses
 
 
-@pytest.mark.parametrize(("n_cells", "n_dimensions"), [(10, 2), (100, 2), (100, 5), (losses.N_NEGATIVES + 30, 3)])
+@pytest.mark.parametrize(("n_cells", "n_dimensions"), [(10, 2), (100, 2), (100, 5), (158, 3)])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-6), (torch.float32, 5e-3)])
 def test_the_closed_form_agrees_with_autograd(n_cells, n_dimensions, dtype, tolerance):
     generator = torch.Generator().manual_seed(0)

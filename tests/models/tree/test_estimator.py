@@ -70,7 +70,7 @@ def test_no_code_or_centroid_is_a_single_cell(kind):
 def test_no_centre_of_a_refit_is_a_single_cell():
     points, group = groups([40, 20])
     group[0] = 2
-    pca = NodePCA.fit(Features.of_points(points), 0, SERIAL)
+    pca = NodePCA.fit(Features.of_points(points), HDTreeConfig(), 0, SERIAL)
     assert not holds_any(pca.refit(group, np.arange(3)).centres, pca.scores @ pca.whitening)
 
 

@@ -7,8 +7,6 @@ import numpy as np
 from sctree._arguments import choice, integer, number
 from sctree._input.matching import BatchOptions
 
-GRAPH_NEIGHBORS = 20  # of the graph on which paths are measured
-
 
 @dataclass(frozen=True)
 class PoincareConfig(BatchOptions):
@@ -16,6 +14,7 @@ class PoincareConfig(BatchOptions):
 
     n_components: int = integer(2, high=128)
     # The encoder
+    node_noise: float = number(0.1)  # a node's unit of noise in the input, as a share of the spread of all cells
     rescale: bool = choice(True, False)
     width: int = integer(64, 2, 8192)
     n_layers: int = integer(3, 0, 32)
@@ -23,12 +22,14 @@ class PoincareConfig(BatchOptions):
     # The loss
     positives: str = choice("neighbors", "corruption")
     n_neighbors: int = integer(15, high=1000)
+    n_negatives: int = integer(128, low=2)  # more of them hardly keep types together better
     corruption: float = number(0.2, high=1, strict=True)
     similarity: str = choice("cauchy", "inverse")
     kernel_width: float = number(0.05, strict=True)
     temperature: float = number(1.0, low=0.01)
     global_weight: float = number(2.0)
     n_landmarks: int = integer(64, 2, 4096)
+    path_neighbors: int = integer(20, high=1000)  # of the graph on which paths are measured
     spread: float = number(2.5, high=10, strict=True)
     # Training
     optimizer: str = choice("muon", "riemannian_adam")

@@ -11,7 +11,6 @@ from sctree._train.device import sum_by_group
 from sctree.models.poincare.config import PoincareConfig
 from sctree.models.poincare.layers import MAX_NORM
 
-N_NEGATIVES = 128  # more of them hardly keep types together better
 MIN_MISFIT = 1e-3  # keeps the gradient of the square root finite
 _ROUNDING_ERROR = 100  # units in the last place that cosh d loses at a radius of 3; far less than the kernel resolves
 
@@ -40,7 +39,7 @@ def neighbor_loss(
     points: torch.Tensor, neighbors: torch.Tensor, weights: torch.Tensor, config: PoincareConfig
 ) -> torch.Tensor:
     """InfoNCE with the first `points` as negatives, and `neighbors` (ranks × points) as weighted positives."""
-    negatives = log_similarity(distance(points, points[:N_NEGATIVES]), config)
+    negatives = log_similarity(distance(points, points[: config.n_negatives]), config)
     negatives.diagonal().fill_(-torch.inf)
     listed = points[neighbors.T]
     positives = log_similarity(distance(points[:, None], listed)[:, 0], config)
@@ -84,7 +83,7 @@ def default_losses(
         lifted = torch.cat([time, radius * direction])
         mirrored = torch.cat([lifted[:1], -lifted[1:]])
         batch = lifted[:, n_landmarks:]
-        targets = mirrored[:, : n_landmarks + N_NEGATIVES]
+        targets = mirrored[:, : n_landmarks + config.n_negatives]
 
         excess = torch.outer(targets[0], batch[0]).sub_(1)
         for of_targets, of_batch in zip(targets[1:], batch[1:], strict=True):  # quicker than so thin a product

@@ -222,8 +222,6 @@ class Muon(torch.optim.Adam):
 
 def orthogonalize(matrix: torch.Tensor, n_steps: int = 3) -> torch.Tensor:
     """The matrix with the same singular vectors and singular values near 1, by Muon's Newton-Schulz polynomial."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalize(matrix.T, n_steps).T
     matrix = matrix / (matrix.norm() + 1e-12)
     for _ in range(n_steps):
         gram = matrix @ matrix.T

@@ -11,7 +11,7 @@ from sctree._stats import rows_by_group
 from sctree._train.neighbors import nearest_neighbors
 from sctree._train.runtime import Runtime
 from sctree.models.poincare import losses
-from sctree.models.poincare.config import GRAPH_NEIGHBORS, PoincareConfig
+from sctree.models.poincare.config import PoincareConfig
 from sctree.models.poincare.graphs import connected_graph, path_lengths
 from sctree.models.poincare.layers import Encoder
 from sctree.models.poincare.tree_input import MapInput
@@ -56,7 +56,7 @@ class Objective:
         order = torch.randperm(len(cells), generator=generator, device=cells.device)
         positives, paths = runtime.both(
             lambda: _within_nodes(cells, layout, config.n_neighbors, runtime) if neighbors is None else neighbors,
-            lambda: _paths(cells[:, : layout.n_own], neighbors, order, config.n_landmarks, runtime.serial),
+            lambda: _paths(cells[:, : layout.n_own], neighbors, order, config, runtime.serial),
         )
         self.neighbors = torch.tensor(positives[:, : config.n_neighbors], dtype=torch.long, device=cells.device)
         closeness = torch.arange(1, self.neighbors.shape[1] + 1, device=cells.device).rsqrt()
@@ -147,19 +147,18 @@ def _within_nodes(cells: torch.Tensor, layout: MapInput, k: int, runtime: Runtim
 
 
 def _paths(
-    cells: torch.Tensor, neighbors: np.ndarray | None, order: torch.Tensor, n_landmarks: int, runtime: Runtime
+    cells: torch.Tensor, neighbors: np.ndarray | None, order: torch.Tensor, config: PoincareConfig, runtime: Runtime
 ) -> torch.Tensor:
     """Cells × landmarks, which are the first of a random `order`: the shortest paths.
 
     Unless `neighbors` are given, a path takes one step to a sampled cell, and goes on along the sample's graph.
     """
     if neighbors is not None:
-        graph = connected_graph(cells.cpu().numpy(), neighbors[:, :GRAPH_NEIGHBORS])
-        return cells.new_tensor(path_lengths(graph, order[:n_landmarks].cpu().numpy(), len(cells), np.float32))
-    sample = cells[order[: max(_CELLS_FOR_PATHS, n_landmarks)]]
-    among = _paths(
-        sample, _neighbors(sample, GRAPH_NEIGHBORS, runtime), torch.arange(len(sample)), n_landmarks, runtime
-    )
+        graph = connected_graph(cells.cpu().numpy(), neighbors[:, : config.path_neighbors])
+        return cells.new_tensor(path_lengths(graph, order[: config.n_landmarks].cpu().numpy(), len(cells), np.float32))
+    sample = cells[order[: max(_CELLS_FOR_PATHS, config.n_landmarks)]]
+    neighbors = _neighbors(sample, config.path_neighbors, runtime)
+    among = _paths(sample, neighbors, torch.arange(len(sample)), config, runtime)
     steps, entries = nearest_neighbors(sample, _LINKS_TO_SAMPLE, cells, runtime=runtime)
     lengths = (among[entry] + step[:, None] for step, entry in zip(steps.T, entries.T, strict=True))
     return functools.reduce(torch.minimum, lengths)

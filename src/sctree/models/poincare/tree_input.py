@@ -15,7 +15,6 @@ from sctree.models.tree.model import HDTree
 from sctree.models.tree.topology import Tree
 
 _NODE_COLUMNS = 32  # shared by all nodes, since a cell is in few of them
-_NODE_NOISE = 0.1  # a node's unit of noise, as a share of the spread of all cells
 
 
 @dataclass(frozen=True)
@@ -51,6 +50,7 @@ class TreeInput:
     """A frozen copy of a tree, so that the map outlasts edits and refits of the original."""
 
     model: HDTree
+    node_noise: float
     scales: np.ndarray | None = None  # the spreads of the points and of the latent space, among the first cells seen
 
     def transform(
@@ -63,7 +63,7 @@ class TreeInput:
         if self.scales is None:
             rows = spread_rows(len(points), CELLS_FOR_VARIANCE)
             self.scales = np.sqrt([part[rows].var(0, dtype=np.float64).sum() + 1e-30 for part in (points, latent)])
-        matrices, width = self._node_matrices(_NODE_NOISE * self.scales[0])
+        matrices, width = self._node_matrices(self.node_noise * self.scales[0])
         placement = Placement(matrices, np.zeros((len(points), width), dtype=np.float32))
         values = JoinedColumns((points, latent, placement.totals), (1, float(self.scales[0] / self.scales[1]), 1))
         n_shared = points.shape[1] + latent.shape[1]

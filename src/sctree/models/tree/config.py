@@ -37,6 +37,15 @@ class HDTreeConfig(BatchOptions):
     codebook_share: float = number(0.0, high=0.9)
     refit: bool = choice(True, False)
     anchor_weight: float = number(10.0)
+    variable_genes: int = integer(500, low=2)  # in whose components a node's cells are grouped
+    cells_per_group: int = integer(15, low=2)
+    min_agreement: float = number(3.0)  # in standard errors of a gene that is independent of those groups
+    agreement_power: float = number(0.25, high=1)  # the exponent that makes it a gene's weight
+    min_node_genes: int = integer(300, low=2)
+    max_node_genes: int = integer(2000, low=2)
+    min_components: int = integer(20, high=4096)  # of a refit
+    max_components: int = integer(30, high=4096)
+    whitening_floor: float = number(0.05, strict=True)  # of the mean variance; less is taken for rounding errors
     community_resolution: float = number(8.0, strict=True)  # of modularity; high, so that few hold two types
     border_resolution: float = number(1.5, strict=True)  # of modularity, when cells move between the merged ones
     resolution: float = number(1.0, strict=True)  # a factor of the limit on contact

@@ -90,9 +90,9 @@ def deepen(
 def _grow_subtree(job: _Job, config: HDTreeConfig, seed: int, runtime: Runtime) -> Draft:
     """The subtree of a node's sample: one refit, or all of them if the sample is all the node's cells."""
     draft = Draft.start(len(job.profiles), job.depth)
-    if (pca := NodePCA.fit(job.features, seed, runtime)) is None:
+    if (pca := NodePCA.fit(job.features, config, seed, runtime)) is None:
         return draft
-    sample = pca.sample(config)
+    sample = pca.sample()
     group, kind = find_clusters(sample, pca.genes, config, seed, job.profiles, job.share)
     if kind.max() == 0:
         return draft

@@ -9,7 +9,6 @@ from sctree._train.runtime import Runtime
 from sctree.models.tree.config import HDTreeConfig
 
 _FEWEST_FEATURES_FOR_ANGLES = 8
-_FLOOR = 0.05
 
 
 def new_encoder(n_features: int, config: HDTreeConfig, generator: torch.Generator) -> nn.Sequential:
@@ -59,12 +58,12 @@ class Whitening(nn.Module):
         return nn.functional.normalize((x - self.mean) @ self.matrix, dim=1) * x.shape[1] ** 0.5
 
     @torch.no_grad()
-    def fit(self, points: torch.Tensor, runtime: Runtime) -> None:
+    def fit(self, points: torch.Tensor, config: HDTreeConfig, runtime: Runtime) -> None:
         """Fit the mean and the matrix to these cells."""
         self.mean = points.mean(0)
         centred = points - self.mean
         if self.enabled:
-            self.matrix = noise_whitening(centred, runtime)
+            self.matrix = noise_whitening(centred, config, runtime)
         else:
             self.matrix = centred.double().square().mean().clamp_min(1e-60).rsqrt().float()
 
@@ -74,22 +73,19 @@ def as_angles(centred: torch.Tensor) -> torch.Tensor:
     return nn.functional.normalize(centred, dim=1) if centred.shape[1] >= _FEWEST_FEATURES_FOR_ANGLES else centred
 
 
-def noise_whitening(
-    centred: torch.Tensor, runtime: Runtime, n_probes: int = 1500, n_neighbors: int = 15
-) -> torch.Tensor:
-    """The matrix that whitens the differences between neighbours, found after half of an ordinary whitening."""
-    rough = as_angles(centred @ _covariance_power(centred, -0.25))
-    probes = torch.arange(0, len(rough), len(rough) // n_probes + 1, device=rough.device)
-    k = min(n_neighbors, len(rough) // 5) + 1
+def noise_whitening(centred: torch.Tensor, config: HDTreeConfig, runtime: Runtime, size: int = 1500) -> torch.Tensor:
+    """The matrix that whitens the differences between `size` cells and their neighbours after half a whitening."""
+    rough = as_angles(centred @ _covariance_power(centred, -0.25, config.whitening_floor))
+    probes = torch.arange(0, len(rough), len(rough) // size + 1, device=rough.device)
+    k = min(config.n_neighbors, len(rough) // 5) + 1
     neighbors = nearest_neighbors(rough, k, rough[probes], runtime=runtime)[1][:, 1:]
-    return _covariance_power((centred[neighbors] - centred[probes, None]).flatten(0, 1), -0.5)
+    return _covariance_power((centred[neighbors] - centred[probes, None]).flatten(0, 1), -0.5, config.whitening_floor)
 
 
-def _covariance_power(rows: torch.Tensor, power: float) -> torch.Tensor:
+def _covariance_power(rows: torch.Tensor, power: float, floor: float) -> torch.Tensor:
     rows = rows.double()
     variances, axes = torch.linalg.eigh(rows.T @ rows / max(len(rows), 1))
     if not variances[-1] > 0:  # every neighbour is a duplicate
         return torch.eye(len(axes), device=rows.device)
-    # Directions with almost no variance hold rounding errors, not signal.
-    variances = variances.clamp_min(_FLOOR * variances.mean())
+    variances = variances.clamp_min(floor * variances.mean())
     return ((axes * variances**power) @ axes.T).float()

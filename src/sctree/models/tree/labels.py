@@ -47,7 +47,7 @@ def _route_by_labels(
     while waiting := {at: rows for at, rows in rows_by_group(draft.leaf).items() if tree.children[at, 0] >= 0}:
         samples = [even_sample(rows, target, CELLS_PER_REFIT, seed) for rows in waiting.values()]
         for at, sample, values in zip(waiting, samples, features.read(samples, runtime), strict=True):
-            pca = NodePCA.fit(values, seed, runtime)
+            pca = NodePCA.fit(values, config, seed, runtime)
             if pca is None:
                 raise ValueError("Some labels have identical cells, so no tree can tell them apart.")
             exits = tree.cut_below(at, config.labels_per_refit, ~joins_labels | (tree.splits == at))

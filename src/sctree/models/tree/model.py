@@ -116,12 +116,12 @@ class HDTree:
             checkpoint.begin(points, OPTIONS.dump(config), rng, rows, neighbors)
         root = None
         if config.refit and neighbors is None:
-            root = NodePCA.fit(next(features.read([rows], runtime)), rng, runtime, config.n_latent)
+            root = NodePCA.fit(next(features.read([rows], runtime)), config, rng, runtime, is_root=True)
         self.components, self.batches = (None, None) if root is None else (root.components, root.batches)
         inputs = self.inputs(points, features, runtime)
         generator = seeded_generator(rng, runtime.device)
         self.encoder = new_encoder(inputs.shape[1], config, generator)
-        cast(Whitening, self.encoder[0]).fit(torch.tensor(inputs[rows], device=runtime.device), runtime)
+        cast(Whitening, self.encoder[0]).fit(torch.tensor(inputs[rows], device=runtime.device), config, runtime)
         trainer = Trainer(self.encoder, inputs[rows], config, generator, runtime, checkpoint, neighbors)
         return trainer, rows, inputs, None if root is None else root.genes
 

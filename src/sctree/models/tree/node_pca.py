@@ -23,11 +23,6 @@ from sctree.models.tree.privacy import without_single_cells
 from sctree.models.tree.refit import Components, Refit
 from sctree.models.tree.training import training_neighbors
 
-_GENES = (300, 2000)  # the fewest and the most
-_COMPONENTS = (20, 30)
-_MIN_AGREEMENT = 3.0  # in standard errors of a gene that is independent of the groups
-_WEIGHT_POWER = 0.25  # of a gene's agreement
-_CELLS_PER_GROUP = 15
 _MOST_GROUPS = 128
 
 
@@ -39,20 +34,23 @@ class NodePCA:
     batches: BatchCorrection | None
     scores: np.ndarray  # cells × components
     genes: sparse.csr_array | None  # the normalised values of all genes that may be used, if the features are genes
+    config: HDTreeConfig
     runtime: Runtime
 
     @classmethod
-    def fit(cls, sample: Features, seed: int, runtime: Runtime, n_components: int | None = None) -> Self | None:
+    def fit(
+        cls, sample: Features, config: HDTreeConfig, seed: int, runtime: Runtime, is_root: bool = False
+    ) -> Self | None:
         """From a `sample` that `Features.read` gave; None if the cells are identical.
 
-        By default, the components are those that rise above noise.
+        The root has `n_latent` components, and any other node those that rise above noise.
         """
         used = np.flatnonzero(sample.column >= 0).astype(np.int32)
         cells = Rows.load(sample.values, sample.normalization, sample.column[used], device=runtime.device)
         genes = None
         if sample.are_genes:
             genes = cells.as_scipy()
-            chosen, scale, depth = _weighted_genes(genes, sample, seed, runtime)
+            chosen, scale, depth = _weighted_genes(genes, sample, config, seed, runtime)
         else:  # a representation, whose variances already say what matters
             chosen, scale, depth = np.arange(len(used)), np.ones(len(used), np.float32), np.zeros(len(used))
         scaled = cells.select(chosen).dense()
@@ -62,26 +60,27 @@ class NodePCA:
         scaled.sub_(mean).div_(scaled.new_tensor(scale))
         direction = scaled.new_tensor(depth)
         scaled.addr_(scaled @ direction, direction, alpha=-1)
-        variances, axes = _principal_axes(scaled, n_components or _COMPONENTS[1], seed, runtime)
-        if sample.are_genes and n_components is None:
-            axes = axes[:, : max(_COMPONENTS[0], int((variances > _noise_edge(scaled)).sum()))]
+        variances, axes = _principal_axes(scaled, config.n_latent if is_root else config.max_components, seed, runtime)
+        if sample.are_genes and not is_root:
+            axes = axes[:, : max(config.min_components, int((variances > _noise_edge(scaled)).sum()))]
         axes = axes - torch.outer(direction, direction @ axes)
         components = Components(sample.are_genes, used[chosen], mean.cpu().numpy(), scale, axes.cpu().numpy())
         scores = (scaled @ axes).cpu().numpy()
         if sample.batch is None or sample.correction is None or sample.cluster is None:
-            return cls(components, None, scores, genes, runtime)
+            return cls(components, None, scores, genes, config, runtime)
         batches = sample.correction.within(scores, sample.batch, sample.cluster, runtime)
-        return cls(components, batches, batches.apply(scores, sample.batch, 0, runtime=runtime), genes, runtime)
+        return cls(components, batches, batches.apply(scores, sample.batch, 0, runtime=runtime), genes, config, runtime)
 
     @cached_property
     def whitening(self) -> np.ndarray:
         """The matrix under which the noise between neighbours is the same in every direction."""
-        return noise_whitening(torch.as_tensor(self.scores, device=self.runtime.device), self.runtime).cpu().numpy()
+        scores = torch.as_tensor(self.scores, device=self.runtime.device)
+        return noise_whitening(scores, self.config, self.runtime).cpu().numpy()
 
-    def sample(self, config: HDTreeConfig) -> Sample:
+    def sample(self) -> Sample:
         """The cells with their neighbours after whitening. Angles would scatter a large type at the origin."""
         whitened = self.scores @ self.whitening
-        neighbors = training_neighbors(torch.as_tensor(whitened, device=self.runtime.device), config, self.runtime)
+        neighbors = training_neighbors(torch.as_tensor(whitened, device=self.runtime.device), self.config, self.runtime)
         return Sample(self.scores, whitened, neighbors.cpu().numpy())
 
     def refit(self, group: np.ndarray, exits: np.ndarray) -> Refit:
@@ -93,7 +92,7 @@ class NodePCA:
 
 
 def _weighted_genes(
-    genes: sparse.csr_array, sample: Features, seed: int, runtime: Runtime
+    genes: sparse.csr_array, sample: Features, config: HDTreeConfig, seed: int, runtime: Runtime
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The genes on which similar cells agree, a divisor for each, and the direction of sequencing depth among them.
 
@@ -104,12 +103,12 @@ def _weighted_genes(
     mean = np.ones(n_cells) @ genes / n_cells
     variance = (np.ones(n_cells) @ genes.power(2) / n_cells - mean**2).clip(0)
     floor = variance_floor(variance)
-    variable, deviation = _variable_genes(mean, variance, floor)
+    variable, deviation = _variable_genes(mean, variance, floor, config.variable_genes)
     scaled = torch.as_tensor(genes[:, variable].toarray(), device=runtime.device)
     scaled.sub_(scaled.mean(0)).div_(scaled.new_tensor(deviation))
-    variances, axes = _principal_axes(scaled, _COMPONENTS[1], seed, runtime)
+    variances, axes = _principal_axes(scaled, config.max_components, seed, runtime)
     axes = axes[:, : max(2, int((variances > _noise_edge(scaled)).sum()))]
-    n_groups = int(np.clip(n_cells // _CELLS_PER_GROUP, 2, _MOST_GROUPS))
+    n_groups = int(np.clip(n_cells // config.cells_per_group, 2, _MOST_GROUPS))
     group = kmeans(scaled @ axes, n_groups, seed, rounds=3)[1].cpu().numpy()
 
     def explained(group: np.ndarray) -> np.ndarray:
@@ -122,9 +121,10 @@ def _weighted_genes(
         # What sets a sorted sample apart is its type, so cells that say nothing of their batch form one group.
         batch = sample.batch.codes if sample.cluster is None else np.where(sample.cluster < 0, -1, sample.batch.codes)
         agreement -= explained(np.unique(batch, return_inverse=True)[1])
-    n_significant = (agreement > _MIN_AGREEMENT * np.sqrt(2 * n_groups) / n_cells).sum()
-    chosen = np.sort(np.argsort(-agreement, kind="stable")[: np.clip(n_significant, *_GENES)])
-    scale = np.sqrt(variance[chosen] + floor) / agreement[chosen].clip(1e-3) ** _WEIGHT_POWER
+    n_significant = (agreement > config.min_agreement * np.sqrt(2 * n_groups) / n_cells).sum()
+    n_chosen = np.clip(n_significant, config.min_node_genes, config.max_node_genes)
+    chosen = np.sort(np.argsort(-agreement, kind="stable")[:n_chosen])
+    scale = np.sqrt(variance[chosen] + floor) / agreement[chosen].clip(1e-3) ** config.agreement_power
     # Slopes within the groups, since types differ in depth too.
     depth = np.log1p((genes > 0).sum(1))
     slope = ((depth - (np.bincount(group, depth) / np.bincount(group))[group]) @ genes)[chosen] / scale
@@ -132,7 +132,7 @@ def _weighted_genes(
 
 
 def _variable_genes(
-    mean: np.ndarray, variance: np.ndarray, floor: float, n_genes: int = 500, window: int = 101
+    mean: np.ndarray, variance: np.ndarray, floor: float, n_genes: int, window: int = 101
 ) -> tuple[np.ndarray, np.ndarray]:
     """The genes that vary most beyond others of the same mean, and the deviation expected of each."""
     by_mean = np.argsort(mean, kind="stable")

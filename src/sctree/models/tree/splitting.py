@@ -47,10 +47,10 @@ def grow_subtree(
     priority = np.random.default_rng(seed).random(len(latent), dtype=np.float32)
     rows = node_sample(np.arange(len(latent)), CELLS_PER_REFIT, priority, latent)
     (values,) = features.read([rows], runtime)
-    pca = NodePCA.fit(values, seed, runtime)
+    pca = NodePCA.fit(values, config, seed, runtime)
     if pca is None:
         raise ValueError("The cells of this cluster are identical, so it cannot be split.")
-    sample = pca.sample(config)
+    sample = pca.sample()
     group, kind = find_clusters(sample, pca.genes, config, seed)
     if kind.max() + 1 < n_clusters:
         angles = as_angles(torch.as_tensor(sample.whitened, device=runtime.device))
