@@ -215,12 +215,9 @@ def _gene_table(adata: AnnData, genes: GeneSpace) -> pd.DataFrame:
     names = pd.Index(genes.names[genes.used].tolist())
     var = adata.var.to_memory() if hasattr(adata.var, "to_memory") else adata.var
     text = var.select_dtypes(exclude=["number", "bool"])
-    if np.array_equal(np.asarray(var.index, dtype=str), genes.names):
-        table = text.iloc[genes.used].copy()
-    elif var.index.is_unique and names.isin(var.index).all():
-        table = text.loc[names].copy()
-    else:
-        table = pd.DataFrame(index=names)
+    is_same = np.array_equal(np.asarray(var.index, dtype=str), genes.names)
+    rows = genes.used if is_same else positions_in(var.index, names)
+    table = text.iloc[rows].copy() if (rows >= 0).all() else pd.DataFrame(index=names)
     if len(genes.symbols) and "feature_name" not in table.columns:
         table["feature_name"] = genes.symbols[genes.used].tolist()
     return table

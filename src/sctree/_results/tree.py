@@ -27,7 +27,7 @@ from sctree._train.runtime import Runtime, start_runtime
 from sctree.models.tree.confidence import Routed
 from sctree.models.tree.editing import Editor
 from sctree.models.tree.features import Features
-from sctree.models.tree.nuisance import FAMILIES, STRUCK, nuisance_genes, struck_genes
+from sctree.models.tree.nuisance import FAMILIES, UNMARKED, nuisance_genes, unmarked_genes
 from sctree.models.tree.routes import Routes, reads_genes, routers, targets
 from sctree.models.tree.stored import TOOL, CodeTree, Cut, StoredTree, tree_of
 from sctree.models.tree.topology import Tree
@@ -170,14 +170,14 @@ def refit_genes(
 def _left_out(adata: AnnData, genes: GeneSpace, params: Mapping[str, Any]) -> pd.Series:
     """For each gene of the input, by symbol, the reason for which the tree leaves it out, or NaN."""
     var = adata.var.to_memory() if hasattr(adata.var, "to_memory") else adata.var
-    struck = np.isin(genes.names, struck_genes(var).astype(str)) & (params.get("mask_var") is None)
+    unmarked = np.isin(genes.names, unmarked_genes(var).astype(str)) & (params.get("mask_var") is None)
     symbols = pd.Index(genes.symbols if len(genes.symbols) else genes.names)
-    return nuisance_genes(symbols, struck, as_list(params.get("keep_genes")))
+    return nuisance_genes(symbols, unmarked, as_list(params.get("keep_genes")))
 
 
 def _report_genes(family: pd.Series, keep: Sequence[str], n_allowed: int) -> None:
     for name in keep:
-        check_present(name, [*FAMILIES, STRUCK, *family.index], "the genes and their families")
+        check_present(name, [*FAMILIES, UNMARKED, *family.index], "the genes and their families")
     parts = [f"{len(own)} {name} (such as {own.index[0]})" for name, own in family.groupby(family)]
     omitted = f" These are left out, unless `keep_genes` names them: {', '.join(parts)}." if parts else ""
     logger.info(f"Each node of the tree selects its variable genes from {n_allowed} genes.{omitted}")

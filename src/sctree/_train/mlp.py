@@ -12,8 +12,6 @@ from sctree._settings import settings
 from sctree._train.device import rows_per_block
 from sctree._train.runtime import SERIAL, Runtime, joined_rows
 
-_LINEAR_WEIGHTS = {name: name for name in ("weight", "bias")}
-
 
 class Linear(nn.Module):
     """``nn.Linear``, initialised from `generator` instead of torch's global one."""
@@ -50,20 +48,19 @@ def training_forward(network: Callable[..., torch.Tensor], *inputs: torch.Tensor
 
 def export_weights(module: nn.Module, names: Mapping[str, str]) -> dict[str, np.ndarray]:
     """The module's weights as arrays. `names` gives the attribute behind each word of a stored, dotted key."""
-    stored = {attribute: word for word, attribute in (_LINEAR_WEIGHTS | dict(names)).items()}
+    stored = {attribute: word for word, attribute in names.items()}
     tensors = module.state_dict()
     return {_translate(path, stored): tensor.detach().cpu().numpy().copy() for path, tensor in tensors.items()}
 
 
 def load_weights(module: nn.Module, weights: Mapping[str, np.ndarray], names: Mapping[str, str]) -> None:
     """The inverse of `export_weights`."""
-    attributes = _LINEAR_WEIGHTS | dict(names)
-    tensors = {_translate(key, attributes): torch.tensor(np.asarray(array)) for key, array in weights.items()}
+    tensors = {_translate(key, names): torch.tensor(np.asarray(array)) for key, array in weights.items()}
     module.load_state_dict(tensors)
 
 
 def _translate(path: str, words: Mapping[str, str]) -> str:
-    return ".".join(word if word.isdigit() else words[word] for word in path.split("."))
+    return ".".join(word if word.isdigit() or word in ("weight", "bias") else words[word] for word in path.split("."))
 
 
 def apply_in_blocks(module: nn.Module, points: np.ndarray, runtime: Runtime = SERIAL) -> np.ndarray:

@@ -74,7 +74,7 @@ def hdtree(
     {genes_and_batches}
     keep_genes
         Genes to use although they are left out by default: symbols, or the families ``"receptors"``,
-        ``"mitochondrial"``, ``"cell_cycle"``, ``"sex"`` and ``"struck"``; see :ref:`nuisance-genes`.
+        ``"mitochondrial"``, ``"cell_cycle"``, ``"sex"`` and ``"unmarked"``; see :ref:`nuisance-genes`.
     neighbors_key
         Train on the neighbours that scanpy stored under this key, such as ``"neighbors"``, instead of searching.
     distance

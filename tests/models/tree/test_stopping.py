@@ -17,7 +17,7 @@ from sctree.models.tree import communities
 from sctree.models.tree.bimodality import normal_separation, separation_of
 from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.differences import count_differing_genes
-from sctree.models.tree.nuisance import nuisance_genes, struck_genes
+from sctree.models.tree.nuisance import nuisance_genes, unmarked_genes
 from sctree.models.tree.stopping import _differ
 
 N_GENES = 400
@@ -93,24 +93,24 @@ def test_the_cell_cycle_makes_clusters_only_if_its_genes_are_kept(caplog):
         sctree.tl.hdtree(adata, keep_genes="cellcycle")
 
 
-def test_struck_genes_stay_out_of_a_fit_on_components():
+def test_unmarked_genes_stay_out_of_a_fit_on_components():
     adata = population(in_half(12, 4.0) - 2.5)
     sc.pp.log1p(adata)
     sc.pp.highly_variable_genes(adata, n_top_genes=250, n_bins=2)
-    assert not len(struck_genes(adata.var))
+    assert not len(unmarked_genes(adata.var))
     adata.var.loc[adata.var_names[:12], "highly_variable"] = False
     sc.pp.pca(adata, n_comps=20)
     assert clusters(adata).nunique() == 1
-    assert clusters(adata, keep_genes="struck").nunique() == 2
+    assert clusters(adata, keep_genes="unmarked").nunique() == 2
 
 
 @pytest.mark.parametrize("arguments", [{}, {"n_top_genes": 100}, {"n_top_genes": 100, "batch_key": "batch"}])
-def test_no_gene_that_scanpy_left_unmarked_counts_as_struck(arguments):
+def test_no_gene_that_scanpy_left_out_counts_as_unmarked_by_the_user(arguments):
     adata = population(in_half(12, 5.0))
     adata.obs["batch"] = pd.Categorical(np.arange(400) % 3)
     sc.pp.log1p(adata)
     sc.pp.highly_variable_genes(adata, **arguments)
-    assert not len(struck_genes(adata.var))
+    assert not len(unmarked_genes(adata.var))
 
 
 def test_families_hold_their_genes_and_not_their_namesakes():

@@ -24,20 +24,20 @@ FAMILIES = {
     ),
     "sex": r"XIST|TSIX|RPS4Y[12]|DDX3Y|EIF1AY|EIF2S3Y|KDM5D|UTY|USP9Y|ZFY[12]?|PRKY|NLGN4Y|TMSB4Y|TXLNGY|TTTY\d+",
 }
-STRUCK = "struck"
+UNMARKED = "unmarked"
 _SCORES = ("dispersions_norm", "variances_norm", "residual_variances")  # one for each of scanpy's flavours
 
 
-def nuisance_genes(symbols: pd.Index, struck: np.ndarray, keep: Sequence[str]) -> pd.Series:
+def nuisance_genes(symbols: pd.Index, unmarked: np.ndarray, keep: Sequence[str]) -> pd.Series:
     """For each gene, the family for which it is left out, or NaN. `keep` names families and genes that are not."""
     pattern = re.compile("|".join(f"(?P<{name}>{own})" for name, own in FAMILIES.items() if name not in keep))
     symbol_of = pd.read_csv(Path(__file__).with_name("nuisance_ids.csv"), comment="#", index_col=0)["symbol"].to_dict()
     names = [symbol_of.get(name, name).upper() for name in without_versions(symbols.astype(str))]
     family = pd.Series([(found := pattern.fullmatch(name)) and found.lastgroup for name in names], symbols)
-    return family.mask(struck & (STRUCK not in keep), STRUCK).mask(symbols.isin(keep))
+    return family.mask(unmarked & (UNMARKED not in keep), UNMARKED).mask(symbols.isin(keep))
 
 
-def struck_genes(var: pd.DataFrame) -> pd.Index:
+def unmarked_genes(var: pd.DataFrame) -> pd.Index:
     """The genes that are not marked as highly variable, although scanpy's statistics in `var` say that they were."""
     score = next((column for column in _SCORES if column in var.columns), None)
     if score is None or "highly_variable" not in var.columns:
