@@ -134,9 +134,7 @@ class Lineages:
         """Each cell's state: its leaf's, if that has one, or else the nearest; -1 in no leaf, or in one added since."""
         leaf = np.where(leaf < len(self.leaf_state), leaf, -1)
         state = np.append(self.leaf_state, -1)[leaf]
-        has_none = (state < 0) & (leaf >= 0)
-        state[has_none] = nearest_centre(latent[has_none], self.placement.position)
-        return state
+        return np.where((state < 0) & (leaf >= 0), nearest_centre(latent, self.placement.position), state)
 
     def predict(self, cells: Cells, *, runtime: Runtime = SERIAL) -> tuple[np.ndarray, np.ndarray]:
         """Each cell's pseudotime and fates; NaN if it is in no leaf or is connected to no root."""
