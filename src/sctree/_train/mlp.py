@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -63,8 +64,8 @@ def _translate(path: str, words: Mapping[str, str]) -> str:
     return ".".join(word if word.isdigit() or word in ("weight", "bias") else words[word] for word in path.split("."))
 
 
-def apply_in_blocks(module: nn.Module, points: np.ndarray, runtime: Runtime = SERIAL) -> np.ndarray:
-    """The module's output for every row, computed on the module's device.
+def apply_in_blocks(module: nn.Module, points: np.ndarray, runtime: Runtime = SERIAL, out: Any = None) -> np.ndarray:
+    """The module's output for every row, computed on the module's device. It may go `out` into the `points` themselves.
 
     It runs in float64, so that a cell's rounded result does not depend on the rows beside it.
     """
@@ -77,4 +78,4 @@ def apply_in_blocks(module: nn.Module, points: np.ndarray, runtime: Runtime = SE
         block = torch.tensor(points[start : start + step], device=device)
         return precise(block.double()).float().cpu().numpy()
 
-    return joined_rows(runtime.map(apply, range(0, max(len(points), 1), step)), len(points))
+    return joined_rows(runtime.map(apply, range(0, max(len(points), 1), step)), len(points), out)

@@ -78,15 +78,14 @@ class Runtime:
         return tqdm(total=total, desc=label, leave=False, disable=not self.progress, **where)
 
 
-def joined_rows(blocks: Iterable[np.ndarray], n_rows: int) -> np.ndarray:
-    """``np.concatenate`` of at least one block, in half the memory since no block is kept."""
+def joined_rows(blocks: Iterable[np.ndarray], n_rows: int, out: Any = None) -> np.ndarray:
+    """``np.concatenate`` of at least one block, in half the memory since no block is kept. It fills `out` if given."""
     done = 0
-    for number, block in enumerate(blocks):
-        if not number:
-            rows = np.empty((n_rows, *block.shape[1:]), block.dtype)
-        rows[done : done + len(block)] = block
+    for block in blocks:
+        out = np.empty((n_rows, *block.shape[1:]), block.dtype) if out is None else out
+        out[done : done + len(block)] = block
         done += len(block)
-    return rows
+    return out
 
 
 class _NotebookOutput:

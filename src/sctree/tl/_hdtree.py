@@ -1,6 +1,7 @@
 """The tree of cell states, or over the user's labels."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from os import PathLike
 from typing import Any, Literal
 
@@ -165,8 +166,9 @@ def hdtree(
         params |= {"preset": preset, "rng": seed}
         tree = model.code_tree.tree
         cluster = tree.cluster_of(tree.cut(model.code_tree.n_clusters))[routed.leaf]
-        parts = {"input": cells.space.to_dict(), **centroid_parts(adata, cells, cluster, seed)}
-        result = tree_result(key_added, model, routed, params, parts, levels)
+        build = partial(tree_result, key_added, model, routed, params, {"input": cells.space.to_dict()}, levels)
+        centroids, result = runtime.both(partial(centroid_parts, adata, cells, cluster, seed), build)
+    result.parts = {**result.parts, **centroids}
     # Later calls notice a change of the genes through the encoder, provided that it reads them.
     if cells.space.use_rep is None and use_rep is None and model.components and model.components.are_genes:
         result.fields[TreeKeys(key_added).input] = cells.points

@@ -38,7 +38,7 @@ def with_leaves(
     while waiting and (len(parent) + 1) // 2 < n_leaves:
         _, node, level, rows, pair = heapq.heappop(waiting)
         blocks = np.array_split(rows, len(rows) // _ROWS_PER_BLOCK + 1)
-        goes_second = np.concatenate([margins(pair[0], pair[1], latent[block]) < 0 for block in blocks])
+        goes_second = np.concatenate([margins(pair[0], pair[1], latent.take(block, 0)) < 0 for block in blocks])
         for half in (rows[~goes_second], rows[goes_second]):
             propose(len(parent), level + 1, half)
             leaf[half] = len(parent)

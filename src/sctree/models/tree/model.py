@@ -83,7 +83,8 @@ class HDTree:
         features = features or Features.of_points(points)
         trainer, rows, inputs, genes = self._start(points, features, rng, runtime, labels, neighbors, checkpoint)
         top = self._train(trainer, genes, labels is None, rng)
-        latent = apply_in_blocks(self.encoder, inputs, runtime)
+        is_spare = inputs is not points and inputs.shape[1] == self.config.n_latent
+        latent = apply_in_blocks(self.encoder, inputs, runtime, out=inputs if is_spare else None)
         del inputs, genes
         return self.grow(trainer, rows, latent, features, top=top, labels=labels, n_leaves=n_leaves, rng=rng)
 
