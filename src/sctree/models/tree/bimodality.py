@@ -44,6 +44,21 @@ def separation_of(values: np.ndarray, is_second: np.ndarray) -> np.ndarray:
     return (second.mean(0) - first.mean(0)) / np.sqrt((first.var(0) + second.var(0)) / 2 + 1e-30)
 
 
+def replicated_share(position: np.ndarray, is_second: np.ndarray, batch: np.ndarray, n_sd: float) -> float:
+    """The share of two groups' distance that the batches with both show: the mean less `n_sd` standard deviations."""
+    pair = 2 * batch.astype(np.int64) + is_second
+    sizes, sums = (np.bincount(pair, own, 2 * int(batch.max()) + 2).reshape(-1, 2) for own in (None, position))
+    has_both = sizes.min(1) >= FEWEST_CELLS
+    if has_both.sum() < 2:  # a type may be one batch's own
+        return 1.0
+    gaps = np.diff(sums[has_both] / sizes[has_both]).ravel()
+    weight = 1 / (1 / sizes[has_both]).sum(1)
+    spread = np.sqrt(np.cov(gaps, aweights=weight, ddof=0) * len(gaps) / (len(gaps) - 1))
+    return (np.average(gaps, weights=weight) - n_sd * spread) / (
+        position[is_second].mean() - position[~is_second].mean()
+    )
+
+
 def normal_separation(share: float) -> float:
     """The distance in pooled standard deviations between a tail with this `share` of a normal cloud and the rest."""
     border = ndtri(share)

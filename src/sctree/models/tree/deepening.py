@@ -93,7 +93,7 @@ def _grow_subtree(job: _Job, config: HDTreeConfig, seed: int, runtime: Runtime) 
     if (pca := NodePCA.fit(job.features, config, seed, runtime)) is None:
         return draft
     sample = pca.sample()
-    group, kind = find_clusters(sample, pca.genes, config, seed, job.profiles, job.share)
+    group, kind = find_clusters(sample, pca, config, seed, job.profiles, job.share)
     if kind.max() == 0:
         return draft
     split_root(draft, pca, sample, group, kind, config, seed, n_cells=job.n_cells)

@@ -7,7 +7,6 @@ from typing import Any, Self, cast
 import numpy as np
 import pandas as pd
 import torch
-from scipy import sparse
 from torch import nn
 
 from sctree._input.batches import BatchCorrection
@@ -81,11 +80,11 @@ class HDTree:
     ) -> Routed:
         """Train the encoder on a sample, or on all cells if their `neighbors` are given, and then `grow` the tree."""
         features = features or Features.of_points(points)
-        trainer, rows, inputs, genes = self._start(points, features, rng, runtime, labels, neighbors, checkpoint)
-        top = self._train(trainer, genes, labels is None, rng)
+        trainer, rows, inputs, root = self._start(points, features, rng, runtime, labels, neighbors, checkpoint)
+        top = self._train(trainer, root, labels is None, rng)
         is_spare = inputs is not points and inputs.shape[1] == self.config.n_latent
         latent = apply_in_blocks(self.encoder, inputs, runtime, out=inputs if is_spare else None)
-        del inputs, genes
+        del inputs, root
         return self.grow(trainer, rows, latent, features, top=top, labels=labels, n_leaves=n_leaves, rng=rng)
 
     def fit_encoder(self, points: np.ndarray, features: Features, *, rng: int, runtime: Runtime) -> np.ndarray:
@@ -104,8 +103,8 @@ class HDTree:
         labels: pd.Categorical | None = None,
         neighbors: np.ndarray | None = None,
         checkpoint: Checkpoint | None = None,
-    ) -> tuple[Trainer, np.ndarray, np.ndarray, sparse.csr_array | None]:
-        """Fit all that precedes the training. Returns the trainer, its rows, all cells' `inputs` and its genes."""
+    ) -> tuple[Trainer, np.ndarray, np.ndarray, NodePCA | None]:
+        """Fit all that precedes the training. Returns the trainer, its rows, all cells' `inputs` and its components."""
         config = self.config
         rows = np.arange(len(points))
         if neighbors is None:
@@ -124,10 +123,10 @@ class HDTree:
         self.encoder = new_encoder(inputs.shape[1], config, generator)
         cast(Whitening, self.encoder[0]).fit(torch.tensor(inputs[rows], device=runtime.device), config, runtime)
         trainer = Trainer(self.encoder, inputs[rows], config, generator, runtime, checkpoint, neighbors)
-        return trainer, rows, inputs, None if root is None else root.genes
+        return trainer, rows, inputs, root
 
     def _train(
-        self, trainer: Trainer, genes: sparse.csr_array | None, needs_top: bool, seed: int
+        self, trainer: Trainer, root: NodePCA | None, needs_top: bool, seed: int
     ) -> tuple[Tree, np.ndarray] | None:
         """Train the encoder. Returns the top of the tree and its codes, if they are needed or trained."""
         config = self.config
@@ -146,7 +145,7 @@ class HDTree:
         if not (needs_top or n_with_codes):
             self.losses = {"encoder": train()}
             return None
-        curves, top = trainer.runtime.both(train, partial(self._top, trainer.sample, genes, seed))
+        curves, top = trainer.runtime.both(train, partial(self._top, trainer.sample, root, seed))
         tree, leaf = top
         self.losses = {"encoder": curves}
         codes = separating_codes(tree, encode(), leaf, trainer.runtime)
@@ -154,13 +153,13 @@ class HDTree:
             codes, self.losses["codebook"] = trainer.run_with_codes(n_with_codes, tree, codes, leaf)
         return tree, codes
 
-    def _top(self, sample: Sample, genes: sparse.csr_array | None, seed: int) -> tuple[Tree, np.ndarray]:
+    def _top(self, sample: Sample, root: NodePCA | None, seed: int) -> tuple[Tree, np.ndarray]:
         """The top of the tree, and the leaf of each training cell. They do not depend on the encoder."""
         config = self.config
         if config.codebook == "staged":
             group = small_communities(sample.graph, np.random.default_rng(seed), config.community_resolution)
         else:
-            community, cluster = find_clusters(sample, genes, config, seed)
+            community, cluster = find_clusters(sample, root, config, seed)
             group = redrawn_borders(cluster[community], sample.whitened, sample.neighbors)
         tree, leaf = relate(group, sample, config, evenly=config.codebook == "staged")
         return tree, leaf[group]

@@ -36,6 +36,7 @@ class NodePCA:
     genes: sparse.csr_array | None  # the normalised values of all genes that may be used, if the features are genes
     config: HDTreeConfig
     runtime: Runtime
+    batch: np.ndarray | None = None  # each cell's, as a number
 
     @classmethod
     def fit(
@@ -69,7 +70,8 @@ class NodePCA:
         if sample.batch is None or sample.correction is None or sample.cluster is None:
             return cls(components, None, scores, genes, config, runtime)
         batches = sample.correction.within(scores, sample.batch, sample.cluster, runtime)
-        return cls(components, batches, batches.apply(scores, sample.batch, 0, runtime=runtime), genes, config, runtime)
+        scores = batches.apply(scores, sample.batch, 0, runtime=runtime)
+        return cls(components, batches, scores, genes, config, runtime, sample.batch.codes)
 
     @cached_property
     def whitening(self) -> np.ndarray:

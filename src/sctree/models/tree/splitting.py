@@ -51,7 +51,7 @@ def grow_subtree(
     if pca is None:
         raise ValueError("The cells of this cluster are identical, so it cannot be split.")
     sample = pca.sample()
-    group, kind = find_clusters(sample, pca.genes, config, seed)
+    group, kind = find_clusters(sample, pca, config, seed)
     if kind.max() + 1 < n_clusters:
         angles = as_angles(torch.as_tensor(sample.whitened, device=runtime.device))
         group = _best_kmeans(angles, n_clusters, config.min_cells, seed)

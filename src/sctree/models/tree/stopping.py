@@ -14,6 +14,7 @@ from sctree.models.tree.bimodality import (
     normal_separation,
     p_values,
     reduced,
+    replicated_share,
     separation_of,
 )
 from sctree.models.tree.communities import links_between, move_nodes, small_communities
@@ -21,11 +22,12 @@ from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.differences import count_differing_genes, most_alike
 from sctree.models.tree.features import Sample
 from sctree.models.tree.merging import contact, dissimilarity
+from sctree.models.tree.node_pca import NodePCA
 
 
 def find_clusters(
     sample: Sample,
-    genes: sparse.csr_array | None,
+    pca: NodePCA | None,
     config: HDTreeConfig,
     seed: int,
     profiles: np.ndarray | None = None,
@@ -36,16 +38,17 @@ def find_clusters(
     Communities are merged until each has `min_cells` and differs from its nearest neighbour in `min_genes`, and the two
     either have little contact for their dissimilarity and size, or have a gap between them.
 
-    `genes` are the sample's normalised values, if the input is genes. Below the root, `profiles` are its cells'
+    The sample's `pca`, if it has one, holds its genes and batches. Below the root, `profiles` are its cells'
     latent positions, and `share` is the node's share of all cells.
     """
     rng = np.random.default_rng(seed)
+    genes, batch = (None, None) if pca is None else (pca.genes, pca.batch)
     merge = partial(_merge, sample.graph, sample.inputs if profiles is None else profiles, share, config)
     group = small_communities(sample.graph, rng, config.community_resolution)
     # Borders between tiny communities are redrawn between groups of nearly the final size.
     group = merge(group, config.first_resolution * config.resolution, lambda *_: True, lambda _: ())[group]
     group = move_nodes(sample.graph, group, rng, config.border_resolution)
-    differ = partial(_differ, reduced(sample.whitened, seed), genes, config, rng)
+    differ = partial(_differ, reduced(sample.whitened, seed), genes, batch, config, rng)
     return group, merge(group, config.resolution, differ, partial(most_alike, genes, config.min_genes))
 
 
@@ -115,6 +118,7 @@ def _nearest(
 def _differ(
     coordinates: np.ndarray,
     genes: sparse.csr_array | None,
+    batch: np.ndarray | None,
     config: HDTreeConfig,
     rng: np.random.Generator,
     first: np.ndarray,
@@ -129,6 +133,8 @@ def _differ(
     # A few stray cells would give a rare type a large variance, so across a gap each cell counts for its nearer side.
     side = position > 1 / 2 if has_gap else is_second
     separation = separation_of(position, side)
+    if batch is not None:
+        separation *= replicated_share(position, side, batch[rows], config.replicate_sd)
     if separation - normal_separation(side.mean()) <= config.min_separation - normal_separation(1 / 2):
         return False
     if needs_gap and not has_gap:

@@ -64,6 +64,7 @@ OPTIONS = Schema(
     "tested_cells",
     "min_t",
     "min_separation",
+    "replicate_sd",
     "max_dip_ratio",
     "gap_contact",
     "gap_separation",
