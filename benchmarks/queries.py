@@ -143,7 +143,7 @@ def correction():
     for name, cells in sets.items():
         points, labels = cells.obsm["X_pca"].astype(np.float32), pd.Categorical(cells.obs["batch"].astype(str))
         harmony = np.asarray(run_harmony(points.astype(float), pd.DataFrame({"b": labels}), "b", verbose=False).Z_corr)
-        ours = BatchCorrection.fit(points, labels, key="batch", seed=0).apply(points, labels)
+        ours = BatchCorrection.fit(points, labels, seed=0).apply(points, labels)
         obs = pd.DataFrame({"type": cells.obs["cell_type"].cat.codes.to_numpy(), "batch": labels.codes})
         expected = 1 - obs.groupby(["type", "batch"]).transform("size") / obs.groupby("type").transform("size")
         for method, values in {"none": points, "Harmony": harmony, "sctree": ours}.items():

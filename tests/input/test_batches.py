@@ -62,7 +62,7 @@ def test_a_missing_batch_is_an_error(missing):
 
 def corrected(adata):
     points, labels = adata.obsm["X_pca"], adata.obs["batch"].array
-    correction = BatchCorrection.fit(points, labels, key="batch", seed=0)
+    correction = BatchCorrection.fit(points, labels, seed=0)
     return correction, correction.apply(points, labels)
 
 
@@ -132,9 +132,7 @@ def test_cells_of_the_references_own_experiment_are_not_moved():
     adata = in_batches([[150, 150, 150], [100, 10, 40]], 0)
     is_query = (adata.obs["batch"] == "1").to_numpy()
     query = adata.obsm["X_pca"][is_query]
-    correction = BatchCorrection.fit(
-        adata.obsm["X_pca"][~is_query], adata.obs["batch"].array[~is_query], key="b", seed=0
-    )
+    correction = BatchCorrection.fit(adata.obsm["X_pca"][~is_query], adata.obs["batch"].array[~is_query], seed=0)
     for cells in (query, query[:100], query[:1]):
         assert correction.apply(cells, pd.Categorical(["new"] * len(cells))) is cells
 
@@ -150,7 +148,7 @@ def continuum():
     values = adata.to_df().to_numpy()
     points = PCA(30, random_state=0).fit(values[in_reference]).transform(values).astype(np.float32)
     labels = pd.Categorical(["own"] * in_reference.sum())
-    correction = BatchCorrection.fit(points[in_reference], labels, key="batch", seed=0)
+    correction = BatchCorrection.fit(points[in_reference], labels, seed=0)
     scores = [*points[:, :6].T, depth, *values[:, np.argsort(-values.var(0))[:4]].T]
     subsets = [score >= np.quantile(score, 0.7) for score in scores] + [score <= np.median(score) for score in scores]
     subsets += list(pd.get_dummies(adata.obs["branch"]).to_numpy().T)
@@ -183,7 +181,7 @@ def test_batches_that_hold_relatives_of_each_others_types_are_not_moved(n_batche
     points = rng.normal(size=(len(kind), 30)) + 12 * np.eye(30)[kind // 2] + 2.5 * np.eye(30)[4 + kind]
     points[:, -1] *= 2
     labels = pd.Categorical((kind % n_batches).astype(str))
-    assert BatchCorrection.fit(points.astype(np.float32), labels, key="batch", seed=seed).is_sorted.all()
+    assert BatchCorrection.fit(points.astype(np.float32), labels, seed=seed).is_sorted.all()
 
 
 def test_a_distant_batch_that_shares_nothing_does_not_keep_the_others_apart():
@@ -209,15 +207,15 @@ def test_a_sorted_type_is_not_moved_onto_a_diverse_batch_that_lacks_it():
     np.testing.assert_allclose(corrected(adata)[1], adata.obsm["X_pca"], atol=1e-4)
 
 
-def fitted_correction(**arguments):
+def fitted_correction():
     adata = in_batches([[100, 100, 100], [100, 100, 100]], 4)
     points = adata.obsm["X_pca"]
-    return adata, points, BatchCorrection.fit(points, adata.obs["batch"].array, key="batch", seed=0, **arguments)
+    return adata, points, BatchCorrection.fit(points, adata.obs["batch"].array, seed=0)
 
 
 def test_strength_is_the_share_of_the_offsets_that_goes():
     adata, points, full = fitted_correction()
-    half = BatchCorrection.from_dict(fitted_correction(strength=0.5)[2].to_dict())
+    half = BatchCorrection.from_dict(full.to_dict() | {"strength": 0.5})
     labels = adata.obs["batch"].array
     np.testing.assert_allclose(half.apply(points, labels), (points + full.apply(points, labels)) / 2, atol=1e-4)
     np.testing.assert_allclose(full.apply(points, pd.Categorical(["new"] * 600), 0), points, atol=1e-5)
@@ -241,7 +239,7 @@ def test_no_offset_gives_away_a_cell_that_is_alone_of_its_batch_in_a_type(seed):
     batch = np.where(kind == 2, 0, np.arange(420) % 2)
     batch[-1] = 1
     points[-1, 3:] *= 1.5
-    correction = BatchCorrection.fit(points, pd.Categorical(batch.astype(str)), key="batch", seed=0)
+    correction = BatchCorrection.fit(points, pd.Categorical(batch.astype(str)), seed=0)
     residuals = points[-1] - correction.origin - correction.centres
     own = np.square(residuals).sum(1).argmin()
     assert abs(np.corrcoef(correction.offsets[1, own], residuals[own])[0, 1]) < 0.7

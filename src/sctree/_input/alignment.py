@@ -25,6 +25,11 @@ _FEWEST_CELLS = 10  # in fewer, even a common gene may be 0 by chance
 _GENES_PER_RUN = 200
 _COMMON_GENES = 50
 _COMMON_DETECTION = (0.2, 0.9)  # the 50 most widely detected genes count if above the first, and all above the second
+_MOST_ABSENT = 0.1  # the share of the common genes that a query may lack without padding
+_FEWEST_PADDED = 5  # genes
+_ABSENT_PER_RARE = 3  # the most common genes that other cell types lack, for each that they show in one or two cells
+_CORRELATION_Z = 4  # standard deviations of a correlation between unrelated genes, which the means must exceed
+_SURE_CORRELATION = 0.8  # this is enough, however few the genes
 _NOISE_FLOOR = 0.1  # of the mean variance; a gene that the reference hardly showed must not outweigh the others
 
 
@@ -67,7 +72,7 @@ def padded_genes(genes: GeneSpace, query: GeneMatrix, column: np.ndarray) -> np.
     n_seen = _cells_with_gene(query, spread_rows(len(query.cells), CELLS_FOR_CHECK))[column[common]]
     n_absent = (n_seen == 0).sum()
     n_rare = np.isin(n_seen, [1, 2]).sum()
-    if n_absent > max(0.1 * len(common), 3 * n_rare, 4):
+    if n_absent >= _FEWEST_PADDED and n_absent > max(_MOST_ABSENT * len(common), _ABSENT_PER_RARE * n_rare):
         padded[shared] = _cells_with_gene(query, None)[column[shared]] == 0
     return padded
 
@@ -90,7 +95,7 @@ def check_overlap(genes: GeneSpace, query: GeneMatrix, column: np.ndarray, padde
     fewest = min(_FEWEST_GENES, len(found) / 2)
     # Species share a few symbols, such as C3, and those would pass for a panel.
     in_any_case = without_versions(used).str.upper().isin(query.symbols.str.upper())
-    if matched.mean() < 0.5 and in_any_case.sum() > 2 * matched.sum():
+    if matched.sum() < in_any_case.sum() / 2:
         raise InputMismatchError(
             f"{overlap}. The names differ in capitalisation, as mouse and human symbols do. Is the query of another "
             "species?"
@@ -120,7 +125,7 @@ def check_row_numbers(genes: GeneSpace, query: GeneMatrix, column: np.ndarray) -
     totals = np.sum([row_sums(block.T) for _, block in row_blocks(query.values, rows)], axis=0)
     pairs = np.column_stack([genes.mean[found], totals[column[genes.used][found]]])
     for run in np.array_split(pairs, max(len(pairs) // _GENES_PER_RUN, 1)):
-        needed = min(4 / np.sqrt(len(run)), 0.8)  # standard deviations of a correlation between unrelated genes
+        needed = min(_CORRELATION_Z / np.sqrt(len(run)), _SURE_CORRELATION)
         if np.ptp(run[:, 0]) and not (np.ptp(run[:, 1]) and spearmanr(run).statistic > needed):
             raise InputMismatchError(
                 "The reference's genes have only row numbers for names, and the query's values do not confirm that the "

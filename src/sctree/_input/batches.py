@@ -36,7 +36,9 @@ _MIN_CLUSTER_SIZE = 3  # so that no stored centre gives away a cell
 _ROUNDS_WITHIN = 7
 _STORED = Schema("key", "names", "origin", "centres", "offsets", "strength", "variance", "clusters", "is_sorted")
 _DEFAULTS = BatchOptions()
-BATCH_OPTIONS = Schema(*vars(_DEFAULTS))
+BATCH_OPTIONS = Schema(
+    "batch_min_shared", "batch_axis_weight", "batch_max_diversity", "batch_min_shift", "batch_chance"
+)
 
 
 def read_batches(adata: AnnData, batch_key: BatchKey | None) -> pd.Categorical:
@@ -107,16 +109,7 @@ class BatchCorrection:
     options: BatchOptions = _DEFAULTS  # for new batches
 
     @classmethod
-    def fit(
-        cls,
-        points: np.ndarray,
-        labels: pd.Categorical,
-        *,
-        key: BatchKey | None,
-        seed: int,
-        strength: float = 1.0,
-        options: BatchOptions = _DEFAULTS,
-    ) -> Self:
+    def fit(cls, points: np.ndarray, labels: pd.Categorical, seed: int, options: BatchOptions = _DEFAULTS) -> Self:
         """Match the batches, cluster the matched cells, and regress on the batch within those clusters."""
         if len(labels.categories) == 1:  # the clusters serve only to match queries, so a sample is enough
             rows = spread_rows(len(points), _MOST_CELLS)
@@ -127,8 +120,7 @@ class BatchCorrection:
         correction = cls._regress(points, matched, labels, cluster)
         is_sorted = is_sorted[: len(correction.names)]
         correction.offsets[is_sorted] = 0
-        correction = replace(correction, key=joined_key(key), strength=float(strength), options=options)
-        return replace(correction, clusters=np.zeros(0, dtype=np.int64), is_sorted=is_sorted)
+        return replace(correction, clusters=np.zeros(0, dtype=np.int64), is_sorted=is_sorted, options=options)
 
     def within(
         self, points: np.ndarray, labels: pd.Categorical, cluster: np.ndarray, runtime: Runtime = SERIAL

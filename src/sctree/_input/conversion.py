@@ -24,11 +24,13 @@ SCALED_WITHIN = (
 _DESCRIPTIONS = {"counts": "counts", "log": "log-normalised values", "scaled": "scaled values or residuals"}
 _FEWEST_CELLS = 10  # fewer show neither a floor nor a level
 _SLACK_OF_ESTIMATE = 1.5  # the factor by which a query's total may differ, if it is only an estimate
-_SLACK_OF_TOTAL = 1.05
+_SLACK_OF_TOTAL = 1.05  # and if it is known
+_SLACK_OF_LOGS = 10  # the factor above the reference's highest total, from which values cannot have been logs
 _UNEQUAL_TOTALS = 1.2  # the highest over the lowest
 _SLACK_OF_LEVEL = 2  # the factor by which a query's mean value may differ
 _SHARE_AT_OWN_FLOOR = 0.3  # at least, of the values of scaled counts
-_NEAR_ZERO = 0.01  # times a gene's spread, which counts up to 0.1
+_NEAR_ZERO = 0.01  # times a gene's spread
+_ROUNDED_ZERO = 0.001  # and at most this, in logs
 _SHARE_AT_FLOOR = 0.3  # at least; a gene that every cell of a sample expresses shows no floor
 _CENTRED_Z = 0.35  # half the median of |N(0, 1)|
 
@@ -95,7 +97,7 @@ def _base_to_convert_from(
     shared = column[column >= 0]
     totals = np.concatenate([row_sums(unlog(block[:, shared], base)) for block in blocks])
     total = np.median(totals)
-    if total > max(LARGEST_TOTAL, 10 * target[2]):
+    if total > max(LARGEST_TOTAL, _SLACK_OF_LOGS * target[2]):
         raise InputMismatchError(
             f"The query's values were taken for logs, but undoing them gives totals of about {total:.0e}. If they "
             "were never logged, pass `input_scale='counts'`. If they are logs, record their base, such as "
@@ -105,7 +107,9 @@ def _base_to_convert_from(
     slack = _SLACK_OF_ESTIMATE
     if len(shared) == len(column) == len(query.matrix.genes) and not _are_unequal(target):
         slack = 1 + ROUNDING if target[2] < target[0] * (1 + ROUNDING) else _SLACK_OF_TOTAL
-    elif share < 0.95 and normalization.has_equal_totals(totals):  # it was normalised on just these genes
+    elif share < 1 / _SLACK_OF_TOTAL and normalization.has_equal_totals(
+        totals
+    ):  # it was normalised on just these genes
         slack = _SLACK_OF_TOTAL
     return None if target[0] / slack <= total <= target[2] * slack else base
 
@@ -188,7 +192,7 @@ def own_constants(scaled: Expression) -> tuple[np.ndarray, np.ndarray] | None:
 def unscale(shift: np.ndarray, spread: np.ndarray, block: Block) -> np.ndarray:
     """``block * spread + shift``, with zeros that are zeros again."""
     values = dense(block) * spread + shift
-    values[np.abs(values) < _NEAR_ZERO * np.minimum(spread, 0.1)] = 0
+    values[np.abs(values) < np.minimum(_NEAR_ZERO * spread, _ROUNDED_ZERO)] = 0
     return values.astype(np.float32)
 
 

@@ -11,7 +11,7 @@ from anndata import AnnData
 from sctree import _store
 from sctree._arguments import check_number, require_cells
 from sctree._input import representation
-from sctree._input.batches import BatchCorrection, BatchKey, batches_to_fit, query_batches
+from sctree._input.batches import BatchCorrection, BatchKey, batches_to_fit, joined_key, query_batches
 from sctree._input.expression import Expression, GeneMatrix, InputMismatchError, Scale, detect_scale, gene_matrix
 from sctree._input.genes import GeneSpace, choose_genes, read_mask
 from sctree._input.matching import BatchOptions
@@ -211,8 +211,8 @@ class ModelInput:
         self, batch_key: BatchKey | None, labels: pd.Categorical, options: BatchOptions, seed: int, runtime: Runtime
     ) -> Self:
         """The same input without the offsets of the batches in `labels`, and able to correct a query."""
-        strength = self.params["batch_strength"]
-        batches = BatchCorrection.fit(self.points, labels, key=batch_key, seed=seed, strength=strength, options=options)
+        batches = BatchCorrection.fit(self.points, labels, seed, options)
+        batches = replace(batches, key=joined_key(batch_key), strength=float(self.params["batch_strength"]))
         description = self.space.description + ("" if batch_key is None else f", corrected for obs[{batch_key!r}]")
         logger.info(f"Using {description}.")
         space = replace(self.space, description=description, batches=batches)

@@ -14,6 +14,7 @@ from sctree._results.novelty import added_types, report_unexplained, unexplained
 from sctree._settings import logger
 from sctree._store.fields import AnnotationKeys
 from sctree._train.runtime import Runtime
+from sctree.models.annotation.config import EDGE
 from sctree.models.annotation.decisions import Decider
 from sctree.models.annotation.profiles import input_from_dict
 from sctree.models.annotation.stored import TOOL
@@ -102,7 +103,7 @@ def transfer(reference: AnnData, key: str, query: Query, runtime: Runtime) -> _s
         posterior[:, terms] = chances
     if entry["config"]["stop_unexplained"]:
         # Where a cell's own distance shows that it is new, it also shows how far up it must go.
-        novelty[unexplained_cells(query, cells, entry, runtime) & (novelty <= 0.5) & (of_known > 0.5)] = 1
+        novelty[unexplained_cells(query, cells, entry, runtime) & (novelty <= EDGE) & (of_known > 1 / 2)] = 1
     fields = annotation_fields(key, entry, posterior, novelty)
-    report_unexplained((fields[AnnotationKeys(key).confidence] == 0) & (novelty > 0.5), key, "type")
+    report_unexplained((fields[AnnotationKeys(key).confidence] == 0) & (novelty > EDGE), key, "type")
     return _store.carried(entry, fields)

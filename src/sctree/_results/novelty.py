@@ -9,6 +9,7 @@ import numpy as np
 from anndata import AnnData
 
 from sctree._input.blocks import dense, row_blocks
+from sctree._input.expression import InputMismatchError
 from sctree._input.representation import read_representation
 from sctree._input.space import MIN_CELLS, InputSpace, ModelInput, Placed, Query
 from sctree._input.survey import sampled_rows
@@ -53,7 +54,7 @@ def feature_reader(query: Query, space: InputSpace, runtime: Runtime) -> tuple[R
     converted = space.projection.convert(query.expression(genes, runtime))
     columns = converted.column[genes.used]
     if (columns < 0).all():
-        raise ValueError(
+        raise InputMismatchError(
             "The query has none of the model's genes. Pass the `layer` and `gene_symbols` that `sctree.tl.ingest` "
             "was given."
         )

@@ -5,7 +5,7 @@ import pandas as pd
 from anndata import AnnData
 
 from sctree import _store
-from sctree._arguments import public
+from sctree._arguments import check_number, public
 from sctree._columns import obs_groups
 from sctree._ontology.terms import clean, is_blank
 from sctree._results.annotation import StoredAnnotation
@@ -15,7 +15,7 @@ from sctree.models.annotation.naming import relate
 
 
 @public
-def correspondence(adata: AnnData, groupby: str, *, key: str = "annotation") -> pd.DataFrame:
+def correspondence(adata: AnnData, groupby: str, *, min_share: float = 0.1, key: str = "annotation") -> pd.DataFrame:
     """Relate each of the query's own labels to the reference's terms, by the answers that its cells got.
 
     A label is ``"new"`` if most of its cells got a coarser term because they are unlike the reference's, or are in the
@@ -29,6 +29,8 @@ def correspondence(adata: AnnData, groupby: str, *, key: str = "annotation") -> 
         A query after :func:`~sctree.tl.ingest`.
     groupby
         The column of ``obs`` with its own labels or clusters. Cells without one are left out.
+    min_share
+        The least share of a label's cells in a term that it covers. Fewer are more likely misnamed.
     {annotation_key}
 
     Returns
@@ -48,6 +50,7 @@ def correspondence(adata: AnnData, groupby: str, *, key: str = "annotation") -> 
     1   late  broader   B1
     2   late  broader   B2
     """
+    check_number("min_share", min_share, 0, 1)
     stored = StoredAnnotation(adata, key)
     groups = obs_groups(adata, groupby)
     is_label = [not is_blank(clean(label)) for label in groups.categories]
@@ -64,6 +67,6 @@ def correspondence(adata: AnnData, groupby: str, *, key: str = "annotation") -> 
     names = [*stored.ontology.names, None]
     rows = [
         (groups.categories[label], relation, names[term], share, term_share, int(counts[label, 0] + n_new[label]))
-        for label, relation, term, share, term_share in relate(counts, n_new, ancestors)
+        for label, relation, term, share, term_share in relate(counts, n_new, ancestors, min_share)
     ]
     return pd.DataFrame(rows, columns=["label", "relation", "term", "share", "term_share", "n_cells"])

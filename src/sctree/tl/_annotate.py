@@ -151,7 +151,7 @@ def annotate(
         cells = cells.with_expression(adata, runtime)
         widths = [cells.space.n_features]
         if config.gene_profiles and use_rep is None and cells.expression is not None:
-            cells = with_profiles(cells, given.sample(is_used, cells_in_memory(cells.space), seed)[0], runtime)
+            cells = with_profiles(cells, given.sample(is_used, cells_in_memory(cells.space), seed)[0], config, runtime)
         if cells.space.n_features > widths[0]:
             widths.append(cells.space.n_features - widths[0] - 1)  # the last column is the peak
         cells = cells.corrected(batch_key, batches, config, seed, runtime)  # all views together

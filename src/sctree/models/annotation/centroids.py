@@ -14,7 +14,6 @@ _CELLS_PER_CENTROID = 15
 _MAX_PER_TYPE = 20
 _MAX_CENTROIDS = 400  # unless there are more types
 _N_SIMULATED = 5  # cells around each centroid
-_INVERSE_PENALTY = 0.1  # on a detector's weights
 
 
 @dataclass(frozen=True)
@@ -94,8 +93,7 @@ class Detectors:
         x = ((np.vstack([values, simulated]) - self.mean[measured]) * scale).astype(np.float32)
         for target in np.unique(types[types >= 0]):
             is_target = np.pad(types == target, (0, len(simulated)))
-            # The weights stand for the argument `C`, which scikit-learn 1.10 deprecates.
-            model = LogisticRegression(max_iter=1000).fit(x, is_target, np.full(len(x), _INVERSE_PENALTY))
+            model = LogisticRegression(max_iter=1000).fit(x, is_target)
             self.weights = np.pad(self.weights, [(0, 0), (0, 1)])
             self.weights[measured, -1] = model.coef_[0] * scale
             self.biases = np.append(self.biases, model.intercept_)

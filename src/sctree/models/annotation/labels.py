@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 SAMPLE_SIZE = 4000  # cells that suffice to estimate a few parameters
-_NEIGHBOR_RANGE = (10, 200)  # the first is also the smallest unnamed subtype
+_MOST_NEIGHBORS = 200
 
 
 class Labels(NamedTuple):
@@ -46,7 +46,7 @@ def shuffled_ranks(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def find_unnamed_subtypes(
-    points: np.ndarray, labels: Labels, ancestors: np.ndarray, alpha: float, rng: np.random.Generator
+    points: np.ndarray, labels: Labels, ancestors: np.ndarray, alpha: float, fewest: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Which coarsely labelled cells have no neighbour with a finer label, where the chance of that is `alpha`.
 
@@ -54,7 +54,6 @@ def find_unnamed_subtypes(
     """
     from sklearn.neighbors import NearestNeighbors
 
-    fewest, most = _NEIGHBOR_RANGE
     is_unnamed = np.zeros(len(points), dtype=bool)
     for term in np.unique(labels.term[~labels.is_exact]):
         rows = rng.permutation(np.flatnonzero(ancestors[term, labels.term]))[:SAMPLE_SIZE]
@@ -62,7 +61,7 @@ def find_unnamed_subtypes(
         if is_coarse.all() or not is_coarse.any():
             continue
         k = max(int(np.ceil(np.log(alpha) / np.log(is_coarse.mean()))), fewest)
-        if k > min(most, len(rows) - 1):
+        if k > min(_MOST_NEIGHBORS, len(rows) - 1):
             continue
         coarse_neighbors = is_coarse[NearestNeighbors(n_neighbors=k).fit(points[rows]).kneighbors()[1]]
         is_isolated = is_coarse & coarse_neighbors.all(1)

@@ -21,7 +21,7 @@ from sctree._train.loop import Curves, train
 from sctree._train.neighbors import nearest_neighbors
 from sctree._train.runtime import SERIAL, Runtime
 from sctree.models.annotation.config import AnnotatorConfig
-from sctree.models.annotation.discriminant import adaptation, fit_discriminant, leading_axes
+from sctree.models.annotation.discriminant import adaptation, fit_discriminant, leading_axes, outcome_shares
 from sctree.models.annotation.labels import SAMPLE_SIZE, Labels, find_unnamed_subtypes, shuffled_ranks
 from sctree.models.annotation.novelty import Novelty
 from sctree.models.annotation.stored import MODEL, OPTIONS
@@ -29,7 +29,6 @@ from sctree.models.annotation.stored import MODEL, OPTIONS
 _STEP_RANGE = (300, 3000)
 _CELLS_FOR_NOISE = 2000
 _NEIGHBORS_FOR_NOISE = 15
-_LABEL_ERROR_RATE = 1e-3
 
 Weights = dict[str, Any]  # arrays, or tensors in training, with the members along their first axis
 
@@ -70,14 +69,15 @@ class Annotator:
 
         labels = labels.take(rows)
         if config.unnamed_subtypes:
-            is_unnamed = find_unnamed_subtypes(x, labels, ancestors, config.subtype_alpha, random)
+            is_unnamed = find_unnamed_subtypes(x, labels, ancestors, config.subtype_alpha, config.subtype_cells, random)
             labels = Labels(labels.term, labels.is_exact | is_unnamed)
         # The terms that can hold probability: one for each outcome of the classifier.
         self.stops = np.arange(self.n_terms) if config.stop_anywhere else np.unique(labels.term[labels.is_exact])
-        cells = TrainingSet(x, labels.allowed(ancestors, self.stops), weight, labels.folds(config.n_folds, random))
+        folds = labels.folds(config.n_folds, random)
+        cells = TrainingSet(x, labels.allowed(ancestors, self.stops), weight, folds, labels.groups())
         network, self.losses = _train_networks(cells, config, rng, runtime)
-        self.weights, held_out = _add_discriminants(network, cells, self.views if config.discriminants else [])
-        self.prior = (weight @ held_out + 3) / weight.sum()  # about each outcome's share of the labelled cells
+        self.weights, held_out = _add_discriminants(network, cells, self.views, config)
+        self.prior = (weight @ held_out + config.prior_cells) / weight.sum()  # about each outcome's share
         types = self.stops[np.where(cells.allowed, held_out, -1).argmax(1)]
         self.novelty = Novelty.fit([x[:, columns] for columns in self.views], peaks, types, ancestors, config, rng)
 
@@ -111,10 +111,7 @@ class Annotator:
         distance = np.zeros(len(points))
         foreign = np.flatnonzero(experiment >= 0)
         x = self._standardised(points[foreign[spread_rows(len(foreign), self.config.max_cells)]])
-        chances = _probabilities(self.weights, x)
-        # If the query lacked most of the reference's types, those would take cells from the others.
-        is_adapted = len(x) and np.minimum(chances.mean(0), self.prior).sum() > 1 / 2
-        weights, biases = adaptation(x, chances, self.prior) if is_adapted else (np.zeros((x.shape[1], 1)), 0)
+        weights, biases = adaptation(x, _probabilities(self.weights, x), self.prior, self.config)
 
         def fill(rows: slice) -> None:
             x = self._standardised(points[rows])
@@ -124,7 +121,7 @@ class Annotator:
 
         width = self.weights["hidden_bias"].size + self.weights["out_bias"].size
         list(runtime.map(fill, slices(len(points), width)))
-        return posterior, self.novelty.score(distance, experiment)
+        return posterior, self.novelty.score(distance, experiment, self.config.query_quantile)
 
     def _standardised(self, points: np.ndarray) -> np.ndarray:
         return (points[:, : self.widths.sum()] - self.centre) / self.scale
@@ -160,6 +157,7 @@ class TrainingSet(NamedTuple):
     allowed: np.ndarray  # cells × outcomes: those that each cell's label allows
     weight: np.ndarray  # how many of the reference's cells each stands for
     folds: np.ndarray
+    label: np.ndarray  # a number for each different one
 
 
 def _probabilities(weights: Weights, x: np.ndarray, added: np.ndarray | float = 0) -> np.ndarray:
@@ -179,7 +177,9 @@ def _train_networks(cells: TrainingSet, config: AnnotatorConfig, seed: int, runt
     generator = seeded_generator(seed, device)
     x = torch.from_numpy(cells.x).to(device)
     allowed = torch.from_numpy(cells.allowed).to(device)
-    chance = (cells.weight * (cells.folds != np.arange(config.n_folds)[:, None])).cumsum(1)
+    # Labels are drawn by the square root of their size, so that rare ones are seen. The biases undo that in the end.
+    drawn = cells.weight / np.sqrt(np.bincount(cells.label, cells.weight))[cells.label]
+    chance = (drawn * (cells.folds != np.arange(config.n_folds)[:, None])).cumsum(1)
     cumulative = torch.from_numpy(chance / chance[:, -1:]).to(x)
     n_in = x.shape[1]
     some = x[torch.randperm(len(x), generator=generator, device=device)[:_CELLS_FOR_NOISE]]
@@ -203,12 +203,17 @@ def _train_networks(cells: TrainingSet, config: AnnotatorConfig, seed: int, runt
     optimizer = torch.optim.AdamW(parameters, config.learning_rate, fused=True)
     n_steps = config.n_steps or int(np.clip(len(x) // 10, *_STEP_RANGE))  # one for every ten labelled cells
     curves = train(step, optimizer, n_steps=n_steps, label="annotate", runtime=runtime)
-    return {name: part.detach().cpu().numpy() for name, part in weights.items()}, curves
+    network = {name: part.detach().cpu().numpy() for name, part in weights.items()}
+    network["out_bias"] += np.log(outcome_shares(cells.allowed, cells.weight) / outcome_shares(cells.allowed, drawn))
+    return network, curves
 
 
-def _add_discriminants(network: Weights, cells: TrainingSet, views: list[np.ndarray]) -> tuple[Weights, np.ndarray]:
+def _add_discriminants(
+    network: Weights, cells: TrainingSet, views: list[np.ndarray], config: AnnotatorConfig
+) -> tuple[Weights, np.ndarray]:
     """Each member pooled with a discriminant on each view's columns, and every cell's held-out posterior."""
-    x, allowed, weight, folds = cells
+    x, allowed, weight, folds, _ = cells
+    views = views if config.discriminants else []
     n_members, _, n_out = network["out_bias"].shape
     bases = [leading_axes(x[:, columns]) for columns in views]
     slopes = np.zeros((len(views), n_members, x.shape[1], n_out), dtype=np.float32)
@@ -217,13 +222,14 @@ def _add_discriminants(network: Weights, cells: TrainingSet, views: list[np.ndar
     for member in range(n_members):
         seen = folds != member
         for view, (columns, axes) in enumerate(zip(views, bases, strict=True)):
-            own, biases[view, member] = fit_discriminant(x[seen][:, columns] @ axes, allowed[seen], weight[seen])
+            reduced = x[seen][:, columns] @ axes
+            own, biases[view, member] = fit_discriminant(reduced, allowed[seen], weight[seen], config.shrinkage)
             slopes[view, member, columns] = axes @ own
         logits[0, ~seen] = _network_logits({name: part[member] for name, part in network.items()}, x[~seen])
         logits[1:, ~seen] = x[~seen] @ slopes[:, member] + biases[:, member]
 
     some = slice(None, None, len(x) // SAMPLE_SIZE + 1)
-    factors = _pooling_factors(logits[:, some], allowed[some], weight[some]).astype(np.float32)
+    factors = _pooling_factors(logits[:, some], allowed[some], weight[some], config.label_error).astype(np.float32)
     pooled = {
         "out_weight": factors[0] * network["out_weight"],
         "out_bias": factors[0] * network["out_bias"] + np.tensordot(factors[1:], biases, 1),
@@ -237,18 +243,16 @@ def _network_logits(weights: Weights, x: Any) -> Any:
     return hidden @ weights["out_weight"] + weights["out_bias"]
 
 
-def _pooling_factors(logits: np.ndarray, allowed: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def _pooling_factors(logits: np.ndarray, allowed: np.ndarray, weight: np.ndarray, label_error: float) -> np.ndarray:
     """The factor for each classifier's held-out logits that maximises the likelihood of their sum.
 
     With one classifier this is temperature scaling. A log-normal prior keeps the factors finite when no cell is wrong.
-    It is centred where a typical cell's best outcome leads the second by at most five nats.
     """
-    lead = np.median(np.ptp(np.sort(logits)[..., -2:], axis=2), axis=1)
-    prior = -np.log(len(logits) * np.maximum(lead / 5, 1), dtype=np.float64)
+    prior = np.full(len(logits), -np.log(len(logits)))  # their mean
 
     def loss(log_factors: np.ndarray) -> float:
         posterior = softmax(np.tensordot(np.exp(log_factors), logits, 1), axis=1)
-        likelihood = (posterior * allowed).sum(1) + _LABEL_ERROR_RATE / allowed.shape[1]
+        likelihood = (posterior * allowed).sum(1) + label_error / allowed.shape[1]
         return np.square(log_factors - prior).sum() / 2 - weight @ np.log(likelihood) / weight.mean()
 
     return np.exp(optimize.minimize(loss, prior, method="L-BFGS-B", options={"ftol": 1e-5}).x)

@@ -8,8 +8,6 @@ from sctree._ontology.ontology import Ontology
 from sctree._stats import cross_counts
 from sctree.models.tree.stored import StoredTree
 
-_MIN_SHARE = 0.1  # of a label's cells; fewer in another term are more likely misnamed than a part of the label
-
 
 def name_nodes(
     stored: StoredTree, answers: np.ndarray, ontology: Ontology, min_share: float
@@ -58,20 +56,22 @@ def _numbered(term_of: dict[str, str], taken: set[str]) -> dict[str, str]:
     return names
 
 
-def relate(counts: np.ndarray, n_new: np.ndarray, ancestors: np.ndarray) -> list[tuple[int, str, int, float, float]]:
+def relate(
+    counts: np.ndarray, n_new: np.ndarray, ancestors: np.ndarray, min_share: float
+) -> list[tuple[int, str, int, float, float]]:
     """Rows of label, relation, term (-1 if new), and their shared cells as a share of the label's and of the term's.
 
     `counts` is labels × terms, with the known cells at or below each term, and `n_new` the unexplained cells of each.
     """
     sizes = counts[:, 0] + n_new
-    is_new = n_new > 0.5 * sizes
+    is_new = n_new > sizes / 2
     counts = counts * ~is_new[:, None]
     share = counts / np.maximum(counts[:, :1], 1)
     term_share = counts / np.maximum(counts.sum(0), 1)
-    lies_in = share > 0.5
+    lies_in = share > 1 / 2
     # A label covers a term if it has most of the term's cells, and no other label lies within that term.
     is_shared = lies_in.sum(0) - lies_in > 0
-    covers = (term_share > 0.5) & (share >= _MIN_SHARE) & ~is_shared
+    covers = (term_share > 1 / 2) & (share >= min_share) & ~is_shared
     covers[:, 0] = False
 
     relations = []
@@ -105,7 +105,7 @@ def _covered_branches(covered: np.ndarray, lies_in: np.ndarray, ancestors: np.nd
     terms = []
     while len(remaining):
         joins = ancestors[np.ix_(candidates, remaining)]
-        best = (joins.sum(1) + 0.5 * (lies_in[candidates] & joins.any(1))).argmax()
+        best = (joins.sum(1) + (lies_in[candidates] & joins.any(1)) / 2).argmax()
         terms.append(int(candidates[best]))
         remaining = remaining[~joins[best]]
     return sorted(terms)

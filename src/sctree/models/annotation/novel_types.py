@@ -106,9 +106,9 @@ class Mixtures:
     def _retained(self, means: np.ndarray) -> np.ndarray:
         """The largest share of any one centroid's markers that each group shows at half their level or more.
 
-        A centroid's markers stand high above the lower quartile of the centroids, and are near zero in those.
+        A centroid's markers stand high above a low quantile of the centroids, and are near zero in those.
         """
-        base = np.quantile(self.means, 1 / 4, axis=0)
+        base = np.quantile(self.means, self.config.background, axis=0)
         above = (self.means - base).clip(0) + 1e-9
         specificity = above**2 / (np.abs(self.means) + above.mean())
         markers = np.argsort(-specificity, kind="stable")[:, : self.config.n_markers]
@@ -141,7 +141,7 @@ class NoveltyTest:
         if len(batches) < config.min_cells:
             return np.full(len(batches), -1)
         rows = spread_rows(len(batches), MAX_DENSE_VALUES // len(self.centroids.variance))
-        points = _components(self.read, rows, has_zero=self.has_zero)
+        points = _components(self.read, rows, config.profile_floor, has_zero=self.has_zero)
         group, residuals = self._test(points, batches, rng)
         sizes = np.bincount(group)
         types = _join(residuals, sizes, np.bincount(group, is_known) < sizes / 2, config)[group]
@@ -176,13 +176,13 @@ def top_genes(blocks: Blocks, types: np.ndarray, n_columns: int, n_genes: int) -
     return np.argsort(-scores, kind="stable")[:, :n_genes]
 
 
-def _components(read: Reader, rows: np.ndarray, *, has_zero: bool) -> np.ndarray:
+def _components(read: Reader, rows: np.ndarray, floor: float, *, has_zero: bool) -> np.ndarray:
     """All cells on the principal components of the query's `rows`, to which a new type's genes contribute too."""
     from sklearn.preprocessing import normalize
     from sklearn.utils.extmath import randomized_svd
 
     sample = np.concatenate([block for _, block in read(rows)])
-    weights = profile_weights(sample).astype(np.float32)
+    weights = profile_weights(sample, floor).astype(np.float32)
 
     def profiles(values: np.ndarray) -> np.ndarray:
         return normalize(values * weights) if has_zero else values  # at unit length, depth matters less

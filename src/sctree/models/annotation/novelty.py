@@ -17,11 +17,10 @@ from sctree.models.annotation.stored import NOVELTY, PROTOTYPES
 
 _CELLS_PER_PROTOTYPE = 40
 _MAX_PROTOTYPES_PER_TYPE = 12
-_SHRINKAGE = 0.01
-_TOLERANCE_QUANTILE = 0.1
-_PEAK_SD = 3.0  # robust standard deviations above the median; any lower, and genes that a batch effect raises count too
-_RADIUS_WEIGHT = 0.25
+_RIDGE = 0.01  # of the mean variance, so that the covariance can be inverted
 _MIN_AXES_FOR_NOISE = 20
+
+View = tuple["Prototypes", np.ndarray]  # with some cells in it
 
 
 @dataclass(frozen=True)
@@ -31,9 +30,10 @@ class Prototypes:
     whitening: np.ndarray
     centres: np.ndarray
     log_radius: np.ndarray  # the typical log squared distance of each centre's own cells
+    radius_weight: float = AnnotatorConfig.novelty_radius
 
     @classmethod
-    def fit(cls, points: np.ndarray, groups: np.ndarray) -> Self:
+    def fit(cls, points: np.ndarray, groups: np.ndarray, radius_weight: float) -> Self:
         """One prototype for each of the `groups`, numbered from zero."""
         axes = leading_axes(points)
         points = points @ axes
@@ -41,10 +41,10 @@ class Prototypes:
         centres = group_sums(groups, points, len(sizes)) / sizes[:, None]
         # As if each cell had been left out of its own centre, like a new one.
         residuals = (points - centres[groups]) * (sizes / (sizes - 1))[groups, None]
-        covariance = shrink(residuals.T @ residuals / len(points), _SHRINKAGE) + _noise_penalty(points)
+        covariance = shrink(residuals.T @ residuals / len(points), _RIDGE) + _noise_penalty(points)
         whitening = linalg.inv(linalg.cholesky(covariance))
         log_radius = np.bincount(groups, np.log1p(np.square(residuals @ whitening).sum(1))) / sizes
-        return cls(axes @ whitening, centres @ whitening, log_radius)
+        return cls(axes @ whitening, centres @ whitening, log_radius, radius_weight)
 
     def distance(self, points: np.ndarray, is_excluded: Any = False) -> np.ndarray:
         """The log squared Mahalanobis distance to the nearest prototype that is not excluded for a cell."""
@@ -53,7 +53,7 @@ class Prototypes:
         squares = np.where(is_excluded, np.inf, squares.clip(0))
         # Partly relative to the prototype's radius: some types are far more diffuse than others, but at full weight
         # they would absorb new types.
-        return np.log1p(squares.min(1)) - _RADIUS_WEIGHT * self.log_radius[squares.argmin(1)]
+        return np.log1p(squares.min(1)) - self.radius_weight * self.log_radius[squares.argmin(1)]
 
 
 @dataclass(frozen=True)
@@ -81,9 +81,9 @@ class Novelty:
         """Describe cells of the given `terms` in each view. `peaks` has one column, or none."""
         groups = split_types(np.hstack(views), terms, _CELLS_PER_PROTOTYPE, _MAX_PROTOTYPES_PER_TYPE, seed)
         members, groups = large_groups(groups)
-        prototypes = [Prototypes.fit(points[members], groups) for points in views]
+        prototypes = [Prototypes.fit(points[members], groups, config.novelty_radius) for points in views]
         distance = _distance(prototypes, views)
-        usual_peak = np.median(peaks, axis=0) + _PEAK_SD * _spread(peaks)
+        usual_peak = np.median(peaks, axis=0) + config.peak_sd * _spread(peaks)
         peak_weight = _spread(distance) / _spread(peaks)
         distance += (peaks - usual_peak).clip(0) @ peak_weight
         spread = float(_spread(distance))
@@ -91,7 +91,8 @@ class Novelty:
 
         rows = np.random.default_rng(seed).permutation(len(terms))[:SAMPLE_SIZE]
         term_of = terms[members][np.unique(groups, return_index=True)[1]]
-        apart = _between_branches(prototypes, term_of, [points[rows] for points in views], terms[rows], ancestors)
+        sampled = [(view, points[rows]) for view, points in zip(prototypes, views, strict=True)]
+        apart = _between_branches(sampled, term_of, terms[rows], ancestors, config.novelty_tolerance)
         apart[np.setdiff1d(terms, term_of)] = np.inf  # a type that is too rare for a prototype keeps its cells
         tolerance = expit((apart - limit) / (2 * spread))
         return cls(prototypes, float(np.median(distance)), limit, spread, usual_peak, peak_weight, tolerance)
@@ -100,7 +101,7 @@ class Novelty:
         """Each cell's distance from the labelled cells."""
         return _distance(self.views, views) + (peaks - self.usual_peak).clip(0) @ self.peak_weight
 
-    def score(self, distance: np.ndarray, experiment: np.ndarray, most: float = 0.95) -> np.ndarray:
+    def score(self, distance: np.ndarray, experiment: np.ndarray, most: float) -> np.ndarray:
         """Each cell's novelty, from 0 to 1. Another `experiment` is moved so that `most` of its cells look usual."""
         distance = distance.copy()
         for number, rows in rows_by_group(experiment + 1).items():
@@ -128,7 +129,7 @@ def _distance(prototypes: Sequence[Prototypes], views: Sequence[np.ndarray]) -> 
 
 
 def _between_branches(
-    prototypes: list[Prototypes], term_of: np.ndarray, views: list[np.ndarray], terms: np.ndarray, ancestors: np.ndarray
+    views: Sequence[View], term_of: np.ndarray, terms: np.ndarray, ancestors: np.ndarray, quantile: float
 ) -> np.ndarray:
     """For each term, the distance that its cells would have if their own branch below it were unknown.
 
@@ -142,8 +143,8 @@ def _between_branches(
         cells = np.flatnonzero(ancestors[term, terms])
         is_excluded = (branches[:, terms[cells]].T @ branches[:, term_of] > 0) | ~ancestors[term, term_of]
         if not is_excluded.all():
-            distances = [view.distance(x[cells], is_excluded) for view, x in zip(prototypes, views, strict=True)]
-            apart[term] = np.quantile(np.mean(distances, axis=0)[~is_excluded.all(1)], _TOLERANCE_QUANTILE)
+            distances = [view.distance(x[cells], is_excluded) for view, x in views]
+            apart[term] = np.quantile(np.mean(distances, axis=0)[~is_excluded.all(1)], quantile)
     return apart
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from sctree._input.projection import N_COMPONENTS, Projection
 from sctree._input.space import InputSpace, ModelInput
 from sctree._train.runtime import Runtime
+from sctree.models.annotation.config import AnnotatorConfig
 from sctree.models.annotation.stored import PROFILES
 
 if TYPE_CHECKING:
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
     from sctree._input.tensors.rows import Rows
 
 MAX_DENSE_VALUES = 2 * 10**7  # in a sample of cells that is held as a dense matrix
-_GENES_IN_PEAK = 5
-_SPREAD_FLOOR = 0.3  # of the mean standard deviation; it limits the weight of rarely detected genes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +31,7 @@ class WithProfiles(Projection):
     gene_means: np.ndarray
     gene_weights: np.ndarray
     profile_loadings: np.ndarray
+    peak_genes: int = AnnotatorConfig.peak_genes
     missing_variance: float = 0.0  # that of a query's imputed genes, which a cell's squared length lacks; not stored
 
     def to_dict(self) -> dict[str, Any]:
@@ -50,7 +50,7 @@ class WithProfiles(Projection):
         weighted = values * weights
         profiles = weighted / ((weighted.square().sum(1, keepdim=True) + self.missing_variance).sqrt() + 1e-12)
         excess = (values - values.new_tensor(self.gene_means)) * weights
-        peak = excess.topk(min(_GENES_IN_PEAK, excess.shape[1]))[0].mean(1).clamp_min(0.1).log()
+        peak = excess.topk(min(self.peak_genes, excess.shape[1]))[0].mean(1).clamp_min(0.1).log()
         return torch.column_stack([super()._project(cells), profiles @ values.new_tensor(self.profile_loadings), peak])
 
 
@@ -60,13 +60,13 @@ def cells_in_memory(space: InputSpace) -> int:
     return int(np.clip(MAX_DENSE_VALUES // width, 500, MAX_DENSE_VALUES // N_COMPONENTS))
 
 
-def profile_weights(values: np.ndarray) -> np.ndarray:
-    """The inverse of each gene's standard deviation, with a floor."""
+def profile_weights(values: np.ndarray, floor: float) -> np.ndarray:
+    """The inverse of each gene's standard deviation, with a `floor` that limits the weight of rarely detected genes."""
     spread = values.std(0, dtype=np.float64)
-    return 1 / (spread + _SPREAD_FLOOR * (spread.mean() or 1))
+    return 1 / (spread + floor * (spread.mean() or 1))
 
 
-def with_profiles(cells: ModelInput, rows: np.ndarray, runtime: Runtime) -> ModelInput:
+def with_profiles(cells: ModelInput, rows: np.ndarray, config: AnnotatorConfig, runtime: Runtime) -> ModelInput:
     """The input with the second view and the peak, both fitted on the cells `rows`."""
     from sklearn.preprocessing import normalize
     from sklearn.utils.extmath import randomized_svd
@@ -74,7 +74,7 @@ def with_profiles(cells: ModelInput, rows: np.ndarray, runtime: Runtime) -> Mode
     assert cells.space.projection is not None
     assert cells.expression is not None
     values = cells.expression.dense(cells.space.projection.genes.used, rows)
-    weights = profile_weights(values)
+    weights = profile_weights(values, config.profile_floor)
     profiles = normalize(values * weights.astype(np.float32), copy=False)
     profiles -= profiles.mean(0)
     _, singular, axes = randomized_svd(profiles, min(N_COMPONENTS, *values.shape), n_iter=4, random_state=0)
@@ -87,6 +87,7 @@ def with_profiles(cells: ModelInput, rows: np.ndarray, runtime: Runtime) -> Mode
         gene_means=values.mean(0, dtype=np.float64),
         gene_weights=weights,
         profile_loadings=loadings.astype(np.float32),
+        peak_genes=config.peak_genes,
     )
     points = both.transform(cells.expression, runtime)
     return replace(cells, points=points, space=replace(cells.space, n_features=points.shape[1], projection=both))
