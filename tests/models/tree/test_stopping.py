@@ -14,7 +14,7 @@ from sklearn.neighbors import NearestNeighbors
 
 import sctree
 from sctree.models.tree import communities
-from sctree.models.tree.bimodality import normal_separation, separation_of
+from sctree.models.tree.bimodality import normal_separation, replicated_share, separation_of
 from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.differences import count_differing_genes
 from sctree.models.tree.nuisance import nuisance_genes, unmarked_genes
@@ -223,3 +223,12 @@ def test_coordinates_in_x_may_differ_along_one_axis():
     points = np.random.default_rng(0).normal(size=(400, 30)).astype(np.float32)
     points[:, 0] += 10 * kind
     assert adjusted_rand_score(kind, clusters(ad.AnnData(points))) == 1
+
+
+def test_a_separation_counts_as_far_as_the_batches_with_both_groups_agree_on_it():
+    is_second = np.arange(120) % 2 == 1
+    batch = np.arange(120) // 40
+    assert replicated_share(is_second * 4.0 + batch, is_second, batch, 2) == pytest.approx(1)
+    assert replicated_share(is_second * (3.0 + batch), is_second, batch, 2) == pytest.approx((4 - 2 * 1) / 4)
+    in_one_batch = is_second & (batch == 0)
+    assert replicated_share(in_one_batch * 4.0, in_one_batch, batch, 2) == 1
