@@ -77,13 +77,9 @@ class GeneSample:
     def transposed_times(self, scores: torch.Tensor) -> torch.Tensor:
         """``centred.T @ scores``, for `scores` that are centred too."""
         if not self.is_sparse:
-            return _total(self.map(lambda run, block: block.T @ scores[run]))
+            return reduce(torch.add, self.map(lambda run, block: block.T @ scores[run]))
         pairs = zip(self.runs, self.transposed, strict=True)
-        return _total(self.runtime.map(lambda pair: pair[1].times(scores[pair[0]]), pairs))
-
-
-def _total(parts: Iterator[torch.Tensor]) -> torch.Tensor:
-    return reduce(torch.Tensor.add_, parts)
+        return reduce(torch.add, self.runtime.map(lambda pair: pair[1].times(scores[pair[0]]), pairs))
 
 
 def principal_axes(sample: GeneSample, n_components: int) -> torch.Tensor:
@@ -91,7 +87,7 @@ def principal_axes(sample: GeneSample, n_components: int) -> torch.Tensor:
     n_cells, n_genes = sample.values.shape
     count = max(1, min(n_components, n_genes, n_cells - 1))
     if n_genes <= _MOST_GENES_FOR_EXACT:
-        _, axes = leading_eigenvectors(_total(sample.map(lambda _, block: block.T @ block)), count)
+        _, axes = leading_eigenvectors(reduce(torch.add, sample.map(lambda _, block: block.T @ block)), count)
     else:
         start = sample.mean.new_tensor(np.random.default_rng(0).standard_normal((n_genes, 2 * count), np.float32))
         _, axes = subspace_iteration(lambda own: sample.transposed_times(sample.times(own)), start, count, _POWER_STEPS)

@@ -12,20 +12,11 @@ _ROUNDS = 12
 
 def jaccard_graph(neighbors: np.ndarray) -> sparse.csr_array:
     """Cells × cells, symmetric: links between neighbours, weighted by the Jaccard index of their neighbourhoods."""
-    n_cells = len(neighbors)
     graph = _listed(neighbors).astype(np.float32)
-    around = np.sort(np.c_[np.arange(n_cells), neighbors])
-    around[np.diff(around, prepend=-1) == 0] = n_cells  # a neighbour that is listed twice counts once
-    is_around = np.zeros((min(n_cells, 64), n_cells + 1), dtype=bool)  # for one block of cells at a time
-    for start in range(0, n_cells, len(is_around)):
-        own = around[start : start + len(is_around)]
-        rows = np.arange(len(own))[:, None]
-        borders = graph.indptr[start : start + len(own) + 1]
-        links = slice(borders[0], borders[-1])
-        is_around[rows, own] = own < n_cells
-        places = around[graph.indices[links]] + rows.repeat(np.diff(borders), 0) * (n_cells + 1)
-        graph.data[links] = is_around.take(places).sum(1)
-        is_around[rows, own] = False
+    around = np.sort(np.c_[np.arange(len(neighbors)), neighbors].astype(np.int32))
+    around[np.diff(around, prepend=-1) == 0] = -1  # a neighbour that is listed twice counts once
+    both = np.sort(np.c_[around[graph.indices], around.repeat(np.diff(graph.indptr), 0)])
+    graph.data[:] = ((both[:, 1:] == both[:, :-1]) & (both[:, 1:] >= 0)).sum(1)
     graph = graph.maximum(graph.T)
     graph.data /= 2 * (neighbors.shape[1] + 1) - graph.data
     return graph

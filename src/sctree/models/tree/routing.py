@@ -78,9 +78,7 @@ def _logistic_regression(design: np.ndarray, outcome: np.ndarray) -> np.ndarray:
     weights = np.zeros(design.shape[1])
     for _ in range(_NEWTON_STEPS):
         p = expit(design @ weights)
-        variance = p * (1 - p)
-        is_near = variance > 1e-6  # most cells soon lie so far from the border that they add nothing
-        weighted = design[is_near] * np.sqrt(variance[is_near, None])
+        weighted = design * np.sqrt(p * (1 - p))[:, None]
         hessian = weighted.T @ weighted + _RIDGE * np.eye(len(weights))
         weights += np.linalg.solve(hessian, (outcome - p) @ design - _RIDGE * weights)
     return weights
