@@ -60,7 +60,7 @@ def lineage(
     terminals
         The cells or, with `groupby`, the labels at which lineages end, or a mapping from those to the lineages' names.
         Without a mapping, a lineage that ends at a cell is named after its cluster. By default the ends are found, as
-        they are for any root that leads to none of these. An end that the times or the flow lead away from is refused.
+        they are for any root that leads to none of these. An end that disagrees with the times or the flow is refused.
     time_key
         A column of ``obs`` with numbers, dates, ordered categories, or labels such as ``"D2"`` and ``"E8.5"``.
         Without `root`, the earliest cells are the root. With it, each root starts at its earliest end.

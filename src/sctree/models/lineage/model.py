@@ -184,7 +184,7 @@ def _ends(
     paths = trace(graph, starts, [*ends, *found])
     depth, genes = np.hsplit(np.c_[prior.expression(np.sort(rows))][rows.argsort().argsort()], [1])
     # A single gene of high variance makes a principal component, so the genes must also vary together.
-    spaces = [features[rows], genes] if genes.shape[1] > features.shape[1] else [features[rows]]
+    spaces = [features[rows], genes] if genes.shape[1] >= features.shape[1] else [features[rows]]
     for number in np.unique(graph.component[starts]):
         is_own = graph.component == number
         stages = [state for path in paths for state in path if is_own[state]]
