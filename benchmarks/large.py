@@ -60,9 +60,6 @@ def atlas_file(args, folder):
 
 
 def from_backed_file(path):
-    with path.open("rb") as file:  # so that every run finds the file in the system's cache, and not only the second
-        while file.read(2**24):
-            pass
     seconds, adata = timed(ad.read_h5ad, path, backed="r")
     row = measure(with_sctree, adata)
     nodes, rare = adata.obsm["hdtree_path"], (adata.obs["branch"] == "rare").to_numpy()
@@ -73,12 +70,17 @@ def from_backed_file(path):
 def backed(args):
     with tempfile.TemporaryDirectory() as folder:
         path = atlas_file(args, folder)
-        rows = [in_new_process(from_backed_file, path) | {"source": "this"}]
+        sources = {"this": sys.path}
         if args.against:
             archive = subprocess.check_output(["git", "archive", args.against, "src"])
             subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-            with mock.patch.object(sys, "path", [f"{folder}/src", *sys.path]):  # a new process inherits it
-                rows.append(in_new_process(from_backed_file, path) | {"source": args.against})
+            sources[args.against] = [f"{folder}/src", *sys.path]
+        # The sources take turns and the better run counts, since the first process also pays for the file's cache.
+        runs = {name: [] for name in sources}
+        for name in 2 * list(sources):
+            with mock.patch.object(sys, "path", sources[name]):  # a new process inherits it
+                runs[name].append(in_new_process(from_backed_file, path) | {"source": name})
+    rows = [min(own, key=lambda row: row["total, s"]) for own in runs.values()]
     report([row | {"time, relative": row["total, s"] / rows[0]["total, s"]} for row in rows], ["source", "cells"])
 
 

@@ -7,13 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sctree._train.runtime import SERIAL
+from sctree.models.tree.codebook import Codebook
 from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.contrastive import info_nce, soft_logits, squared_hyperbolic_distances
 from sctree.models.tree.features import Sample
 from sctree.models.tree.merging import relate
 from sctree.models.tree.routing import route, separating_codes
 from sctree.models.tree.topology import Tree
-from sctree.models.tree.training import new_codebook
 
 quick = settings(max_examples=25, deadline=None, derandomize=True)
 
@@ -57,7 +57,7 @@ def test_duplicates_and_extreme_points_have_finite_gradients(distance):
 @given(st.integers(2, 12), st.integers(0, 1000))
 def test_quantization_loss_has_the_gradients_of_its_definition(n_leaves, seed):
     tree = random_tree(n_leaves, np.random.default_rng(seed))
-    codebook = new_codebook(tree, random_points(len(tree), 3, seed=seed).numpy(), torch.device("cpu"))
+    codebook = Codebook(tree, random_points(len(tree), 3, seed=seed).numpy())
     latent, codes = random_points(20, 3, seed=seed + 1).requires_grad_(), codebook.codes
     on_path = torch.tensor(
         tree.is_under(

@@ -15,11 +15,12 @@ from sctree.models.decoder.diffusion import Diffusion
 from sctree.models.decoder.model import Decoder
 from sctree.models.decoder.stored import OPTIONS
 from sctree.models.decoder.tables import code_scaling
+from sctree.models.tree.codebook import Codebook
 from sctree.models.tree.confidence import Routed
 from sctree.models.tree.features import Features
 from sctree.models.tree.model import HDTree
 from sctree.models.tree.routing import route
-from sctree.models.tree.training import Trainer, new_codebook
+from sctree.models.tree.training import Trainer
 
 
 def fit_jointly(
@@ -45,7 +46,7 @@ def fit_jointly(
     generator = seeded_generator(rng, runtime.device)
     coords = decoder.initialize(cells._replace(leaf=leaf), tree, codes, generator)
     trainer = Trainer(model.encoder, inputs[rows], model.config, generator, runtime)
-    codebook = new_codebook(tree, codes, generator.device)
+    codebook = Codebook(tree, codes).to(generator.device)
     diffusion = Diffusion(config.schedule, generator)
     centre, scale = (torch.tensor(part, device=runtime.device) for part in code_scaling(codes, leaf))
     all_coords, batch = (torch.as_tensor(array, device=runtime.device) for array in (coords, cells.batch))

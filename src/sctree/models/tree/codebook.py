@@ -1,9 +1,11 @@
 """The hierarchical codebook and its losses."""
 
+import numpy as np
 import torch
 from torch import nn
 
 from sctree._train.neighbors import squared_distances
+from sctree.models.tree.topology import Tree
 
 COMMITMENT = 0.25
 _FIRST_SHARPNESS = 7.0  # the logit of a cell that sits on its code
@@ -21,8 +23,12 @@ class Codebook(nn.Module):
     depth: torch.Tensor
     is_leaf: torch.Tensor
 
-    def __init__(self, codes: torch.Tensor, parent: torch.Tensor, sides: torch.Tensor) -> None:
+    def __init__(self, tree: Tree, start: np.ndarray) -> None:
         super().__init__()
+        is_under = tree.is_under(np.arange(len(tree))[:, None], np.arange(1, len(tree))).astype(np.float32)
+        sides = torch.tensor(is_under[:, ::2] - is_under[:, 1::2])
+        parent = torch.tensor(tree.parent)
+        codes = torch.tensor(start, dtype=torch.float32)
         gaps = (codes[1::2] - codes[2::2]).square().sum(1).clamp_min(1e-6)
         self.codes = nn.Parameter(codes)
         self.log_sharpness = nn.Parameter((_FIRST_SHARPNESS / gaps).log())

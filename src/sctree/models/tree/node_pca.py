@@ -143,9 +143,7 @@ def _variable_genes(
     return best, np.sqrt(trend[best] + floor).astype(np.float32)
 
 
-def _principal_axes(
-    centred: torch.Tensor, most: int, seed: int, runtime: Runtime, n_steps: int = 3
-) -> tuple[torch.Tensor, torch.Tensor]:
+def _principal_axes(centred: torch.Tensor, most: int, seed: int, runtime: Runtime) -> tuple[torch.Tensor, torch.Tensor]:
     def multiply(basis: torch.Tensor) -> torch.Tensor:
         blocks = centred.tensor_split(2 * (len(centred) // 2000) or 1)  # for the threads, whatever their number
         return torch.stack(list(runtime.map(lambda block: block.T @ (block @ basis), blocks))).sum(0)
@@ -156,7 +154,7 @@ def _principal_axes(
         squares, axes = leading_eigenvectors(centred.T @ centred, count)
     else:
         start = centred.new_tensor(np.random.default_rng(seed).standard_normal((n_features, count * 4 // 3)))
-        squares, axes = subspace_iteration(multiply, start, count, n_steps)
+        squares, axes = subspace_iteration(multiply, start, count, n_steps=3)
     return squares / n_cells, axes
 
 

@@ -37,15 +37,6 @@ def random_codes(tree: Tree, latent: np.ndarray, seed: int) -> np.ndarray:
     return latent.mean(0) + tree.path_totals(steps)
 
 
-def new_codebook(tree: Tree, codes: np.ndarray, device: torch.device) -> Codebook:
-    """A trainable codebook that starts from `codes`."""
-    nodes = np.arange(len(tree))[:, None]
-    first = np.arange(1, len(tree), 2)
-    sides = tree.is_under(nodes, first).astype(np.float32) - tree.is_under(nodes, first + 1)
-    arrays = (codes.astype(np.float32), tree.parent, sides)
-    return Codebook(*(torch.tensor(array, device=device) for array in arrays))
-
-
 class Trainer:
     """Trains an encoder, whose whitening is fitted, on `points`. It searches for their `neighbors` unless given."""
 
@@ -96,7 +87,7 @@ class Trainer:
     ) -> tuple[np.ndarray, Curves]:
         """As `run`, from these `codes` of a tree. Returns the trained codes too."""
         device = self.features.device
-        codebook = new_codebook(tree, codes, device)
+        codebook = Codebook(tree, codes).to(device)
         curves = self.run(n_steps, "Codebook", codebook, None if leaf is None else torch.tensor(leaf, device=device))
         return codebook.codes.detach().cpu().numpy(), curves
 
