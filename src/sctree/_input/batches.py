@@ -36,9 +36,7 @@ _MIN_CLUSTER_SIZE = 3  # so that no stored centre gives away a cell
 _ROUNDS_WITHIN = 7
 _STORED = Schema("key", "names", "origin", "centres", "offsets", "strength", "variance", "clusters", "is_sorted")
 _DEFAULTS = BatchOptions()
-BATCH_OPTIONS = Schema(
-    "batch_min_shared", "batch_axis_weight", "batch_max_diversity", "batch_min_shift", "batch_chance"
-)
+BATCH_OPTIONS = Schema("batch_min_shared", "batch_axis_weight", "batch_max_spread", "batch_min_shift", "batch_chance")
 
 
 def read_batches(adata: AnnData, batch_key: BatchKey | None) -> pd.Categorical:
@@ -189,10 +187,7 @@ class BatchCorrection:
         cluster: np.ndarray | None = None,
         runtime: Runtime = SERIAL,
     ) -> np.ndarray:
-        """The points without their batch's offsets; the same array if there are none.
-
-        A correction from `within` needs each cell's `cluster` for new batches.
-        """
+        """The points without their batch's offsets of `for_cells`; the same array if there are none."""
         new = self.new_rows(labels, (new_strength != 0) & (cluster is None or cluster >= 0))
         return self.for_cells(labels, new, points[new], new_strength, cluster).apply(points, labels.codes, runtime)
 
@@ -225,8 +220,8 @@ class BatchCorrection:
             of_batch |= {code: (offsets[code], strength) for code in np.unique(batch).tolist()}
         else:
             for code, (_, groups) in group_batches(new_points - self.origin, batch, 0).items():
-                found = match(groups, self.centres, self.variance, self.centres.var(0).sum(), self.options)
-                if found and is_displaced(groups, self.centres, self.variance, self.options):
+                compared = (groups, self.centres, self.variance, self.options)
+                if is_displaced(*compared) and (found := match(*compared, self.centres.var(0).sum())):
                     of_batch[code] = (found[0], strength)
         moved = {code: own for code, own in of_batch.items() if own[1] and own[0].any()}
         return Offsets(self.origin, self.centres, moved)
@@ -250,20 +245,19 @@ def _matched(
     batches = group_batches(points, labels.codes, seed)
     variance = sum(groups.squares for _, groups in batches.values()) + 1e-12
     variance /= max(sum((groups.sizes - 1).sum() for _, groups in batches.values()), 1)
-    breadth = np.zeros(len(labels.categories))  # the variance between each batch's groups
-    for batch, (_, groups) in batches.items():  # small groups' means also vary by chance
-        breadth[batch] = max(groups.means.var(0).sum() - variance * np.mean(1 / groups.sizes), 0)
-    first, *others = sorted(batches, key=lambda code: -len(batches[code][0]) * breadth[code])
+    # The variance between each batch's groups, less that of sampling.
+    breadth = {code: own.means.var(0).sum() - variance * np.mean(1 / own.sizes) for code, (_, own) in batches.items()}
+    first, *others = sorted(batches, key=lambda code: -len(batches[code][0]) * max(breadth[code], 0))
     diversity = points[spread_rows(len(points), _MOST_CELLS)].var(0).sum() - variance
-    diversity = np.clip(diversity, 0, options.batch_max_diversity * max(breadth.max(), variance))
+    diversity = np.clip(diversity, 0, options.batch_max_spread * max(*breadth.values(), variance))
     centres = batches[first][1].means
     owner = np.full(len(centres), first)
     matched = points.copy()
-    is_matched = np.zeros(len(breadth), dtype=bool)
+    is_matched = np.zeros(len(labels.categories), dtype=bool)
     for code in others:
         rows, groups = batches[code]
         means = groups.means
-        if found := match(groups, centres, variance, diversity, options):
+        if found := match(groups, centres, variance, options, diversity):
             at_centres, pairing = found
             offsets = pairing @ at_centres * is_displaced(groups, centres, variance, options)
             matched[rows] -= offsets[groups.group]

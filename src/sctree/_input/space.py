@@ -237,13 +237,7 @@ class ModelInput:
 
 
 def read_input(
-    adata: AnnData,
-    options: BatchOptions,
-    *,
-    batch_key: BatchKey | None,
-    seed: int,
-    runtime: Runtime = SERIAL,
-    **source: Any,
+    adata: AnnData, options: BatchOptions, batch_key: BatchKey | None, seed: int, runtime: Runtime, **source: Any
 ) -> ModelInput:
     """Check, read and correct a model's input. `source` has the other arguments of `read_uncorrected`."""
     labels = batches_to_fit(adata, batch_key)

@@ -127,7 +127,9 @@ def annotation_step(entry: Mapping[str, Any]) -> Mapping[str, Any]:
         labels = cells["term"], cells["is_exact"], cells["weight"]
         entry["calibration"] = error_bounds(cells["posterior"], *labels, ancestors)
     if (centroids := entry.pop("centroids", None)) and (kept := centroids["sizes"] > 1).any():
-        entry["centroids"] = centroids | {name: centroids[name][kept] for name in ("means", "sizes", "dispersion")}
+        entry["centroids"] = {"variance": centroids["variance"]} | {
+            name: centroids[name][kept] for name in ("means", "sizes")
+        }
     return entry
 
 

@@ -23,7 +23,6 @@ class Centroids:
     means: np.ndarray  # centroids × features
     sizes: np.ndarray
     variance: np.ndarray  # of each feature, among the cells of one centroid
-    dispersion: np.ndarray  # each centroid's own variance, as a multiple of that
 
     @classmethod
     def fit(cls, values: np.ndarray, points: np.ndarray, terms: np.ndarray, seed: int) -> Self:
@@ -35,24 +34,19 @@ class Centroids:
         means = (group_sums(groups, values, len(sizes)) / sizes[:, None]).astype(np.float32)
         for block in slices(*values.shape):
             values[block] -= means[groups[block]]
-        squares = group_sums(groups, np.square(values, out=values), len(sizes))
-        variance = squares.sum(0) / (sizes - 1).sum()
-        weights = feature_weights(variance) ** 2
-        return cls(means, sizes, variance, squares @ weights / (sizes - 1) / max(variance @ weights, 1e-12))
+        return cls(means, sizes, np.square(values, out=values).sum(0, dtype=np.float64) / (sizes - 1).sum())
 
     def with_new(self, new: Self, measured: np.ndarray) -> Self:
         """These and those of `new` types, which take the mean of these in the features that are not `measured`."""
         means = np.tile(self.means.mean(0), (len(new.means), 1))
         means[:, measured] = new.means
-        sizes = np.append(self.sizes, new.sizes)
-        dispersion = new.dispersion * new.variance.sum() / (self.variance[measured].sum() + 1e-12)
-        return type(self)(np.vstack([self.means, means]), sizes, self.variance, np.append(self.dispersion, dispersion))
+        return type(self)(np.vstack([self.means, means]), np.append(self.sizes, new.sizes), self.variance)
 
 
-def feature_weights(variance: np.ndarray) -> np.ndarray:
-    """The inverse of each feature's spread, with a floor that limits the weight of rarely detected genes."""
+def feature_weights(variance: np.ndarray, floor: float = 1) -> np.ndarray:
+    """The inverse of each feature's spread, with a `floor` times the mean spread for rarely detected genes."""
     spread = np.sqrt(variance)
-    return 1 / (spread + (spread.mean() or 1))
+    return 1 / (spread + floor * (spread.mean() or 1))
 
 
 def large_groups(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -87,7 +81,7 @@ class Detectors:
         """
         from sklearn.linear_model import LogisticRegression
 
-        spread = np.sqrt(np.outer(known.dispersion, known.variance[measured])).repeat(_N_SIMULATED, 0)
+        spread = np.sqrt(known.variance[measured])
         simulated = np.random.default_rng(seed).normal(known.means[:, measured].repeat(_N_SIMULATED, 0), spread)
         scale = feature_weights(known.variance[measured])
         x = ((np.vstack([values, simulated]) - self.mean[measured]) * scale).astype(np.float32)

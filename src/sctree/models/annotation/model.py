@@ -73,10 +73,11 @@ class Annotator:
             labels = Labels(labels.term, labels.is_exact | is_unnamed)
         # The terms that can hold probability: one for each outcome of the classifier.
         self.stops = np.arange(self.n_terms) if config.stop_anywhere else np.unique(labels.term[labels.is_exact])
+        views = self.views if config.discriminants else []
         folds = labels.folds(config.n_folds, random)
-        cells = TrainingSet(x, labels.allowed(ancestors, self.stops), weight, folds, labels.groups())
+        cells = TrainingSet(x, labels.allowed(ancestors, self.stops), weight, folds, labels.groups(), views)
         network, self.losses = _train_networks(cells, config, rng, runtime)
-        self.weights, held_out = _add_discriminants(network, cells, self.views, config)
+        self.weights, held_out = _add_discriminants(network, cells, config)
         self.prior = (weight @ held_out + config.prior_cells) / weight.sum()  # about each outcome's share
         types = self.stops[np.where(cells.allowed, held_out, -1).argmax(1)]
         self.novelty = Novelty.fit([x[:, columns] for columns in self.views], peaks, types, ancestors, config, rng)
@@ -158,6 +159,7 @@ class TrainingSet(NamedTuple):
     weight: np.ndarray  # how many of the reference's cells each stands for
     folds: np.ndarray
     label: np.ndarray  # a number for each different one
+    views: list[np.ndarray]  # the columns of each discriminant
 
 
 def _probabilities(weights: Weights, x: np.ndarray, added: np.ndarray | float = 0) -> np.ndarray:
@@ -208,12 +210,9 @@ def _train_networks(cells: TrainingSet, config: AnnotatorConfig, seed: int, runt
     return network, curves
 
 
-def _add_discriminants(
-    network: Weights, cells: TrainingSet, views: list[np.ndarray], config: AnnotatorConfig
-) -> tuple[Weights, np.ndarray]:
+def _add_discriminants(network: Weights, cells: TrainingSet, config: AnnotatorConfig) -> tuple[Weights, np.ndarray]:
     """Each member pooled with a discriminant on each view's columns, and every cell's held-out posterior."""
-    x, allowed, weight, folds, _ = cells
-    views = views if config.discriminants else []
+    x, allowed, weight, folds, _, views = cells
     n_members, _, n_out = network["out_bias"].shape
     bases = [leading_axes(x[:, columns]) for columns in views]
     slopes = np.zeros((len(views), n_members, x.shape[1], n_out), dtype=np.float32)

@@ -17,7 +17,7 @@ from sctree._input.matching import group_batches
 from sctree.models.annotation.centroids import Centroids, feature_weights
 from sctree.models.annotation.config import NovelTypeConfig
 from sctree.models.annotation.labels import shuffled_ranks
-from sctree.models.annotation.profiles import MAX_DENSE_VALUES, profile_weights
+from sctree.models.annotation.profiles import MAX_DENSE_VALUES
 from sctree.models.tree.markers import add_moments, moments
 
 Blocks = Iterable[tuple[np.ndarray, np.ndarray]]  # row numbers and their values
@@ -57,7 +57,7 @@ class Mixtures:
         self.means = centroids.means * self.weights
         self.total = centroids.sizes @ self.means
         self.variance = centroids.variance * self.weights**2
-        self.error = centroids.dispersion / centroids.sizes  # of each centroid, as a multiple of that variance
+        self.sizes = centroids.sizes
         # A large constant feature makes each mixture's weights sum to one.
         self.constant = 0 if has_zero else 10 * np.linalg.norm(self.means, axis=1).max()
         self.basis, self.triangle = linalg.qr(self._padded(self.means).T, mode="economic")
@@ -78,7 +78,7 @@ class Mixtures:
             means = means - np.clip(0, *bounds)
             mixtures = self._fit(means)
         residuals = means - mixtures @ self.means
-        noise = variances / sizes[:, None] + np.outer(mixtures**2 @ self.error, self.variance)
+        noise = variances / sizes[:, None] + np.outer(mixtures**2 @ (1 / self.sizes), self.variance)
 
         distance = np.square(apart).sum(1) + 1e-12
         share = (np.square(residuals) - noise).sum(1) / distance
@@ -182,7 +182,7 @@ def _components(read: Reader, rows: np.ndarray, floor: float, *, has_zero: bool)
     from sklearn.utils.extmath import randomized_svd
 
     sample = np.concatenate([block for _, block in read(rows)])
-    weights = profile_weights(sample, floor).astype(np.float32)
+    weights = feature_weights(sample.var(0, dtype=np.float64), floor).astype(np.float32)
 
     def profiles(values: np.ndarray) -> np.ndarray:
         return normalize(values * weights) if has_zero else values  # at unit length, depth matters less
@@ -193,13 +193,12 @@ def _components(read: Reader, rows: np.ndarray, floor: float, *, has_zero: bool)
 
 
 def _join(residuals: Residuals, sizes: np.ndarray, may_be_new: np.ndarray, config: NovelTypeConfig) -> np.ndarray:
-    """Each group's new type, or -1. Groups above the threshold define the types, and those near it may join."""
-    excess = may_be_new * np.maximum(residuals.excess, residuals.marker_excess)
-    seeds = np.flatnonzero((excess > 1) & (sizes >= config.min_cells))
+    """Each group's new type, or -1. Large groups define the types, and small ones may join them."""
+    is_new = may_be_new & (np.maximum(residuals.excess, residuals.marker_excess) > 1)
+    seeds = np.flatnonzero(is_new & (sizes >= config.min_cells))
     if not len(seeds):
         return np.full(len(sizes), -1)
     directions = residuals.values / (np.linalg.norm(residuals.values, axis=1, keepdims=True) + 1e-12)
     cosines = directions @ directions[seeds].T
     seed_types = connected_components(cosines[seeds] >= config.min_cosine)[1]
-    joins = (excess > config.min_to_join) & (cosines.max(1) > config.min_cosine)
-    return np.where(joins, seed_types[cosines.argmax(1)], -1)
+    return np.where(is_new & (cosines.max(1) > config.min_cosine), seed_types[cosines.argmax(1)], -1)

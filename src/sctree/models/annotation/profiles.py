@@ -9,6 +9,7 @@ import numpy as np
 from sctree._input.projection import N_COMPONENTS, Projection
 from sctree._input.space import InputSpace, ModelInput
 from sctree._train.runtime import Runtime
+from sctree.models.annotation.centroids import feature_weights
 from sctree.models.annotation.config import AnnotatorConfig
 from sctree.models.annotation.stored import PROFILES
 
@@ -60,12 +61,6 @@ def cells_in_memory(space: InputSpace) -> int:
     return int(np.clip(MAX_DENSE_VALUES // width, 500, MAX_DENSE_VALUES // N_COMPONENTS))
 
 
-def profile_weights(values: np.ndarray, floor: float) -> np.ndarray:
-    """The inverse of each gene's standard deviation, with a `floor` that limits the weight of rarely detected genes."""
-    spread = values.std(0, dtype=np.float64)
-    return 1 / (spread + floor * (spread.mean() or 1))
-
-
 def with_profiles(cells: ModelInput, rows: np.ndarray, config: AnnotatorConfig, runtime: Runtime) -> ModelInput:
     """The input with the second view and the peak, both fitted on the cells `rows`."""
     from sklearn.preprocessing import normalize
@@ -74,7 +69,7 @@ def with_profiles(cells: ModelInput, rows: np.ndarray, config: AnnotatorConfig, 
     assert cells.space.projection is not None
     assert cells.expression is not None
     values = cells.expression.dense(cells.space.projection.genes.used, rows)
-    weights = profile_weights(values, config.profile_floor)
+    weights = feature_weights(values.var(0, dtype=np.float64), config.profile_floor)
     profiles = normalize(values * weights.astype(np.float32), copy=False)
     profiles -= profiles.mean(0)
     _, singular, axes = randomized_svd(profiles, min(N_COMPONENTS, *values.shape), n_iter=4, random_state=0)
