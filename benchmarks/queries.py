@@ -23,6 +23,7 @@ SORTED_SETS = {
 }
 STUDY_SETS = ["baron16", "kang21", "lohoff22", "packer19", "pancreas"]
 SUBSET_SETS = ["paul15", "bastidas19", "moignard15", "treutlein16"]
+ONE_EXPERIMENT = ["bastidas19", "chen19", "paul15", "shahan22", "tenx16", "tenx18", "yao21", "zeisel15", "zheng17"]
 # Whole lineages, by a pattern in their labels.
 LINEAGES = {
     "tenx16_pbmc3k": ["^B", "Mono|DC", "T$|NK"],
@@ -154,6 +155,19 @@ def correction():
             yield {"set": name, "column": f"batches, {method}", "value": mixing}
 
 
+def by_types():
+    """One experiment whose batches hold different types: the share of a cell's 12 neighbours that has its type."""
+    for name in ONE_EXPERIMENT:
+        cells = load(name)[:4000]
+        points, kind = cells.obsm["X_pca"].astype(np.float32), cells.obs["cell_type"].cat.codes.to_numpy()
+        order = np.random.default_rng(0).permutation(kind.max() + 1)[kind]
+        for column, batch in {"none": 0 * kind, "each type": kind, "halves": order % 2, "thirds": order % 3}.items():
+            labels = pd.Categorical(batch.astype(str))
+            values = BatchCorrection.fit(points, labels, seed=0).apply(points, labels)
+            near = NearestNeighbors(n_neighbors=12, metric="cosine").fit(values).kneighbors(return_distance=False)
+            yield {"set": name, "column": column, "value": by_type((kind[near] == kind[:, None]).mean(1), cells)}
+
+
 def scaling():
     """CPU seconds to map simulated queries of more cells and more batches, and to fit with more batches."""
     cells = sctree.datasets.simulate_tree(85_000, n_genes=500, n_batches=5)
@@ -172,7 +186,7 @@ def scaling():
 
 
 PARTS = {"sorted": sorted_queries} | {
-    part.__name__: part for part in (panels, studies, unexplained, subsets, correction, scaling)
+    part.__name__: part for part in (panels, studies, unexplained, subsets, correction, by_types, scaling)
 }
 
 if __name__ == "__main__":

@@ -192,6 +192,17 @@ def test_a_distant_batch_that_shares_nothing_does_not_keep_the_others_apart():
     np.testing.assert_array_equal(points[-200:], adata.obsm["X_pca"][-200:])
 
 
+def test_an_uncorrected_batch_stays_beside_its_own_experiment_in_other_coordinates():
+    adata = in_batches([[200, 200, 200], [150, 150, 150], [60, 0, 0]], 0)
+    labels = adata.obs["batch"].array
+    adata.obsm["X_pca"][labels == "1", -1] += 8
+    correction, points = corrected(adata)
+    assert correction.is_sorted.tolist() == [False, False, True]
+    scores = adata.obsm["X_pca"][:, ::-1].copy()
+    left = correction.within(scores, labels, correction.clusters_of(points, labels)).apply(scores, labels)
+    assert np.ptp(pd.Series(left[:, 0]).groupby(labels.codes).mean()) < 0.5
+
+
 def test_the_options_of_a_fit_reach_its_correction_and_its_queries(reopen):
     adata = in_batches([[40, 40, 40]] * 2, 12)
     sctree.tl.hdtree(adata, batch_key="batch", options={"batch_min_shared": 10}, **QUICK)

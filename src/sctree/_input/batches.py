@@ -36,7 +36,8 @@ _MIN_CLUSTER_SIZE = 3  # so that no stored centre gives away a cell
 _ROUNDS_WITHIN = 7
 _STORED = Schema("key", "names", "origin", "centres", "offsets", "strength", "variance", "clusters", "is_sorted")
 _DEFAULTS = BatchOptions()
-BATCH_OPTIONS = Schema("batch_min_shared", "batch_axis_weight", "batch_max_spread", "batch_min_shift", "batch_chance")
+_SHARING = ("batch_min_shared", "batch_axis_weight", "batch_max_spread", "batch_min_breadth")
+BATCH_OPTIONS = Schema(*_SHARING, "batch_min_shift", "batch_chance")
 
 
 def read_batches(adata: AnnData, batch_key: BatchKey | None) -> pd.Categorical:
@@ -130,6 +131,12 @@ class BatchCorrection:
         for _ in range(_ROUNDS_WITHIN if len(labels.categories) > 1 else 0):
             corrected = correction.apply(points, labels, 0, runtime=runtime)
             correction = self._regress(points, corrected, labels, cluster)
+        # The batch that the input's correction moves least stays here too, and so do the uncorrected ones beside it.
+        if len(moved := np.flatnonzero(correction.offsets.any((1, 2)) & np.isin(correction.names, self.names))):
+            before = self.offsets[pd.Index(self.names).get_indexer(correction.names[moved])]
+            kept = correction.offsets[moved[np.square(before).sum((1, 2)).argmin()]].copy()
+            correction.centres[:] += kept
+            correction.offsets[correction.offsets.any((1, 2))] -= kept
         return replace(correction, strength=self.strength)
 
     @classmethod
@@ -268,4 +275,6 @@ def _matched(
         is_own = cdist(means, centres, "sqeuclidean").min(1) > spacing_of(centres) + variance / groups.sizes
         centres = np.vstack([centres, means[is_own & (groups.sizes >= _MIN_CLUSTER_SIZE)]])
         owner = np.pad(owner, (0, len(centres) - len(owner)), constant_values=code)
-    return matched, ~is_matched
+    # Once some batches are replicates, a diverse one whose shift is too small to show is taken for another.
+    is_diverse = [breadth.get(code, 0) > options.batch_min_breadth * diversity for code in range(len(is_matched))]
+    return matched, ~(is_matched | is_matched.any() & is_diverse)

@@ -107,10 +107,8 @@ def _base_to_convert_from(
     slack = _SLACK_OF_ESTIMATE
     if len(shared) == len(column) == len(query.matrix.genes) and not _are_unequal(target):
         slack = 1 + ROUNDING if target[2] < target[0] * (1 + ROUNDING) else _SLACK_OF_TOTAL
-    elif share < 1 / _SLACK_OF_TOTAL and normalization.has_equal_totals(
-        totals
-    ):  # it was normalised on just these genes
-        slack = _SLACK_OF_TOTAL
+    elif share < 1 / _SLACK_OF_TOTAL and normalization.has_equal_totals(totals):
+        slack = _SLACK_OF_TOTAL  # it was normalised on just these genes
     return None if target[0] / slack <= total <= target[2] * slack else base
 
 

@@ -35,6 +35,7 @@ class BatchOptions(Options):
     batch_min_shared: float = number(0.065)  # of the diversity; a batch that shares less is left where it is
     batch_axis_weight: float = number(6.0)  # times the centres' variance along its shift is added to that diversity
     batch_max_spread: float = number(3.0, low=1)  # the diversity's limit, in that of the most diverse batch
+    batch_min_breadth: float = number(0.4)  # of the diversity, which a batch that shows no sharing itself must span
     batch_min_shift: float = number(0.035)  # in variances; subsets of one experiment reach 0.025
     batch_chance: float = number(3.0, strict=True)  # times the shift of independent residuals, which it must exceed
 

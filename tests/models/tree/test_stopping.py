@@ -9,7 +9,7 @@ import scanpy as sc
 from comparing import refuses
 from planted import blobs, from_points
 from scipy import sparse
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, homogeneity_score
 from sklearn.neighbors import NearestNeighbors
 
 import sctree
@@ -225,10 +225,22 @@ def test_coordinates_in_x_may_differ_along_one_axis():
     assert adjusted_rand_score(kind, clusters(ad.AnnData(points))) == 1
 
 
+@pytest.mark.parametrize("n_batches", [2, 3])
+@pytest.mark.parametrize(("depth", "effect"), [(0.1, 1), (1, 0.4)])
+def test_subtypes_that_one_batch_shows_weakly_stay_apart(n_batches, depth, effect):
+    kind, batch = np.arange(900) % 3, np.arange(900) // 3 % n_batches
+    subtypes = np.c_[np.outer(kind == 0, np.full(30, 2.5)), np.outer(kind == 1, np.full(30, 2.5))]
+    effects = np.c_[subtypes * np.where(batch, 1, effect)[:, None], np.outer(kind == 2, np.full(60, 2.5))]
+    adata = population(effects, np.where(batch, 1, depth))
+    adata.obs["batch"] = pd.Categorical(batch)
+    assert homogeneity_score(kind, clusters(adata, batch_key="batch")) > 0.95
+
+
 def test_a_separation_counts_as_far_as_the_batches_with_both_groups_agree_on_it():
     is_second = np.arange(120) % 2 == 1
     batch = np.arange(120) // 40
     assert replicated_share(is_second * 4.0 + batch, is_second, batch, 2) == pytest.approx(1)
-    assert replicated_share(is_second * (3.0 + batch), is_second, batch, 2) == pytest.approx((4 - 2 * 1) / 4)
+    assert replicated_share(is_second * (3.0 + batch), is_second, batch, 0.5) == pytest.approx((4 - 0.5 * 1) / 4)
+    assert replicated_share(is_second * (3.0 + batch), is_second, batch, 2) == pytest.approx(3 / 4)
     in_one_batch = is_second & (batch == 0)
     assert replicated_share(in_one_batch * 4.0, in_one_batch, batch, 2) == 1

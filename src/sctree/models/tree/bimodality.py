@@ -54,9 +54,8 @@ def replicated_share(position: np.ndarray, is_second: np.ndarray, batch: np.ndar
     gaps = np.diff(sums[has_both] / sizes[has_both]).ravel()
     weight = 1 / (1 / sizes[has_both]).sum(1)
     spread = np.sqrt(np.cov(gaps, aweights=weight, ddof=0) * len(gaps) / (len(gaps) - 1))
-    return (np.average(gaps, weights=weight) - n_sd * spread) / (
-        position[is_second].mean() - position[~is_second].mean()
-    )
+    shown = max(np.average(gaps, weights=weight) - n_sd * spread, gaps.min())  # what every batch shows stands
+    return shown / (position[is_second].mean() - position[~is_second].mean())
 
 
 def normal_separation(share: float) -> float:
