@@ -39,6 +39,12 @@ def group_sums(group: np.ndarray, values: Any, n_groups: int) -> np.ndarray:
     return totals
 
 
+def group_means(group: np.ndarray, values: Any) -> np.ndarray:
+    """Groups × columns: the mean of each group's rows. Every group up to the highest must have some."""
+    sizes = np.bincount(group)
+    return group_sums(group, values, len(sizes)) / sizes[:, None]
+
+
 def kmeans(points: np.ndarray, k: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """At most `k` centres, and each point's centre. It repeats exactly on one thread, as within a `Runtime`."""
     from sklearn.cluster import KMeans

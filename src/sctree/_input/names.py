@@ -112,9 +112,7 @@ class GeneNames:
         """The columns of text that tell most genes apart."""
         columns = {}
         for label, column in self.var.items():
-            is_text = pd.api.types.is_object_dtype(column) or isinstance(
-                column.dtype, pd.CategoricalDtype | pd.StringDtype
-            )
+            is_text = column.dtype == object or isinstance(column.dtype, pd.CategoricalDtype | pd.StringDtype)
             if is_text and column.nunique() > max(column.count() / 2, 2):
                 names = self._filled(column)
                 if not are_row_numbers(names):

@@ -141,13 +141,6 @@ def transfer(reference: AnnData, key: str, query: Query, runtime: Runtime) -> _s
     return _store.carried(entry, lineage_fields(key, model, leaf, time, fates, advice))
 
 
-def lineage_nodes(adata: AnnData, key: str, name: str) -> np.ndarray:
-    """The tree's nodes along one lineage, from its root to its end."""
-    stored = read_lineages(adata, key)
-    path = stored.model.paths[stored.numbers([name])[0]]
-    return path[path >= 0]
-
-
 def lineage_curves(
     adata: AnnData, key: str, points: np.ndarray
 ) -> tuple[dict[str, np.ndarray], list[tuple[str, np.ndarray]]]:

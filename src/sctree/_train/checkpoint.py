@@ -13,7 +13,7 @@ import numpy as np
 
 from sctree._settings import logger, warn
 
-FORMAT_VERSION = 2
+_LAYOUT = 3  # raised when the arrays change; it is a part of the identity
 SECONDS_BETWEEN_SAVES = 10.0
 
 
@@ -37,13 +37,13 @@ class Checkpoint:
         if self.path is None:
             return
         digest = hashlib.sha256()
-        for item in inputs:
+        for item in (_LAYOUT, *inputs):
             digest.update(np.ascontiguousarray(item).data if isinstance(item, np.ndarray) else str(item).encode())
         identity = digest.hexdigest()
         if self.arrays and self.arrays["identity"] != identity:
             self._set_aside("other cells, options or `rng`, or from another version of the method")
             self.arrays = {}
-        self.arrays |= {"format_version": np.array(FORMAT_VERSION), "identity": np.array(identity)}
+        self.arrays["identity"] = np.array(identity)
         try:
             self.write()  # a path that cannot be written fails now, and not after hours
         except OSError as error:
@@ -56,7 +56,7 @@ class Checkpoint:
         state = {name.removeprefix(prefix): array for name, array in self.arrays.items() if name.startswith(prefix)}
         if state and state["start"] != start:
             self._set_aside("another kind of device or processor, or from another version of the method")
-            earlier = ("format_version", "identity", *(f"{stage}." for stage in range(self.n_stages - 1)))
+            earlier = ("identity", *(f"{stage}." for stage in range(self.n_stages - 1)))
             self.arrays = {name: array for name, array in self.arrays.items() if name.startswith(earlier)}
             return {}
         if state:
@@ -112,8 +112,6 @@ def _read(path: Path) -> dict[str, np.ndarray]:
             arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
     except (OSError, ValueError, zipfile.BadZipFile) as error:
         raise ValueError(refusal) from error
-    if not {"format_version", "identity"} <= arrays.keys():
+    if "identity" not in arrays:
         raise ValueError(refusal)
-    if arrays["format_version"] > FORMAT_VERSION:
-        raise ValueError(f"{str(path)!r} is a checkpoint of a newer sctree. Upgrade sctree.")
     return arrays

@@ -12,6 +12,7 @@ from sctree._input.names import gene_columns
 from sctree._results.lineage import read_lineages
 from sctree._settings import warn
 from sctree._train.runtime import start_runtime
+from sctree.models.lineage.options import GeneOptions
 from sctree.models.lineage.regression import Spline, against_each_other, collect, committed_cells
 
 _FEWEST_CELLS = 3
@@ -67,7 +68,7 @@ def drivers(
     check_integer("n_genes", n_genes, optional=True)
     stored = read_lineages(adata, key)
     wanted = stored.numbers(lineage)
-    stands_for = committed_cells(stored.time, stored.fates)
+    stands_for = committed_cells(stored.time, stored.fates, GeneOptions())
     kept = [number for number in stored.numbers(None) if (stands_for == number).sum() >= _FEWEST_CELLS]
     names = np.array(stored.names, dtype=object)
     if len(kept) < 2 or set(kept).isdisjoint(wanted):

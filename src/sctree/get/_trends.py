@@ -13,7 +13,8 @@ from sctree._input.blocks import dense
 from sctree._input.expression import Expression, GeneMatrix, Scale, detect_scale, gene_matrix
 from sctree._results.lineage import StoredLineages, read_lineages
 from sctree._train.runtime import start_runtime
-from sctree.models.lineage.regression import BANDWIDTH, FEWEST_CELLS, Smoother
+from sctree.models.lineage.options import GeneOptions
+from sctree.models.lineage.regression import FEWEST_CELLS, Smoother
 
 
 @public
@@ -23,7 +24,7 @@ def trends(
     *,
     lineage: str | Sequence[str] | None = None,
     n_points: int = 100,
-    bandwidth: float = BANDWIDTH,
+    bandwidth: float = GeneOptions.bandwidth,
     level: float = 0.95,
     key: str = "lineage",
     layer: str | None = None,
@@ -96,7 +97,8 @@ def curve_table(
     level: float = 0.95,
 ) -> pd.DataFrame:
     """The table of `trends`, for the lineages with these `numbers`."""
-    smoothers = {number: Smoother(stored.time, stored.cells_on(number), len(columns)) for number in numbers}
+    options = GeneOptions(bandwidth=bandwidth)
+    smoothers = {number: Smoother(stored.time, stored.cells_on(number), len(columns), options) for number in numbers}
     for rows, block in expression.blocks():
         values = dense(block[:, columns])
         for smoother in smoothers.values():
@@ -107,7 +109,7 @@ def curve_table(
     floor = -np.inf if expression.scale == "scaled" else 0
     for number, smoother in smoothers.items():
         grid = np.linspace(smoother.span[0], smoother.span[1], n_points)
-        mean, error = (part.T.ravel() for part in smoother.curves(grid, bandwidth))
+        mean, error = (part.T.ravel() for part in smoother.curves(grid))
         margin = ndtri((1 + level) / 2) * error
         where = {"lineage": stored.names[number], "gene": genes, "pseudotime": np.tile(grid, len(columns))}
         curve = {"mean": mean, "lower": mean - margin, "upper": mean + margin}

@@ -14,7 +14,7 @@ from matplotlib.colors import PowerNorm
 from sctree._input.expression import Expression
 from sctree._results.markers import marker_input
 from sctree._settings import warn
-from sctree.models.tree.markers import add_moments, moments
+from sctree.models.tree.markers import group_moments
 from sctree.pl._canvas import LegendEntry, add_colorbar, add_legend, legend_width, literal, new_panels
 from sctree.pl._text import axes_inches, one_line, resize_panels, text_width
 
@@ -155,11 +155,7 @@ def draw_tables(ax: Axes | None, tables: Sequence[Table], ncols: int = 1) -> lis
 
 def dot_values(expression: Expression, columns: np.ndarray, group: np.ndarray) -> np.ndarray:
     """2 × groups × genes: the mean relative to the highest, and the share of cells above zero (NaN if scaled)."""
-    sizes = np.bincount(group[group >= 0])
-    sums = np.zeros((3, len(sizes), len(columns)))
-    for rows, block in marker_input(expression, columns).blocks():
-        add_moments(sums, group[rows], block)
-    mean, _, share = moments(sums, sizes[:, None])
+    sizes, mean, _, share = group_moments(marker_input(expression, columns).blocks(), group, len(columns))
     if expression.scale == "scaled":
         mean -= mean.min(0)
         share[:] = np.nan

@@ -17,7 +17,8 @@ from sctree._results.lineage import StoredLineages, read_lineages
 from sctree._store.fields import LineageKeys
 from sctree.get._branch_genes import branch_genes
 from sctree.get._trends import curve_table, find_genes
-from sctree.models.lineage.regression import BANDWIDTH, FEWEST_CELLS
+from sctree.models.lineage.options import GeneOptions
+from sctree.models.lineage.regression import FEWEST_CELLS
 from sctree.pl._canvas import PlotResult, add_colorbar, finish, gene_panels, literal, new_panels
 from sctree.pl._coloring import Coloring, Palette, read_groups, styled
 from sctree.pl._text import axes_inches, one_line, text_width
@@ -38,7 +39,7 @@ def trends(
     kind: Literal["curves", "heatmap"] = "curves",
     lineage: str | Sequence[str] | None = None,
     n_genes: int | None = None,
-    bandwidth: float = BANDWIDTH,
+    bandwidth: float = GeneOptions.bandwidth,
     cells: bool = True,
     palette: Palette | None = None,
     cmap: str | None = None,

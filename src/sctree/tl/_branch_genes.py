@@ -12,14 +12,15 @@ from sctree._results.lineage import read_lineages
 from sctree._settings import logger, warn
 from sctree._store import tools
 from sctree._train.runtime import start_runtime
-from sctree.models.lineage.regression import FEWEST_CELLS, N_KNOTS, Spline, along, at_forks, collect
+from sctree.models.lineage.options import GeneOptions
+from sctree.models.lineage.regression import FEWEST_CELLS, Spline, along, at_forks, collect
 
 
 @public
 def branch_genes(
     adata: AnnData,
     *,
-    n_knots: int = N_KNOTS,
+    n_knots: int = GeneOptions.n_knots,
     key: str = "lineage",
     layer: str | None = None,
     use_raw: bool | None = None,
@@ -62,7 +63,7 @@ def branch_genes(
     _store.claim(adata, key, tools.LINEAGE, [], copy=copy)
     matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
     numbers = stored.with_cells(stored.numbers(None), FEWEST_CELLS)
-    groups = [(cells, Spline.over(stored.time[cells], n_knots)) for cells in map(stored.cells_on, numbers)]
+    groups = [(cells, Spline.over(stored.time[cells], GeneOptions(n_knots))) for cells in map(stored.cells_on, numbers)]
     groups += [(stored.segment == number, Spline()) for number in range(len(stored.segments))]
     with start_runtime() as runtime:
         expression = detect_scale(matrix, input_scale, runtime=runtime)

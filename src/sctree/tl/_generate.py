@@ -130,7 +130,9 @@ def generate(
         else:
             if lineage is not None:
                 _store.result_on(adata, stored.key, tools.LINEAGE, lineage_key)
-                path = lineages.lineage_nodes(adata, lineage_key, lineage)
+                found = lineages.read_lineages(adata, lineage_key)
+                path = found.model.paths[found.numbers(lineage)[0]]
+                path = path[path >= 0]
             else:
                 path = lineages.path_between(adata, stored, start, end, groupby, graph)
             sizes = stored.tree.totals(sizes)[path]

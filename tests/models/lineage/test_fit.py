@@ -9,7 +9,7 @@ from comparing import assert_same, refuses
 from scipy.stats import entropy, spearmanr
 
 import sctree
-from sctree._results.lineage import lineage_curves, lineage_nodes
+from sctree._results.lineage import lineage_curves
 from sctree._store.migrations.version_3 import lineage_step
 
 FIELDS = ["lineage_pseudotime", "lineage_entropy"]
@@ -195,7 +195,7 @@ def test_curves_share_their_trunk_and_move_forward(traced):
     curves = lineage_curves(traced, "lineage", time)[0]
     assert len({curve[0, 0] for curve in curves.values()}) == 1
     assert all(spearmanr(curve[:, 0], np.arange(len(curve))).statistic > 0.9 for curve in curves.values())
-    assert len({lineage_nodes(traced[:0], "lineage", name)[0] for name in curves}) == 1
+    assert sctree.get.lineages(traced[:0])["root_node"].nunique() == 1
 
 
 def test_a_reference_without_cells_reproduces_its_own(traced, counts, reopen):

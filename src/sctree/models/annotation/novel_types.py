@@ -18,7 +18,7 @@ from sctree.models.annotation.centroids import Centroids, feature_weights
 from sctree.models.annotation.config import NovelTypeConfig
 from sctree.models.annotation.labels import shuffled_ranks
 from sctree.models.annotation.profiles import MAX_DENSE_VALUES
-from sctree.models.tree.markers import add_moments, moments
+from sctree.models.tree.markers import group_moments
 
 Blocks = Iterable[tuple[np.ndarray, np.ndarray]]  # row numbers and their values
 Reader = Callable[[np.ndarray | None], Blocks]  # one pass over some sorted rows, or over all
@@ -33,16 +33,6 @@ class Residuals(NamedTuple):
     values: np.ndarray  # groups × weighted features
     excess: np.ndarray  # the unexplained share of its expression, over the limit for that
     marker_excess: np.ndarray  # the score of its own markers and of its lack of a known type's, over the limit
-
-
-def group_moments(blocks: Blocks, group: np.ndarray, n_features: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The size of each group but -1, and groups × features of means and variances."""
-    sizes = np.bincount(group[group >= 0])
-    sums = np.zeros((3, len(sizes), n_features))
-    for rows, block in blocks:
-        add_moments(sums, group[rows], block)
-    means, variances, _ = moments(sums, np.maximum(sizes, 1)[:, None])
-    return sizes, means, variances
 
 
 class Mixtures:
@@ -158,7 +148,8 @@ class NoveltyTest:
             ends.append(ends[-1] + len(own.sizes))
         is_sampled = shuffled_ranks(group, np.random.default_rng(seed)) < 3 * config.group_size
         blocks = self.read(np.flatnonzero(is_sampled))
-        sizes, means, variances = group_moments(blocks, np.where(is_sampled, group, -1), len(self.centroids.variance))
+        sampled = np.where(is_sampled, group, -1)
+        sizes, means, variances, _ = group_moments(blocks, sampled, len(self.centroids.variance))
         mixtures = Mixtures(self.centroids, sizes @ variances / sizes.sum(), config, has_zero=self.has_zero)
         parts = map(mixtures.test, *(np.split(values, ends[1:-1]) for values in (sizes, means, variances)))
         return group, Residuals(*map(np.concatenate, zip(*parts, strict=True)))
@@ -166,7 +157,7 @@ class NoveltyTest:
 
 def top_genes(blocks: Blocks, types: np.ndarray, n_columns: int, n_genes: int) -> np.ndarray:
     """New types × `n_genes`: the columns of the genes that are most up-regulated against all other cells."""
-    sizes, means, variances = group_moments(blocks, types + 1, n_columns)  # the known cells come first
+    sizes, means, variances, _ = group_moments(blocks, types + 1, n_columns)  # the known cells come first
     others = sizes * (1 - np.eye(len(sizes))[1:]) + 1e-12
     others /= others.sum(1, keepdims=True)
     mean = others @ means

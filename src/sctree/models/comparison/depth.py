@@ -14,7 +14,7 @@ from scipy import sparse
 
 from sctree._input.blocks import row_blocks, spread_rows
 from sctree._input.normalization import unlog
-from sctree._stats import group_sums
+from sctree._stats import group_means, group_sums
 from sctree.models.comparison.design import Contrast
 from sctree.models.comparison.options import ComparisonOptions
 
@@ -53,7 +53,7 @@ class GeneShares:
     @cached_property
     def scores(self) -> np.ndarray:
         """The `components`, whitened within samples."""
-        within = self.components - self._means(self.components)[self.sample]
+        within = self.components - group_means(self.sample, self.components)[self.sample]
         squares, axes = np.linalg.eigh(within.T @ within)
         is_kept = squares > np.sqrt(np.finfo(float).eps) * squares.max()
         return self.components @ axes[:, is_kept] / np.sqrt(squares[is_kept])
@@ -61,11 +61,11 @@ class GeneShares:
     @cached_property
     def residuals(self) -> np.ndarray:
         """The `scores`, less their sample's mean."""
-        return self.scores - self._means(self.scores)[self.sample]
+        return self.scores - group_means(self.sample, self.scores)[self.sample]
 
     def depth_differs(self, contrast: Contrast) -> bool:
         """Whether the number of detected genes goes with the condition."""
-        depth = self._means(np.log1p(self.n_genes)[:, None])[contrast.rows, 0]
+        depth = group_means(self.sample, np.log1p(self.n_genes)[:, None])[contrast.rows, 0]
         effect, error = contrast.estimate(depth, np.zeros(len(depth)))
         is_large = abs(effect) * np.ptp(contrast.x) > self.options.depth_difference
         return is_large and contrast.pvalue(effect, error) <= self.options.fdr
@@ -80,7 +80,7 @@ class GeneShares:
         slopes = products * (squares / np.maximum(explained, np.finfo(float).eps))[:, None]  # undoes the attenuation
         samples = (self.residuals[self.sample == row] for row in contrast.rows)
         counting = [(slopes @ (own.T @ own) * slopes).sum(1) / len(own) ** 2 for own in samples]
-        return slopes @ self._means(self.scores)[contrast.rows].T, np.transpose(counting)
+        return slopes @ group_means(self.sample, self.scores)[contrast.rows].T, np.transpose(counting)
 
     def have_moved(self, contrast: Contrast, members: np.ndarray, alpha: float) -> bool:
         """Whether, in some score, the condition moves these cells significantly, and further than they spread."""
@@ -92,9 +92,6 @@ class GeneShares:
         effect, error = contrast.estimate(sums.T / sizes, spread[:, None] ** 2 / sizes)
         is_far = np.abs(effect) * np.ptp(contrast.x) > self.options.min_shift * spread
         return bool((is_far & (contrast.pvalue(effect, error) * len(spread) <= alpha)).any())
-
-    def _means(self, values: np.ndarray) -> np.ndarray:
-        return group_sums(self.sample, values, self.sample.max() + 1) / np.bincount(self.sample)[:, None]
 
     def _shares(self, cells: np.ndarray | slice) -> Iterator[sparse.csr_array]:
         from sklearn.preprocessing import normalize

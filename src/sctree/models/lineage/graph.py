@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
-from sctree._stats import cross_counts, group_sums
+from sctree._stats import cross_counts, group_means
 from sctree.models.lineage.options import LineageOptions
 from sctree.models.tree.paths import EPSILON
 
@@ -81,7 +81,7 @@ class CellGraph:
 
     def states(self, state: np.ndarray, options: LineageOptions) -> "StateGraph":
         """The graph of the cells' states."""
-        means = means_by_state(self.points, state)
+        means = group_means(state, self.points)
         sizes = np.bincount(state)
         links = cross_counts(state[self.links[0]], state[self.links[1]], (len(sizes), len(sizes))).astype(np.float64)
         links += links.T
@@ -89,12 +89,6 @@ class CellGraph:
         walk = links + np.diag(sizes)
         centres = walk @ means / walk.sum(1, keepdims=True)
         return StateGraph(centres, links, state, self.points - centres.astype(np.float32)[state], options)
-
-
-def means_by_state(values: np.ndarray, state: np.ndarray) -> np.ndarray:
-    """States × columns: the mean of each state's rows."""
-    sizes = np.bincount(state)
-    return group_sums(state, values, len(sizes)) / sizes[:, None]
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from sctree._settings import warn
-from sctree._stats import cross_counts
+from sctree._stats import cross_counts, group_means
 from sctree._store import Schema
 from sctree._train.runtime import SERIAL, Runtime
 from sctree.models.lineage import support
 from sctree.models.lineage.fates import absorption, forward_chain, named_ends
-from sctree.models.lineage.graph import means_by_state, nearest_centre
+from sctree.models.lineage.graph import nearest_centre
 from sctree.models.lineage.options import LineageOptions
 from sctree.models.lineage.paths import along_routes, distance_from, pseudotime, trace
 from sctree.models.lineage.placement import Placement
@@ -98,7 +98,7 @@ class Lineages:
         time = np.where(root >= 0, time * has_fate, np.nan)
 
         # 4. Each cell's values, scaled so that these cells span 0 to 1.
-        position, centres = (means_by_state(values[rows], graph.state) for values in (cells.latent, cells.features))
+        position, centres = (group_means(graph.state, values[rows]) for values in (cells.latent, cells.features))
         self.placement = Placement.fit(graph, position, centres, root, time, fates)
         self.leaf_state = np.full(len(tree.leaves), -1)
         placed = self.states_of(cells.leaf, cells.latent)

@@ -37,3 +37,16 @@ class LineageOptions:
     forward_bias: float = 4.0  # the log odds of a step straight ahead against one sideways
     kernel_width: float = 0.1  # a state's kernel variance, as a share of the mean squared distance to its neighbours
     dominant_fate: float = 0.9  # a side that is this probable before its fork cannot show commitment
+
+
+@dataclass(frozen=True)
+class GeneOptions:
+    """Of the genes along lineages. `n_knots` and `bandwidth` are arguments of the public calls."""
+
+    n_knots: int = 5
+    bandwidth: float = 0.05  # in units of pseudotime
+    cells_per_knot: int = 10  # at least
+    tail: float = 0.01  # a curve is flat beyond this share of the cells at either end, so that outliers do not bend it
+    n_nearest: int = 30  # the cells that a window must cover
+    min_progress: float = 0.75  # of the highest fate × pseudotime, for a cell that represents its lineage
+    n_outliers: int = 2  # the cells that do not count for that highest value

@@ -10,14 +10,10 @@ from scipy.interpolate import CubicSpline
 
 from sctree._stats import add_by_group
 from sctree.models.lineage.forks import Segment, children_of
+from sctree.models.lineage.options import GeneOptions
 
 FEWEST_CELLS = 10
-N_KNOTS = 5
-_CELLS_PER_KNOT = 10
-_TAIL = 0.01  # the curve is flat beyond this share of the cells at either end, so that outliers do not bend it
-BANDWIDTH = 0.05
 _N_BINS = 400
-_NEAREST = 30  # cells that the window must cover
 _RIDGE = 1e-3
 _MAX_LEVERAGE = 0.9  # of a cell on its own fitted value; its residual is divided by the rest
 
@@ -29,10 +25,10 @@ class Spline:
     knots: Any = ()
 
     @classmethod
-    def over(cls, time: np.ndarray, n_knots: int = N_KNOTS) -> Self:
+    def over(cls, time: np.ndarray, options: GeneOptions) -> Self:
         """Knots with equally many cells between them; fewer if there are few cells."""
-        n_knots = min(n_knots, max(2, len(time) // _CELLS_PER_KNOT))
-        return cls(np.unique(np.quantile(time, np.linspace(_TAIL, 1 - _TAIL, n_knots)).round(6)))
+        n_knots = min(options.n_knots, max(2, len(time) // options.cells_per_knot))
+        return cls(np.unique(np.quantile(time, np.linspace(options.tail, 1 - options.tail, n_knots)).round(6)))
 
     def __call__(self, time: np.ndarray) -> np.ndarray:
         """Times × knots: the basis."""
@@ -144,7 +140,7 @@ def _if_testable(pvals: np.ndarray, sums: Sums) -> np.ndarray:
     return np.where((sums.expressing >= FEWEST_CELLS) & (sums.scatter > 0), pvals, np.nan)
 
 
-def committed_cells(time: np.ndarray, fates: np.ndarray, min_progress: float = 0.75, n_outliers: int = 2) -> np.ndarray:
+def committed_cells(time: np.ndarray, fates: np.ndarray, options: GeneOptions) -> np.ndarray:
     """For each cell, the lineage that it represents, or -1. Only the latest and most committed cells do.
 
     Their fate outweighs all others, and their fate × pseudotime is `min_progress` of the highest after `n_outliers`.
@@ -153,7 +149,7 @@ def committed_cells(time: np.ndarray, fates: np.ndarray, min_progress: float = 0
     for number in np.unique(lineage[lineage >= 0]):
         own = lineage == number
         progress = fates[:, number] * time  # a common fate is already the most probable one before the fork
-        lineage[own & (progress < min_progress * np.sort(progress[own])[-n_outliers - 1 :][0])] = -1
+        lineage[own & (progress < options.min_progress * np.sort(progress[own])[-options.n_outliers - 1 :][0])] = -1
     return lineage
 
 
@@ -177,8 +173,9 @@ def against_each_other(groups: list[Sums], number: int) -> dict[str, np.ndarray]
 class Smoother:
     """The curves of some genes over the cells marked in `members`. `add` their values, then ask for `curves`."""
 
-    def __init__(self, time: np.ndarray, members: np.ndarray, n_genes: int) -> None:
-        self.span = np.quantile(time[members], [_TAIL, 1 - _TAIL])
+    def __init__(self, time: np.ndarray, members: np.ndarray, n_genes: int, options: GeneOptions) -> None:
+        self.options = options
+        self.span = np.quantile(time[members], [options.tail, 1 - options.tail])
         own = time[members] - time[members].min()
         bins = np.unique((own / (own.max() or 1) * _N_BINS).round(), return_inverse=True)[1]
         self.bin = np.full(len(time), -1)
@@ -192,25 +189,25 @@ class Smoother:
         add_by_group(self.sums, self.bin[rows], values)
         add_by_group(self.squares, self.bin[rows], np.square(values, dtype=np.float64))
 
-    def curves(self, grid: np.ndarray, bandwidth: float) -> tuple[np.ndarray, np.ndarray]:
+    def curves(self, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Grid × genes: the fitted values, and standard errors that let the noise change with time."""
-        at_bins = self._weights(self.time, self._widths(self.time, bandwidth), degree=1)
+        at_bins = self._weights(self.time, self._widths(self.time), degree=1)
         fitted = at_bins @ self.sums
         leverage = at_bins.diagonal().clip(max=_MAX_LEVERAGE)[:, None]
         residuals = (self.squares - 2 * fitted * self.sums + self.sizes[:, None] * fitted**2).clip(0)
-        widths = self._widths(grid, bandwidth)
+        widths = self._widths(grid)
         line, parabola = (self._weights(grid, widths, degree) for degree in (1, 2))
         # Across a gap, a local line is biased where the curve bends. The error includes the bias from widening.
-        bias = (1 - (bandwidth / widths) ** 2) * ((line - parabola) @ self.sums)
+        bias = (1 - (self.options.bandwidth / widths) ** 2) * ((line - parabola) @ self.sums)
         return line @ self.sums, np.sqrt(line**2 @ (residuals / (1 - leverage) ** 2) + bias**2)
 
-    def _widths(self, at: np.ndarray, bandwidth: float) -> np.ndarray:
+    def _widths(self, at: np.ndarray) -> np.ndarray:
         """Points × 1: the bandwidth or, where cells are scarce, the root mean square distance of the nearest ones."""
         distance = np.abs(self.time - at[:, None])
         nearest = distance.argsort(1)
-        taken = np.diff(self.sizes[nearest].cumsum(1).clip(max=_NEAREST), axis=1, prepend=0)
+        taken = np.diff(self.sizes[nearest].cumsum(1).clip(max=self.options.n_nearest), axis=1, prepend=0)
         spread = np.sqrt(np.average(np.take_along_axis(distance, nearest, 1) ** 2, axis=1, weights=taken))
-        return np.maximum(bandwidth, spread)[:, None]
+        return np.maximum(self.options.bandwidth, spread)[:, None]
 
     def _weights(self, at: np.ndarray, widths: np.ndarray, degree: int) -> np.ndarray:
         """Points × bins: what each cell of a bin adds to the local polynomial's value at a point."""

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sctree.models.lineage.graph import StateGraph, means_by_state, nearest_centre
+from sctree._stats import group_means
+from sctree.models.lineage.graph import StateGraph, nearest_centre
 from sctree.models.lineage.paths import Path, branch_length, distance_from, find_ends, pseudotime
 from sctree.models.lineage.transitions import Transitions, state_means
 from sctree.models.tree.paths import backtrack, shortest_paths
@@ -99,7 +100,7 @@ def exceeds_noise(graph: StateGraph, features: np.ndarray, depth: np.ndarray, st
     design = np.c_[np.ones(n_cells), depth[is_own]]
     residuals = features - design @ np.linalg.lstsq(design, features, rcond=None)[0]
     stage = np.unique(graph.distances[stages].argmin(0)[graph.state[is_own]], return_inverse=True)[1]
-    scatter = np.square(residuals - means_by_state(residuals, stage)[stage]).sum()
+    scatter = np.square(residuals - group_means(stage, residuals)[stage]).sum()
     noise = scatter / max(n_cells - stage.max() - 1, 1) / max(n_features - 1, 1)
     largest = np.linalg.eigvalsh(residuals.T @ residuals)[-1] / n_cells
     return bool((1 - graph.options.minority) * largest > noise * (1 + np.sqrt(n_features / n_cells)) ** 2)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sctree._stats import group_sums
+from sctree._stats import group_means, group_sums
 from sctree.models.lineage.gaps import bridged, connected_parts
-from sctree.models.lineage.graph import CellGraph, StateGraph, feature_weights, means_by_state, nearest_centre
+from sctree.models.lineage.graph import CellGraph, StateGraph, feature_weights, nearest_centre
 from sctree.models.lineage.options import LineageOptions
 from sctree.models.lineage.prior import Prior
 from sctree.models.tree.paths import EPSILON
@@ -42,7 +42,7 @@ def direct(
         clock = np.nan_to_num(ranks, nan=n_times / 2) / n_times * np.sqrt(cells.smooth.var(0).sum())
         cells = replace(cells, smooth=np.c_[cells.smooth, clock].astype(np.float32), links=links)
     sampled = cells.partition(random, options)
-    state = nearest_centre(features, means_by_state(cells.points, sampled), weights)
+    state = nearest_centre(features, group_means(sampled, cells.points), weights)
     state[rows] = sampled
     graph = cells.states(sampled, options)
     part = connected_parts(graph)

@@ -17,7 +17,7 @@ from sctree.models.tree.draft import Draft
 from sctree.models.tree.features import Features, Sample
 from sctree.models.tree.merging import relate
 from sctree.models.tree.node_pca import NodePCA
-from sctree.models.tree.refit import Refit, node_sample, sample_size
+from sctree.models.tree.refit import CELLS_PER_REFIT, Refit, node_sample
 from sctree.models.tree.stopping import find_clusters
 
 
@@ -47,7 +47,8 @@ def deepen(
     time, and each round takes one pass, which routes their cells and caches the next samples.
     """
     priority = np.random.default_rng(seed).random(len(draft.leaf), dtype=np.float32)
-    size = sample_size(features.are_genes)
+    # Without genes, the root's sample favours rare types in the same features already.
+    size = CELLS_PER_REFIT if features.are_genes else CELLS_PER_REFIT // 3
     source = features
     client = client_for(source.values)
     task = partial(_grow_subtree, config=config, seed=seed, runtime=runtime.serial)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from sctree._stats import group_sums
+from sctree._stats import group_means
 from sctree.models.tree.bimodality import separation_of
 
 _VARIANCE_FLOOR = 0.05  # of a typical expressed gene's
@@ -21,8 +21,7 @@ def most_alike(genes: sparse.csr_array | None, min_genes: int, cluster: np.ndarr
     """
     if genes is None or cluster.max() < 2:
         return []
-    sizes = np.bincount(cluster)
-    means = group_sums(cluster, genes, len(sizes)) / sizes[:, None]
+    means = group_means(cluster, genes)
     means = means[:, np.argsort(means.var(0))[-n_genes:]]
     distances = np.array([np.sort(np.abs(means - own))[:, -max(min_genes, 1)] for own in means])
     np.fill_diagonal(distances, np.inf)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sctree._input.blocks import Block
-from sctree._stats import add_by_group
+from sctree._stats import add_by_group, slices
 from sctree.models.tree.topology import Tree
 
 STATISTICS = ("effect", "log2_fold_change", "mean", "mean_sibling", "share", "share_sibling")
@@ -78,6 +78,15 @@ def add_moments(sums: np.ndarray, group: np.ndarray, block: Block) -> None:
         add_by_group(total, group, own)
 
 
+def group_moments(blocks: Iterable[tuple[np.ndarray, Block]], group: np.ndarray, n_genes: int) -> list[np.ndarray]:
+    """The size of each group but -1, and then its `moments`, each as groups × genes."""
+    sizes = np.bincount(group[group >= 0])
+    sums = np.zeros((3, len(sizes), n_genes))
+    for rows, block in blocks:
+        add_moments(sums, group[rows], block)
+    return [sizes, *moments(sums, np.maximum(sizes, 1)[:, None])]
+
+
 def moments(sums: np.ndarray, n_cells: int | np.ndarray) -> np.ndarray:
     """Each gene's mean, variance and share above zero, from the sums of `add_moments`."""
     found = sums / n_cells
@@ -132,9 +141,8 @@ class _NodeSums:
 
 def _passes(tree: Tree, leaf: np.ndarray, values: MarkerInput) -> Iterator[_NodeSums]:
     """One pass over the cells serves all genes, unless the leaves are very many."""
-    step = max(1, _SUMS_PER_PASS // len(tree.leaves))
-    for start in range(0, len(values.genes), step):
-        yield _NodeSums(tree, leaf, values, np.arange(start, min(start + step, len(values.genes))))
+    for part in slices(len(values.genes), len(tree.leaves), _SUMS_PER_PASS):
+        yield _NodeSums(tree, leaf, values, np.arange(len(values.genes))[part])
 
 
 def _largest(scores: np.ndarray, n_top: int) -> np.ndarray:

@@ -55,11 +55,6 @@ def deciding_refit(tree: Tree, refits: Mapping[int, Refit]) -> np.ndarray:
     return owner[1::2]
 
 
-def sample_size(are_genes: bool) -> int:
-    """The most cells of a refit. Without genes, the root's sample favours rare types in the same features already."""
-    return CELLS_PER_REFIT if are_genes else CELLS_PER_REFIT // 3
-
-
 def node_sample(rows: np.ndarray, size: int, priority: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Those of a node's sorted `rows` that it is refitted on: the distinct cells of lowest random `priority`."""
     if len(rows) > size:
