@@ -79,9 +79,8 @@ def sample_of(genes: GeneSpace, query: Expression, column: np.ndarray) -> np.nda
     """The stored values of those of the model's genes that the query has, in the cells that `GeneSpace.fit` reads."""
     columns = column[genes.used]
     rows = spread_rows(len(query.matrix.cells), CELLS_FOR_MEANS)
-    return np.concatenate(
-        [dense(block[:, columns[columns >= 0]]) for _, block in row_blocks(query.matrix.values, rows)]
-    )
+    blocks = row_blocks(query.matrix.values, rows)
+    return np.concatenate([dense(block[:, columns[columns >= 0]]) for _, block in blocks])
 
 
 def _base_to_convert_from(

@@ -128,11 +128,10 @@ def lineage_fields(
 def transfer(reference: AnnData, key: str, query: Query, runtime: Runtime) -> _store.Result:
     """The query's pseudotime and fates on the reference's lineages."""
     entry = _store.read(reference, key, tools.LINEAGE)
-    keys = TreeKeys(entry["depends_on"])
     tree_entry = _store.read(reference, entry["depends_on"], tools.TREE)
     routes = query.mapped[route_field(tree_entry, entry["depends_on"])]
     leaf = tree_of(tree_entry).leaf_number[leaves_at(tree_entry, routes, entry["depends_on"])]
-    features = latent = query.mapped[keys.latent]
+    features = latent = query.mapped[TreeKeys(entry["depends_on"]).latent]
     if entry["features"] == "input":
         features = InputSpace.from_dict(tree_entry["input"]).transform(query, runtime)
     advice = "They lie among reference cells that have none either."

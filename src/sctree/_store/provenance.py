@@ -125,11 +125,12 @@ def record(adata: AnnData, entry: Mapping[str, Any], fields: list[Field], edited
     anchor = next(arrays, None) or next((field for field in columns if adata.obs[field[1]].dtype.kind == "f"), None)
     if anchor is None or (cells := _hashes(adata, anchor)) is None:
         return {}
-    group: dict[str, Any] = {"anchor": "/".join(anchor), "rows": _sorted(cells), "obs": {}, "obsm": {}}
+    rows = np.sort(cells.astype(np.uint32))
+    group: dict[str, Any] = {"anchor": "/".join(anchor), "rows": rows, "obs": {}, "obsm": {}}
     for field in fields:
         if (field[0] == "obs" or field == input_of(entry)) and (values := _hashes(adata, field)) is not None:
-            pairs = _paired(cells, values)
-            group[field[0]][field[1]] = _sorted(pairs[~edited[field]] if field in edited else pairs)
+            pairs = _paired(cells, values).astype(np.uint32)
+            group[field[0]][field[1]] = np.sort(pairs[~edited[field]] if field in edited else pairs)
     return {stamp(entry): {digest(group): group}}
 
 
@@ -194,10 +195,6 @@ def _hashes(adata: AnnData, field: Field, rows: np.ndarray | slice = np.s_[:]) -
 
 def _paired(cells: np.ndarray, values: np.ndarray) -> np.ndarray:
     return pd.util.hash_array(cells * _MULTIPLIER + values)
-
-
-def _sorted(hashes: np.ndarray) -> np.ndarray:
-    return np.sort(hashes.astype(np.uint32))
 
 
 def _among(hashes: np.ndarray, tables: list[Any]) -> np.ndarray:

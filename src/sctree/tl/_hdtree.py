@@ -120,29 +120,19 @@ def hdtree(
     config = configure(PRESETS, OPTIONS.keys, preset, options, depth=depth, distance=distance, n_steps=n_steps)
     labels, levels = (None, None) if groupby is None else _read_levels(adata, as_list(groupby), n_clusters)
     _check_n_clusters(n_clusters if labels is None else len(labels.categories), adata.n_obs, config.depth)
-    _store.check_key(key_added)
     if key_added in as_list(groupby):
         raise ValueError(f"The result would replace the labels in adata.obs[{key_added!r}]. Pass another `key_added`.")
     _store.claim(adata, key_added, TOOL, TreeKeys(key_added), copy=copy)
     seed = seed_from(rng)
     neighbors = None if neighbors_key is None else stored_neighbors(adata, neighbors_key, config.n_neighbors)
+    source: dict[str, Any] = {"use_rep": use_rep, "layer": layer, "mask_var": mask_var, "input_scale": input_scale}
+    source |= {"batch_key": batch_key, "batch_strength": batch_strength}
     saved = Checkpoint(checkpoint)
 
     from sctree.models.tree.model import HDTree
 
     with start_runtime(device) as runtime:
-        cells = read_input(
-            adata,
-            config,
-            use_rep=use_rep,
-            layer=layer,
-            mask_var=mask_var,
-            batch_key=batch_key,
-            batch_strength=batch_strength,
-            input_scale=input_scale,
-            seed=seed,
-            runtime=runtime,
-        )
+        cells = read_input(adata, config, **source, seed=seed, runtime=runtime)
         cells = cells.with_expression(adata, runtime)
         genes = None
         params = {**cells.params, "keep_genes": as_list(keep_genes)}

@@ -10,15 +10,7 @@ import networkx as nx
 import pandas as pd
 
 from sctree._arguments import DataError
-from sctree._ontology.files import (
-    ZIP_SIGNATURE,
-    MissingFileError,
-    opened,
-    read_table,
-    text_of,
-    text_table,
-    workbook_table,
-)
+from sctree._ontology import files
 from sctree._ontology.readers.newick import is_newick, read_newick
 from sctree._ontology.readers.objects import read_graph, read_json, read_objects
 from sctree._ontology.readers.obo import read_obo
@@ -31,7 +23,7 @@ def read_source(source: object, columns: Sequence[str] | None) -> Terms:
     if isinstance(columns, str):
         raise TypeError(f"`columns` must be a list of column names, not {columns!r}.")
     if isinstance(source, pd.DataFrame):
-        return read_hierarchy(read_table(source, partial(find_layout, columns=columns)), columns)
+        return read_hierarchy(files.read_table(source, partial(find_layout, columns=columns)), columns)
     if isinstance(source, os.PathLike) or (isinstance(source, str) and not is_newick(source)):
         return _read_file(Path(source).expanduser(), columns)
     if columns is not None:
@@ -52,15 +44,15 @@ def read_source(source: object, columns: Sequence[str] | None) -> Terms:
 
 def _read_file(path: Path, columns: Sequence[str] | None) -> Terms:
     if not os.path.isfile(path):  # noqa: PTH113, since `Path.is_file` raises if text is too long for a name
-        raise MissingFileError(
+        raise files.MissingFileError(
             f"There is no ontology file {str(path)!r}. To build one from adata.obs, pass a list of its columns. "
             "Newick text must end in ';'."
         )
     suffix = path.suffix.lower()
-    with opened(path) as content:
-        if content.startswith(ZIP_SIGNATURE):
-            return read_hierarchy(workbook_table(content, partial(find_layout, columns=columns)), columns)
-        text = text_of(content)
+    with files.opened(path) as content:
+        if content.startswith(files.ZIP_SIGNATURE):
+            return read_hierarchy(files.workbook_table(content, partial(find_layout, columns=columns)), columns)
+        text = files.text_of(content)
         if suffix == ".obo" or re.search(r"^[ \t]*\[Term\]", text, re.MULTILINE):
             return read_obo(text)
         is_named_newick = suffix in (".nwk", ".newick", ".tree", ".tre", ".nw")
@@ -70,4 +62,4 @@ def _read_file(path: Path, columns: Sequence[str] | None) -> Terms:
             return read_json(text)
         if suffix == ".owl" or text.lstrip().startswith("<?xml"):
             raise DataError("OWL and other XML files are not read. Use the ontology's .obo release.")
-        return read_hierarchy(text_table(text, partial(find_layout, columns=columns)), columns)
+        return read_hierarchy(files.text_table(text, partial(find_layout, columns=columns)), columns)

@@ -30,6 +30,7 @@ from sctree.models.scvi.config import MAX_QUERY_CELLS, ScviConfig
 from sctree.models.scvi.stored import OPTIONS
 
 _MIN_CELLS_PER_BATCH = 200  # in the training sample, so that no batch's weights stay untrained
+_NETWORK_OPTIONS = ("n_latent", "n_hidden", "n_layers", "dropout_rate", "gene_likelihood")
 _CPU = torch.device("cpu")
 _GLOBAL_STATE = threading.RLock()  # fits in two threads would draw from, and restore, each other's
 
@@ -130,17 +131,8 @@ class Scvi:
 
             generator.manual_seed(seed)
             SCVI.setup_anndata(placeholder, batch_key=placeholder.obs.columns[0])
-            return SCVI(
-                placeholder,
-                n_latent=self.config.n_latent,
-                n_hidden=self.config.n_hidden,
-                n_layers=self.config.n_layers,
-                dropout_rate=self.config.dropout_rate,
-                gene_likelihood=self.config.gene_likelihood,
-                use_layer_norm="both",
-                use_batch_norm="none",
-                encode_covariates=True,
-            )
+            shape = {name: getattr(self.config, name) for name in _NETWORK_OPTIONS}
+            return SCVI(placeholder, **shape, use_layer_norm="both", use_batch_norm="none", encode_covariates=True)
 
     def _extended(self, model: Any, n_batches: int) -> Any:
         """The model's network with weights for further batches. All its other weights are frozen."""

@@ -130,9 +130,8 @@ class _Router:
         self.refit = refit
         self.device = device
         self.offsets: Offsets | None = None
-        self.scores = partial(
-            _scores, features.normalization, *refit.components.for_columns(features.column), device, None
-        )
+        projection = refit.components.for_columns(features.column)
+        self.scores = partial(_scores, features.normalization, *projection, device, None)
         self.levels = slice(tree.depth[node], tree.depth[refit.exits].max())
         below = tree.paths[refit.exits, self.levels]
         paths = np.c_[np.full(len(below), node), np.where(below >= 0, below, refit.exits[:, None])]

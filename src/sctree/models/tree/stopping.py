@@ -7,16 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from sctree._stats import group_sums
-from sctree.models.tree.bimodality import (
-    GAP_LEVEL,
-    dip_score,
-    held_out_positions,
-    normal_separation,
-    p_values,
-    reduced,
-    replicated_share,
-    separation_of,
-)
+from sctree.models.tree import bimodality
 from sctree.models.tree.communities import links_between, move_nodes, small_communities
 from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.differences import count_differing_genes, most_alike
@@ -48,7 +39,7 @@ def find_clusters(
     # Borders between tiny communities are redrawn between groups of nearly the final size.
     group = merge(group, config.first_resolution * config.resolution, lambda *_: True, lambda _: ())[group]
     group = move_nodes(sample.graph, group, rng, config.border_resolution)
-    differ = partial(_differ, reduced(sample.whitened, seed), genes, batch, config, rng)
+    differ = partial(_differ, bimodality.reduced(sample.whitened, seed), genes, batch, config, rng)
     return group, merge(group, config.resolution, differ, partial(most_alike, genes, config.min_genes))
 
 
@@ -128,14 +119,15 @@ def _differ(
     """Whether two sets of rows are more than one normal cloud, have a gap if they need one, and differ in genes."""
     rows = np.append(first, second)
     is_second = np.arange(len(rows)) >= len(first)
-    position = held_out_positions(coordinates[rows], is_second, rng)
-    has_gap = p_values(dip_score(position, config.max_dip_ratio)) <= GAP_LEVEL
+    position = bimodality.held_out_positions(coordinates[rows], is_second, rng)
+    has_gap = bimodality.p_values(bimodality.dip_score(position, config.max_dip_ratio)) <= bimodality.GAP_LEVEL
     # A few stray cells would give a rare type a large variance, so across a gap each cell counts for its nearer side.
     side = position > 1 / 2 if has_gap else is_second
-    separation = separation_of(position, side)
+    separation = bimodality.separation_of(position, side)
     if batch is not None:
-        separation *= replicated_share(position, side, batch[rows], config.replicate_sd)
-    if separation - normal_separation(side.mean()) <= config.min_separation - normal_separation(1 / 2):
+        separation *= bimodality.replicated_share(position, side, batch[rows], config.replicate_sd)
+    for_unequal_sizes = bimodality.normal_separation(side.mean()) - bimodality.normal_separation(1 / 2)
+    if separation <= config.min_separation + for_unequal_sizes:
         return False
     if needs_gap and not has_gap:
         return False

@@ -46,9 +46,8 @@ def stability(
     for _ in range(options.n_resamples):
         rows = np.sort(rng.permutation(len(points))[: round(options.resampled_share * len(points))])
         model = HDTree(config)
-        new_leaf = model.fit_predict(
-            points[rows], features.take(rows), rng=int(rng.integers(2**31)), runtime=runtime
-        ).leaf
+        own_seed = int(rng.integers(2**31))
+        new_leaf = model.fit_predict(points[rows], features.take(rows), rng=own_seed, runtime=runtime).leaf
         for split, (own, is_first) in enumerate(tree.halves(leaf[rows])):
             # Distinct groups may well be joined in another order, so the other tree's own splits need not match.
             n_clusters = max(model.code_tree.n_clusters, 2 * split + 2)
