@@ -14,7 +14,7 @@ from sklearn.metrics import adjusted_rand_score, f1_score
 
 import sctree
 from sctree._input import blocks
-from sctree._input.matching import BatchOptions
+from sctree._input.options import InputOptions
 from sctree._input.space import read_input
 from sctree._input.tensors.rows import Rows
 from sctree._train.runtime import SERIAL
@@ -90,7 +90,7 @@ def test_detected_scale_can_be_overridden(counts):
 def test_own_projection_is_scanpys_pca(counts):
     none = dict.fromkeys(["use_rep", "layer", "mask_var", "batch_key", "input_scale"])
     expected = sc.pp.pca(logged(counts).X.toarray(), n_comps=5, svd_solver="arpack")
-    points = read_input(counts, BatchOptions(), **none, seed=0, runtime=SERIAL).points
+    points = read_input(counts, InputOptions(), **none, seed=0, runtime=SERIAL).points
     np.testing.assert_allclose(np.abs(points[:, :5]), np.abs(expected), atol=2e-3)
 
 

@@ -14,7 +14,7 @@ from scipy.spatial.distance import cdist
 import sctree
 from sctree._input.alignment import Completion
 from sctree._input.expression import detect_scale, gene_matrix
-from sctree._input.matching import BatchOptions
+from sctree._input.options import InputOptions
 from sctree._input.space import InputSpace, Query, read_input
 from sctree._store import storable
 from sctree._store.migrations.version_3 import input_step
@@ -37,7 +37,7 @@ def cells(_cells):
 def frozen(reference, **arguments):
     """The reference's input, and its map as a file would hold it."""
     defaults = dict.fromkeys(["use_rep", "layer", "mask_var", "batch_key", "input_scale"])
-    cells = read_input(reference, BatchOptions(), **defaults | arguments, seed=0, runtime=SERIAL)
+    cells = read_input(reference, InputOptions(), **defaults | arguments, seed=0, runtime=SERIAL)
     return cells.points, InputSpace.from_dict(storable(cells.space.to_dict()))
 
 

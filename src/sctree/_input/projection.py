@@ -16,6 +16,7 @@ from sctree._input.conversion import SCALED_WITHIN, Converted, clip_range, conve
 from sctree._input.expression import Expression, GeneMatrix, InputMismatchError, detect_scale, gene_matrix
 from sctree._input.genes import GeneReader, GeneSpace
 from sctree._input.normalization import FaultyCellsError
+from sctree._input.options import InputOptions
 from sctree._input.survey import CELLS_FOR_CHECK, CELLS_FOR_PCA, CELLS_FOR_VARIANCE, sampled_rows
 from sctree._settings import warn
 from sctree._store import Schema
@@ -123,14 +124,14 @@ class Projection:
 
 
 def fit_projection(
-    adata: AnnData, expression: Expression, used: np.ndarray, runtime: Runtime, *, reduce: bool
+    adata: AnnData, expression: Expression, used: np.ndarray, options: InputOptions, runtime: Runtime, *, reduce: bool
 ) -> tuple[Projection, np.ndarray]:
     """A projection of the genes `used`, onto principal components if `reduce`, and all cells under it."""
     from sctree._input.tensors.pca import GeneSample
 
     rows = spread_rows(adata.n_obs, CELLS_FOR_PCA)
     sample = GeneSample(expression, used, rows[spread_rows(len(rows), _VALUES_FOR_PCA // len(used))], runtime)
-    loadings, genes = runtime.both(partial(_axes, sample), partial(GeneSpace.fit, expression, used))
+    loadings, genes = runtime.both(partial(_axes, sample, options), partial(GeneSpace.fit, expression, used))
     projection = Projection(genes, loadings, sample.mean.cpu().numpy() @ loadings) if reduce else Projection(genes)
     kept = sample if sample.values.shape[0] == adata.n_obs <= CELLS_FOR_VARIANCE else None
     del sample  # a large one would add to the peak of the pass
@@ -139,14 +140,14 @@ def fit_projection(
     return _for_queries(adata, expression, projection, points, scores, runtime, kept), points
 
 
-def _axes(sample: GeneSample) -> np.ndarray:
+def _axes(sample: GeneSample, options: InputOptions) -> np.ndarray:
     """Loadings (genes × components): the principal axes, and then the axes of rare types."""
     from sctree._input.tensors.pca import CELLS_FOR_RARE_AXES, principal_axes, rare_axes
 
     n_cells, n_genes = sample.values.shape
     axes = principal_axes(sample, N_COMPONENTS)
     has_room = n_cells > CELLS_FOR_RARE_AXES and n_genes > axes.shape[1]
-    return rare_axes(sample, axes) if has_room else axes.cpu().numpy()
+    return rare_axes(sample, axes, options) if has_room else axes.cpu().numpy()
 
 
 def _checked_sample(matrix: GeneMatrix, runtime: Runtime = SERIAL) -> Expression | None:

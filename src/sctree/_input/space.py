@@ -15,6 +15,7 @@ from sctree._input.batches import BatchCorrection, BatchKey, batches_to_fit, joi
 from sctree._input.expression import Expression, GeneMatrix, InputMismatchError, Scale, detect_scale, gene_matrix
 from sctree._input.genes import GeneSpace, choose_genes, read_mask
 from sctree._input.matching import BatchOptions
+from sctree._input.options import InputOptions
 from sctree._input.projection import Projection, fit_projection, recover_projection
 from sctree._input.representation import FIT_ON_GENES, read_representation
 from sctree._input.survey import CELLS_FOR_MEANS, CELLS_FOR_PCA, sampled_rows
@@ -237,15 +238,17 @@ class ModelInput:
 
 
 def read_input(
-    adata: AnnData, options: BatchOptions, batch_key: BatchKey | None, seed: int, runtime: Runtime, **source: Any
+    adata: AnnData, options: InputOptions, batch_key: BatchKey | None, seed: int, runtime: Runtime, **source: Any
 ) -> ModelInput:
     """Check, read and correct a model's input. `source` has the other arguments of `read_uncorrected`."""
     labels = batches_to_fit(adata, batch_key)
-    return read_uncorrected(adata, **source, runtime=runtime).corrected(batch_key, labels, options, seed, runtime)
+    cells = read_uncorrected(adata, options, **source, runtime=runtime)
+    return cells.corrected(batch_key, labels, options, seed, runtime)
 
 
 def read_uncorrected(
     adata: AnnData,
+    options: InputOptions,
     *,
     use_rep: str | None,
     layer: str | None,
@@ -281,7 +284,7 @@ def read_uncorrected(
         expression = detect_scale(matrix, input_scale, runtime=runtime, largest_kept=CELLS_FOR_PCA)
         used = choose_genes(expression, mask_var)
         projection: Projection | None
-        projection, points = fit_projection(adata, expression, used, runtime, reduce=use_rep is None)
+        projection, points = fit_projection(adata, expression, used, options, runtime, reduce=use_rep is None)
         scale = "counts, normalised and logged" if expression.scale == "counts" else f"{expression.scale} values"
         description = f"{len(used)} genes of {expression.matrix.source} ({scale})"
         if use_rep is None:

@@ -11,6 +11,7 @@ from sctree import _store
 from sctree._arguments import Seed, configure, public, seed_from
 from sctree._input.batches import batches_to_fit
 from sctree._input.expression import Scale
+from sctree._input.options import InputOptions
 from sctree._input.space import MIN_CELLS, Query, read_uncorrected
 from sctree._ontology.ontology import OntologySource, ontology_to_entry
 from sctree._results.annotation import annotation_fields
@@ -147,7 +148,7 @@ def annotate(
 
     with start_runtime(device) as runtime:
         source: dict[str, Any] = {"use_rep": use_rep, "layer": layer, "mask_var": mask_var, "input_scale": input_scale}
-        cells = read_uncorrected(adata, **source, batch_strength=batch_strength, runtime=runtime)
+        cells = read_uncorrected(adata, InputOptions(), **source, batch_strength=batch_strength, runtime=runtime)
         cells = cells.with_expression(adata, runtime)
         widths = [cells.space.n_features]
         if config.gene_profiles and use_rep is None and cells.expression is not None:

@@ -1,6 +1,6 @@
 """Principal components of a sample of cells, and the axes of types too rare to add variance to those."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from typing import TypeVar
 
@@ -10,6 +10,7 @@ from scipy import sparse
 
 from sctree._input.blocks import dense, row_sums, stacked, stored_values
 from sctree._input.expression import Expression
+from sctree._input.options import InputOptions
 from sctree._input.tensors.rows import Rows
 from sctree._train.runtime import Runtime
 
@@ -22,13 +23,9 @@ _POWER_STEPS = 7
 # The axes of rare types
 CELLS_FOR_RARE_AXES = 20_000  # smaller data are not sampled, so the tree sees all their rare cells
 _MOST_AXES = 10
-_MEMBERS = 10  # the cells whose mean gives a direction
-_HELD_OUT = 5  # further cells that must lie far out along it, though they had no part in it
 _CANDIDATES = 64
 _ROUNDS = 3
 _GENES_PER_CHUNK = 128
-_MIN_SEPARATION = 3.0  # times the 99th percentile of all cells
-_MOST_FROM_ONE_GENE = 0.3
 
 
 class GeneSample:
@@ -118,25 +115,26 @@ def regress_on(sample: GeneSample, scores: np.ndarray) -> np.ndarray:
     return (sample.transposed_times(whitened) / len(scores)).cpu().numpy()
 
 
-def rare_axes(sample: GeneSample, axes: torch.Tensor) -> np.ndarray:
+def rare_axes(sample: GeneSample, axes: torch.Tensor, options: InputOptions) -> np.ndarray:
     """`axes` (genes × components), followed by orthogonal ones along which a small group of cells stands apart.
 
     The cells in which a rare type's marker is highest are alike in its other markers too, so their mean is long.
     """
+    size = options.rare_cells
 
     def residuals(centred: torch.Tensor) -> torch.Tensor:
         return centred.addmm_(centred @ axes, axes.T, alpha=-1)
 
     def means_of(members: torch.Tensor) -> torch.Tensor:
-        return residuals(sample.take(members.flatten()).view(len(members), _MEMBERS, -1).mean(1))
+        return residuals(sample.take(members.flatten()).view(len(members), size, -1).mean(1))
 
     def highest(run: slice, block: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        values, rows = residuals(block).topk(min(_MEMBERS, len(block)), dim=0)
+        values, rows = residuals(block).topk(min(size, len(block)), dim=0)
         return values, rows + run.start
 
     # Candidates: for each gene, the cells with its highest residuals.
     values, rows = (torch.cat(parts) for parts in zip(*sample.map(highest), strict=True))
-    members = rows.gather(0, values.topk(_MEMBERS, dim=0)[1]).T
+    members = rows.gather(0, values.topk(size, dim=0)[1]).T
     lengths = torch.cat([means_of(chunk).norm(dim=1) for chunk in members.split(_GENES_PER_CHUNK)])
     members = members[lengths.argsort(descending=True, stable=True)]
     members = members[_distinct(members.tolist())[:_CANDIDATES]]
@@ -145,25 +143,23 @@ def rare_axes(sample: GeneSample, axes: torch.Tensor) -> np.ndarray:
     for _ in range(_ROUNDS):
         directions = means_of(members)
         scores = sample.times(directions.T).T  # candidates × cells
-        furthest = scores.topk(_MEMBERS + _HELD_OUT)[1]
-        members = furthest[:, :_MEMBERS]
+        furthest = scores.topk(size + size // 2)[1]  # the further ones have no part in the direction, and test it
+        members = furthest[:, :size]
     usual = scores.abs().topk(scores.shape[1] // 100)[0][:, -1]
-    parts = (axes, directions, scores, furthest[:, _MEMBERS:], usual)
-    return _with_separate(*(part.cpu().numpy() for part in parts))
+    return _with_separate((axes, directions, scores, furthest[:, size:], usual), options)
 
 
-def _with_separate(
-    axes: np.ndarray, directions: np.ndarray, scores: np.ndarray, held_out: np.ndarray, usual: np.ndarray
-) -> np.ndarray:
+def _with_separate(parts: Sequence[torch.Tensor], options: InputOptions) -> np.ndarray:
     """Test each direction on the next cells along it, and append those that no earlier one explains."""
+    axes, directions, scores, held_out, usual = (part.cpu().numpy() for part in parts)
     most = axes.shape[1] + _MOST_AXES
     held_out_score = scores[np.arange(len(held_out)), held_out[:, -1]]
     separation = held_out_score / usual.clip(1e-3)
     explained = np.zeros(scores.shape[1], dtype=bool)
-    for best in np.argsort(-separation, kind="stable")[: (separation > _MIN_SEPARATION).sum()]:
+    for best in np.argsort(-separation, kind="stable")[: (separation > options.rare_separation).sum()]:
         new = directions[best] - axes @ (directions[best] @ axes)
         is_new = explained[held_out[best]].mean() < 0.5
-        has_several_genes = np.square(new).max() < _MOST_FROM_ONE_GENE * (new @ new)
+        has_several_genes = np.square(new).max() < options.rare_gene_share * (new @ new)
         if is_new and has_several_genes:
             axes = np.c_[axes, new / np.linalg.norm(new)]
             explained |= scores[best] > held_out_score[best] / 2

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from sctree._arguments import choice, integer, number
-from sctree._input.matching import BatchOptions
+from sctree._input.options import InputOptions
 
 
 @dataclass(frozen=True)
-class PoincareConfig(BatchOptions):
+class PoincareConfig(InputOptions):
     """Everything that decides a fit but the data and the seed. ``docs/poincare.md`` describes each option."""
 
     n_components: int = integer(2, high=128)

@@ -7,13 +7,13 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from sctree._input.tensors.sample import training_sample
 from sctree._settings import warn
 from sctree._train.checkpoint import Checkpoint
 from sctree._train.device import seeded_generator
 from sctree._train.loop import Batches, train
 from sctree._train.mlp import apply_in_blocks, export_weights, load_weights
 from sctree._train.runtime import Runtime
-from sctree._train.sample import training_sample
 from sctree.models.poincare import geometry
 from sctree.models.poincare.config import PoincareConfig
 from sctree.models.poincare.layers import MAX_NORM, Encoder
@@ -50,7 +50,7 @@ class PoincareMap:
         points = cells.values
         rows = np.arange(len(points))
         if config.max_cells is not None and neighbors is None:
-            rows = training_sample(points, config.max_cells, rng, runtime)
+            rows = training_sample(points, config.max_cells, config, rng, runtime)
         cells = cells._replace(values=points[rows], nodes=cells.nodes[rows])
         checkpoint.begin(cells.values, OPTIONS.dump(config), rng, neighbors)
         self._train(cells, neighbors, rng, runtime, checkpoint)

@@ -1,10 +1,10 @@
 """The keys under which a Poincaré map is stored."""
 
 from sctree import _store
-from sctree._input.batches import BATCH_OPTIONS
+from sctree._input.options import INPUT_OPTIONS
 
 OPTIONS = _store.Schema(
-    *BATCH_OPTIONS.keys,
+    *INPUT_OPTIONS,
     "n_components",
     "node_noise",
     "rescale",

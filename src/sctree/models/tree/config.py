@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sctree._arguments import check_integer, choice, integer, number
-from sctree._input.matching import BatchOptions
+from sctree._input.options import InputOptions
 from sctree.models.tree.topology import MAX_DEPTH
 
 MAX_CLUSTERS = 10_000
@@ -12,7 +12,7 @@ MAX_BALANCED_DEPTH = 11
 
 
 @dataclass(frozen=True)
-class HDTreeConfig(BatchOptions):
+class HDTreeConfig(InputOptions):
     """The options of ``tl.hdtree``; the manual explains each."""
 
     n_latent: int = integer(50, high=4096)

@@ -10,12 +10,12 @@ import torch
 from torch import nn
 
 from sctree._input.batches import BatchCorrection
+from sctree._input.tensors.sample import training_sample
 from sctree._train.checkpoint import Checkpoint
 from sctree._train.device import seeded_generator
 from sctree._train.loop import Curves
 from sctree._train.mlp import apply_in_blocks, export_weights, load_weights
 from sctree._train.runtime import SERIAL, Runtime
-from sctree._train.sample import training_sample
 from sctree.models.tree.communities import redrawn_borders, small_communities
 from sctree.models.tree.confidence import Routed
 from sctree.models.tree.config import HDTreeConfig
@@ -108,7 +108,7 @@ class HDTree:
         config = self.config
         rows = np.arange(len(points))
         if neighbors is None:
-            rows = distinct_rows(training_sample(points, config.max_cells, rng, runtime), points)
+            rows = distinct_rows(training_sample(points, config.max_cells, config, rng, runtime), points)
         if labels is not None:
             n_wanted = config.min_cells * len(labels.categories)
             rows = np.union1d(rows, even_sample(np.arange(len(points)), labels.codes, n_wanted, rng))

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
+from sctree._input.tensors.sample import training_sample
 from sctree._train.kmeans import kmeans
 from sctree._train.runtime import Runtime
-from sctree._train.sample import training_sample
 from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.deepening import split_root
 from sctree.models.tree.descent import apply_refits
@@ -26,7 +26,7 @@ def count_new_links(
     latent: np.ndarray, leaf: np.ndarray, tree: Tree, node: int, config: HDTreeConfig, seed: int, runtime: Runtime
 ) -> dict[str, np.ndarray]:
     """The links of the new leaves below `node`, as they are stored. Neighbours are those in the latent space."""
-    sample = training_sample(latent, config.max_cells, seed, runtime)
+    sample = training_sample(latent, config.max_cells, config, seed, runtime)
     neighbors = training_neighbors(torch.as_tensor(latent[sample], device=runtime.device), config, runtime)
     links = link_table(count_links(leaf[sample], neighbors.cpu().numpy(), len(tree)))
     ends = np.array([links["source"], links["target"]])

@@ -11,7 +11,8 @@ from scipy import sparse
 
 from sctree._arguments import DataError, NotFoundError, hint
 from sctree._columns import at_least_one
-from sctree._input.batches import BATCH_OPTIONS, BatchCorrection
+from sctree._input.batches import BatchCorrection
+from sctree._input.options import INPUT_OPTIONS
 from sctree._store import Schema, tools
 from sctree._store.encoding import concatenate_records, split_records
 from sctree.models.tree.refit import Components, Refit, deciding_refit
@@ -19,7 +20,7 @@ from sctree.models.tree.topology import Tree
 
 TOOL = tools.TREE
 OPTIONS = Schema(
-    *BATCH_OPTIONS.keys,
+    *INPUT_OPTIONS,
     "n_latent",
     "n_hidden",
     "n_layers",

@@ -3,18 +3,16 @@
 import numpy as np
 import torch
 
+from sctree._input.options import InputOptions
 from sctree._train.kmeans import kmeans
-from sctree._train.runtime import SERIAL, Runtime, joined_rows
+from sctree._train.runtime import Runtime, joined_rows
 
 _N_STRATA = 64
 _CELLS_FOR_STRATA = 8000
 _ROWS_PER_BLOCK = 8192
-_SHARE_BY_STRATUM = 0.1
-_SHARE_OF_OUTLIERS = 0.08
-_OUTLYING = 0.005
 
 
-def training_sample(points: np.ndarray, size: int, seed: int, runtime: Runtime = SERIAL) -> np.ndarray:
+def training_sample(points: np.ndarray, size: int, options: InputOptions, seed: int, runtime: Runtime) -> np.ndarray:
     """Sorted row numbers of at most `size` cells: mostly uniform, but with more of the rare types.
 
     A rare type either has a k-means centre of its own, and each centre gets a share, or it lies far from all
@@ -39,10 +37,11 @@ def training_sample(points: np.ndarray, size: int, seed: int, runtime: Runtime =
 
     described = joined_rows(runtime.map(describe, range(0, len(points), _ROWS_PER_BLOCK)), len(points))
     stratum = described[:, 0].astype(np.int16)
-    is_outlying = np.any([own >= np.quantile(own, 1 - _OUTLYING, method="higher") for own in described.T[1:]], 0)
-    by_stratum = _SHARE_BY_STRATUM / (len(centres) * np.bincount(stratum).clip(1))
-    weight = (by_stratum + (1 - _SHARE_BY_STRATUM - _SHARE_OF_OUTLIERS) / len(points))[stratum]
-    weight[is_outlying] += _SHARE_OF_OUTLIERS / is_outlying.sum()
+    quantile = 1 - options.outlier_tail
+    is_outlying = np.any([own >= np.quantile(own, quantile, method="higher") for own in described.T[1:]], 0)
+    by_stratum = options.stratum_share / (len(centres) * np.bincount(stratum).clip(1))
+    weight = (by_stratum + (1 - options.stratum_share - options.outlier_share) / len(points))[stratum]
+    weight[is_outlying] += options.outlier_share / is_outlying.sum()
     # The smallest of these exponential waiting times are a weighted sample without replacement.
     waits = random.standard_exponential(len(points)) / weight
     return np.sort(np.argpartition(waits, size)[:size])
