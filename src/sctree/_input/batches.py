@@ -277,4 +277,4 @@ def _matched(
         owner = np.pad(owner, (0, len(centres) - len(owner)), constant_values=code)
     # Once some batches are replicates, a diverse one whose shift is too small to show is taken for another.
     is_diverse = [breadth.get(code, 0) > options.batch_min_breadth * diversity for code in range(len(is_matched))]
-    return matched, ~(is_matched | is_matched.any() & is_diverse)
+    return matched, ~(is_matched | is_matched.any() & np.array(is_diverse))
