@@ -12,7 +12,7 @@ from sctree._input.blocks import dense, row_blocks
 from sctree._input.expression import InputMismatchError
 from sctree._input.representation import read_representation
 from sctree._input.space import MIN_CELLS, InputSpace, ModelInput, Placed, Query
-from sctree._input.survey import sampled_rows
+from sctree._input.survey import CELLS_FOR_VARIANCE, sampled_rows
 from sctree._settings import logger, warn
 from sctree._train.runtime import Runtime
 from sctree.models.annotation.centroids import MIN_GROUP_SIZE, Centroids, Detectors
@@ -34,7 +34,8 @@ def centroid_parts(adata: AnnData, cells: ModelInput, terms: np.ndarray, seed: i
     is_used = np.zeros(len(terms), dtype=bool)
     is_used[sampled_rows(len(terms))] = True
     is_used |= np.bincount(terms[is_used] + 1, minlength=terms.max() + 2)[terms + 1] < MIN_CELLS
-    rows = Labels(terms, terms >= 0).sample(is_used & (terms >= 0), cells_in_memory(cells.space), seed)[0]
+    size = min(cells_in_memory(cells.space), CELLS_FOR_VARIANCE)
+    rows = Labels(terms, terms >= 0).sample(is_used & (terms >= 0), size, seed)[0]
     # Without the batch correction, so that each batch of the reference has centroids of its own.
     if projection and cells.expression:
         values = cells.expression.dense(projection.genes.used, rows)

@@ -59,7 +59,7 @@ def poincare(
     n_components
         The dimensions of the map, at most 128.
     n_steps
-        Training steps. By default 90 to 210, set by the number of cells; more give finer detail.
+        Training steps. By default 90 to 180, set by the number of cells; more give finer detail.
     preset
         ``"paper"`` gives Contrastive Poincaré Maps as published.
     options

@@ -20,17 +20,16 @@ def training_sample(points: np.ndarray, size: int, options: InputOptions, seed: 
     """
     if len(points) <= size:
         return np.arange(len(points))
-    device = runtime.device
     random = np.random.default_rng(seed)
     rows = random.choice(len(points), min(_CELLS_FOR_STRATA, len(points)), replace=False)
-    probes = torch.as_tensor(points[rows], device=device)
+    probes = torch.as_tensor(points[rows], device=runtime.device)
     mean = probes.mean(0)
     deviation = probes.std(0, correction=0) + 1e-12
     centres = kmeans(probes, _N_STRATA, seed, rounds=5)[0] - mean
     norms = centres.square().sum(1)
 
     def describe(start: int) -> np.ndarray:
-        block = torch.tensor(points[start : start + _ROWS_PER_BLOCK], device=device).sub_(mean)
+        block = torch.tensor(points[start : start + _ROWS_PER_BLOCK], device=runtime.device).sub_(mean)
         nearest, stratum = torch.addmm(norms, block, centres.T, alpha=-2).min(1)
         distance = nearest + block.square().sum(1)
         return torch.stack([stratum, distance, block.abs_().div_(deviation).amax(1)], 1).cpu().numpy()

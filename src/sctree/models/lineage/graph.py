@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
 from sctree._stats import cross_counts, group_means
+from sctree._train.runtime import SERIAL, Runtime
 from sctree.models.lineage.options import LineageOptions
 from sctree.models.tree.paths import EPSILON
 
@@ -24,14 +25,14 @@ def _neighbors(points: np.ndarray, k: int) -> np.ndarray:
     return nearest_neighbors(torch.as_tensor(points), k)[1].numpy()
 
 
-def nearest_centre(points: np.ndarray, centres: np.ndarray, weights: Any = 1) -> np.ndarray:
+def nearest_centre(points: np.ndarray, centres: np.ndarray, weights: Any = 1, runtime: Runtime = SERIAL) -> np.ndarray:
     """The nearest centre to each point, once that is multiplied by the `weights`."""
     mean = centres.mean(0)  # far from the origin, the expanded square would cancel badly
     centred = centres - mean
     offsets = (np.square(centred).sum(1) / 2 + centred @ mean).astype(np.float32)
     axes = (centred * weights).T.astype(np.float32)
-    blocks = np.array_split(points, len(points) // 1024 + 1)  # which stay in the cache
-    return np.concatenate([(block @ axes - offsets).argmax(1) for block in blocks])
+    blocks = np.array_split(points, len(points) // 2048 + 1)  # which stay in the cache
+    return np.concatenate(list(runtime.map(lambda block: (block @ axes - offsets).argmax(1), blocks)))
 
 
 def feature_weights(features: np.ndarray, options: LineageOptions) -> np.ndarray:

@@ -101,7 +101,7 @@ class Lineages:
         position, centres = (group_means(graph.state, values[rows]) for values in (cells.latent, cells.features))
         self.placement = Placement.fit(graph, position, centres, root, time, fates)
         self.leaf_state = np.full(len(tree.leaves), -1)
-        placed = self.states_of(cells.leaf, cells.latent)
+        placed = self.states_of(cells.leaf, cells.latent, runtime)
         cell_time, self.cell_fates = self.placement.interpolate(placed, cells.latent, cells.features, runtime)
         origin = pd.Series([np.fmin.reduce(cell_time[own]) for own in roots.values()]).fillna(0)
         if len({path[0] for path in paths}) < len(roots):  # converging lineages share one scale of time
@@ -130,11 +130,11 @@ class Lineages:
                 )
         return self
 
-    def states_of(self, leaf: np.ndarray, latent: np.ndarray) -> np.ndarray:
+    def states_of(self, leaf: np.ndarray, latent: np.ndarray, runtime: Runtime = SERIAL) -> np.ndarray:
         """Each cell's state: its leaf's, if that has one, or else the nearest; -1 in no leaf, or in one added since."""
         leaf = np.where(leaf < len(self.leaf_state), leaf, -1)
         state = np.append(self.leaf_state, -1)[leaf]
-        return np.where((state < 0) & (leaf >= 0), nearest_centre(latent, self.placement.position), state)
+        return np.where((state < 0) & (leaf >= 0), nearest_centre(latent, self.placement.position, 1, runtime), state)
 
     def predict(self, cells: Cells, *, runtime: Runtime = SERIAL) -> tuple[np.ndarray, np.ndarray]:
         """Each cell's pseudotime and fates; NaN if it is in no leaf or is connected to no root."""

@@ -42,9 +42,9 @@ class PoincareConfig(InputOptions):
     max_cells: int | None = integer(20_000, low=10)
 
     def steps(self, n_cells: int, steps_per_epoch: int) -> int:
-        """`n_steps` or `n_epochs`. By default 90 steps, rising to 210 so that each cell is drawn about 10 times."""
+        """`n_steps` or `n_epochs`. By default 90 steps, rising to 180 so that each cell is drawn about 10 times."""
         by_epochs = (self.n_epochs or 0) * steps_per_epoch
-        return self.n_steps or by_epochs or int(np.interp(n_cells, [3000, 20_000], [90, 210]))
+        return self.n_steps or by_epochs or int(np.interp(n_cells, [3000, 20_000], [90, 180]))
 
 
 PRESETS = {

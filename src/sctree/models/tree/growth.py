@@ -94,13 +94,16 @@ def finish(
 
     rows = cells.rows
     # The root's components test every split, so that its score hardly depends on how the clusters were found.
-    bimodality = score_splits(tree, leaf[rows], cells.sample.inputs, config, seed)
+    bimodality, sharpness = runtime.both(
+        lambda: score_splits(tree, leaf[rows], cells.sample.inputs, config, seed),
+        lambda: fit_sharpness(tree, codes, cells.latent[rows], leaf[rows], cells.sample.neighbors),
+    )
     in_refits = [nodes[number].bimodality if number < len(nodes) else np.nan for number in tree.splits]
     return CodeTree(
         tree,
         codes,
         refits,
-        sharpness=fit_sharpness(tree, codes, cells.latent[rows], leaf[rows], cells.sample.neighbors),
+        sharpness=sharpness,
         bimodality=np.fmax(bimodality, in_refits),
         sizes=tree.sizes(leaf),
         centroids=tree.means(leaf, without_single_cells(cells.latent, leaf)).astype(np.float32),
