@@ -190,10 +190,10 @@ def test_borders_are_redrawn_near_the_best_one_and_never_across_a_gap():
 def test_genes_that_only_made_the_groups_do_not_count():
     rng = np.random.default_rng(0)
     values = rng.poisson(2, (400, 300)).astype(np.float32)
-    assert count_differing_genes(sparse.csr_array(values), values[:, :10].sum(1) > 20, 20, 3) < 1
+    assert count_differing_genes(sparse.csr_array(values), values[:, :10].sum(1) > 20, HDTreeConfig()) < 1
     is_second = rng.random(400) < 0.5
     values[is_second, :5] += 3
-    assert count_differing_genes(sparse.csr_array(values), is_second, 20, 3) == 5
+    assert count_differing_genes(sparse.csr_array(values), is_second, HDTreeConfig()) == 5
 
 
 def test_communities_are_as_modular_as_those_of_networkx():

@@ -73,14 +73,14 @@ def move_nodes(graph: sparse.csr_array, group: np.ndarray, rng: np.random.Genera
     return np.unique(group, return_inverse=True)[1]
 
 
-def redrawn_borders(cluster: np.ndarray, points: np.ndarray, neighbors: np.ndarray) -> np.ndarray:
+def redrawn_borders(cluster: np.ndarray, points: np.ndarray, neighbors: np.ndarray, n_rounds: int = 2) -> np.ndarray:
     """The clusters after each cell has repeatedly joined the likeliest among its neighbours' and its own.
 
     The likelihood is that of linear discriminant analysis. Borders on a graph follow the noise in single neighbours.
     """
     near = np.c_[np.arange(len(cluster)), neighbors]
     squares = points.T @ points
-    for _ in range(_ROUNDS):
+    for _ in range(n_rounds):
         sizes = np.bincount(cluster)
         means = group_sums(cluster, points, len(sizes)) / sizes[:, None]
         covariance = (squares - (means.T * sizes) @ means) / len(points)

@@ -41,6 +41,7 @@ class HDTreeConfig(InputOptions):
     cells_per_group: int = integer(15, low=2)
     min_agreement: float = number(3.0)  # in standard errors of a gene that is independent of those groups
     agreement_power: float = number(0.25, high=1)  # the exponent that makes it a gene's weight
+    variance_floor: float = number(0.05, strict=True)  # of a typical expressed gene's variance; added to each gene's
     min_node_genes: int = integer(300, low=2)
     max_node_genes: int = integer(2000, low=2)
     min_components: int = integer(20, high=4096)  # of a refit

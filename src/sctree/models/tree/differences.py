@@ -5,13 +5,12 @@ from scipy import sparse
 
 from sctree._stats import group_means
 from sctree.models.tree.bimodality import separation_of
+from sctree.models.tree.config import HDTreeConfig
 
-_VARIANCE_FLOOR = 0.05  # of a typical expressed gene's
 
-
-def variance_floor(variance: np.ndarray) -> float:
+def variance_floor(variance: np.ndarray, config: HDTreeConfig) -> float:
     """What is added to each gene's variance, so that a gene of a few cells does not outweigh all others."""
-    return _VARIANCE_FLOOR * np.average(variance, weights=variance + 1e-30) + 1e-30
+    return config.variance_floor * np.average(variance, weights=variance + 1e-30) + 1e-30
 
 
 def most_alike(genes: sparse.csr_array | None, min_genes: int, cluster: np.ndarray, n_genes: int = 500) -> list[int]:
@@ -29,7 +28,7 @@ def most_alike(genes: sparse.csr_array | None, min_genes: int, cluster: np.ndarr
 
 
 def count_differing_genes(
-    values: sparse.csr_array, is_second: np.ndarray, n_candidates: int, min_t: float, min_effect: float = 0
+    values: sparse.csr_array, is_second: np.ndarray, config: HDTreeConfig, min_effect: float = 0
 ) -> float:
     """The number of genes that differ between two groups of cells, on cells that did not choose them.
 
@@ -56,13 +55,13 @@ def count_differing_genes(
         weights = (sides & chooses) / sizes
         means = weights @ values
         variance = (weights @ squares - means**2).mean(0)
-        variance += variance_floor(variance)
+        variance += variance_floor(variance, config)
         means -= weights @ covariates @ slopes
         gap = means[1] - means[0]
-        best = np.argpartition(-(gap**2) / variance, min(n_candidates, len(gap) - 1))[:n_candidates]
+        best = np.argpartition(-(gap**2) / variance, min(config.n_candidates, len(gap) - 1))[: config.n_candidates]
         held_out = values[~chooses][:, best].toarray() - covariates[~chooses] @ slopes[:, best]
         votes = (held_out - means[:, best].mean(0)) * gap[best] / variance[best]
-        is_significant = _t_statistics(votes, votes.sum(1, keepdims=True) > votes) > min_t
+        is_significant = _t_statistics(votes, votes.sum(1, keepdims=True) > votes) > config.min_t
         count += (is_significant & (separation_of(votes, is_second[~chooses]) > min_effect)).sum()
     return count / 2
 

@@ -104,7 +104,7 @@ def _weighted_genes(
     n_cells = genes.shape[0]
     mean = np.ones(n_cells) @ genes / n_cells
     variance = (np.ones(n_cells) @ genes.power(2) / n_cells - mean**2).clip(0)
-    floor = variance_floor(variance)
+    floor = variance_floor(variance, config)
     variable, deviation = _variable_genes(mean, variance, floor, config.variable_genes)
     scaled = torch.as_tensor(genes[:, variable].toarray(), device=runtime.device)
     scaled.sub_(scaled.mean(0)).div_(scaled.new_tensor(deviation))

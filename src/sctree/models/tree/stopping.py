@@ -137,5 +137,4 @@ def _differ(
     sides = (np.flatnonzero(~is_second), np.flatnonzero(is_second))
     tested = np.concatenate([rng.permutation(side)[: config.tested_cells] for side in sides])
     values = sparse.csr_array(coordinates[rows[tested]]) if genes is None else genes[rows[tested]]
-    n_genes = count_differing_genes(values, is_second[tested], config.n_candidates, config.min_t, min_effect)
-    return n_genes >= config.min_genes
+    return count_differing_genes(values, is_second[tested], config, min_effect) >= config.min_genes

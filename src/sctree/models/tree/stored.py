@@ -47,6 +47,7 @@ OPTIONS = Schema(
     "cells_per_group",
     "min_agreement",
     "agreement_power",
+    "variance_floor",
     "min_node_genes",
     "max_node_genes",
     "min_components",
