@@ -63,7 +63,7 @@ def test_sparse_input_is_never_made_dense_whole(counts, monkeypatch):
         monkeypatch.setattr(form, name, lambda self, call=original: shapes.append(self.shape) or call(self))
     monkeypatch.setattr("sctree._input.tensors.pca._VALUES_PER_BLOCK", 100 * counts.n_vars)
     monkeypatch.setattr(blocks, "_VALUES_PER_BLOCK", 100 * counts.n_vars)
-    monkeypatch.setattr("sctree.models.tree.refit.CELLS_PER_REFIT", 100)
+    monkeypatch.setattr("sctree.models.tree.deepening.CELLS_PER_REFIT", 100)
     sctree.tl.hdtree(counts, options={"max_cells": 100}, **QUICK)
     assert max(rows for rows, _ in shapes) == 100
 

@@ -30,7 +30,7 @@ def backed(adata, path, mode="r"):
 
 
 def test_a_deep_fit_takes_one_pass_a_round(tmp_path, monkeypatch, passes):
-    monkeypatch.setattr("sctree.models.tree.refit.CELLS_PER_REFIT", 150)
+    monkeypatch.setattr("sctree.models.tree.deepening.CELLS_PER_REFIT", 150)
     for module in (alignment, conversion, expression, genes, projection, survey):
         for name in vars(module).keys() & {"CELLS_FOR_CHECK", "CELLS_FOR_MEANS", "CELLS_FOR_VARIANCE", "CELLS_FOR_PCA"}:
             monkeypatch.setattr(module, name, 300)  # or the check would keep all of so small a file

@@ -26,7 +26,7 @@ def fit_split_and_map(device):
 
 
 def test_no_heavy_stage_computes_on_the_host(fake_gpu, monkeypatch):
-    monkeypatch.setattr("sctree.models.tree.refit.CELLS_PER_REFIT", 150)
+    monkeypatch.setattr("sctree.models.tree.deepening.CELLS_PER_REFIT", 150)
     devices = {}
 
     def watch(owner, name):

@@ -17,7 +17,7 @@ from sctree._input import blocks
 
 
 def test_workers_give_the_same_tree_also_if_one_dies(tmp_path, monkeypatch):
-    monkeypatch.setattr("sctree.models.tree.refit.CELLS_PER_REFIT", 150)  # so that routing takes a pass
+    monkeypatch.setattr("sctree.models.tree.deepening.CELLS_PER_REFIT", 150)  # so that routing takes a pass
     monkeypatch.setattr(blocks, "_VALUES_PER_BLOCK", 100 * 400)
     cells = nested_types()
     trigger = tmp_path / "a worker is to die"

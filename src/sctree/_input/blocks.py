@@ -86,7 +86,7 @@ def map_blocks(
     """
     source, changes = _unwrapped(matrix, rows)
     is_sparse = hasattr(getattr(source, "_meta", source), "format")
-    step = _rows_per_block(source) * ((_LARGE if large else 2) if is_sparse and not changes else 1)
+    step = _rows_per_block(source) * (_LARGE if large and is_sparse and not changes else 1)
     client = client_for(source) if on_workers else None
     pieces = _pieces(source, rows, step, per_row, delayed=client is not None)
     task = partial(_results, function, changes, step)

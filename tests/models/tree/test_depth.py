@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
 import sctree
-from sctree.models.tree import markers, refit
+from sctree.models.tree import deepening, markers
 
 STEPS = {"options": DEEP}
 
@@ -73,7 +73,7 @@ def test_backed_data_give_the_same_tree(deep, tmp_path, monkeypatch):
 
 
 def test_nodes_larger_than_their_sample_route_all_cells(monkeypatch):
-    monkeypatch.setattr(refit, "CELLS_PER_REFIT", 150)
+    monkeypatch.setattr(deepening, "CELLS_PER_REFIT", 150)
     adata = nested_types()
     sctree.tl.hdtree(adata, options={"max_cells": 200, **DEEP})
     assert ari(adata) > 0.97
