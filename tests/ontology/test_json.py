@@ -68,7 +68,14 @@ def test_obo_graphs(read):
             {"nodes": [{"id": "a"}, {"id": "b"}], "links": [{"source": "a", "target": "b"}]},
             "'nodes' seems to name a field",
         ),
-        ({"graphs": [{"nodes": [{"lbl": "cell"}]}]}, "incomplete"),
+        ({"graphs": [{"nodes": [{"lbl": "cell"}]}]}, "incomplete: 'nodes' must list objects, each with 'id'"),
+        ({"graphs": [{"nodes": ["cell"]}]}, "'nodes' must list"),
+        ({"graphs": [{"nodes": 3}]}, "'nodes' must list"),
+        ({"graphs": [{"nodes": []}, "import"]}, "'nodes' must list"),
+        ({"graphs": [{"nodes": [], "edges": [{"sub": "a", "pred": "is_a"}]}]}, "'edges' must list"),
+        ({"graphs": [{"nodes": [{"id": "a", "meta": "text"}]}]}, "'synonyms' must list"),
+        ({"graphs": [{"nodes": [{"id": "a", "meta": {"synonyms": ["b"]}}]}]}, "'synonyms' must list"),
+        ({"graphs": [{"nodes": [{"id": "a", "meta": {"basicPropertyValues": [{}]}}]}]}, "each with 'pred'"),
         ('{"T": ["CD4"], "T": ["CD8"]}', "'T' occurs twice"),
         ([{"gene": "CD3D", "type": "T"}], "neither a 'parent' nor"),
         ({"parent": ["top", "top"], "child": ["T", "B"]}, "'parent' seems"),
@@ -81,6 +88,12 @@ def test_obo_graphs(read):
 def test_other_shapes_are_refused(read, content, message):
     with pytest.raises(ValueError, match=message):
         read(content)
+
+
+def test_a_fault_in_the_reader_is_not_blamed_on_the_file(read, monkeypatch):
+    monkeypatch.setattr("sctree._ontology.readers.obo._PROPERTIES", None)
+    with pytest.raises(AttributeError):
+        read({"graphs": [{"nodes": [{"id": "a", "meta": {"synonyms": [{"val": "b"}]}}]}]})
 
 
 def test_a_type_under_two_parents_and_numbered_clusters_are_accepted():

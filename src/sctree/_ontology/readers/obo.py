@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import networkx as nx
@@ -40,15 +40,12 @@ def read_obo(text: str) -> Terms:
 def read_obo_graphs(graphs: list[Any]) -> Terms:
     """The classes and ``is_a`` links. The first graph is the ontology, and further ones are its imports."""
     found: dict[str, Tags] = defaultdict(lambda: defaultdict(list))
-    try:
-        for node in (node for graph in graphs for node in graph.get("nodes", [])):
-            if node.get("type", "CLASS") == "CLASS" and (node.get("lbl") or node.get("meta") or "type" not in node):
-                _add_node(found[_short_id(node["id"])], node)
-        for edge in (edge for graph in graphs for edge in graph.get("edges", [])):
-            if edge["pred"] in _IS_A:
-                found[_short_id(edge["sub"])]["is_a"].append(_short_id(edge["obj"]))
-    except (AttributeError, KeyError, TypeError) as error:
-        raise DataError(f"A node or an edge of the OBO Graphs JSON is incomplete ({error}).") from error
+    for node in (node for graph in graphs for node in _records(graph, "nodes", "id")):
+        if node.get("type", "CLASS") == "CLASS" and (node.get("lbl") or node.get("meta") or "type" not in node):
+            _add_node(found[_short_id(node["id"])], node)
+    for edge in (edge for graph in graphs for edge in _records(graph, "edges", "sub", "pred", "obj")):
+        if edge["pred"] in _IS_A:
+            found[_short_id(edge["sub"])]["is_a"].append(_short_id(edge["obj"]))
     return _cell_types(found, _OBO_PREFIX.sub("", clean(graphs[0].get("id"))))
 
 
@@ -101,11 +98,19 @@ def _tags(stanza: str) -> Tags:
 def _add_node(tags: Tags, node: Mapping[str, Any]) -> None:
     meta = node.get("meta") or {}
     tags["name"] = tags["name"] or list(filter(None, [clean(node.get("lbl"))]))
-    tags["is_obsolete"].append("true" if meta.get("deprecated") else "false")
-    for synonym in meta.get("synonyms") or []:
+    for synonym in _records(meta, "synonyms", "val"):
         tags[_PROPERTIES.get(_short_id(synonym.get("pred")), "related_synonym")].append(clean(synonym["val"]))
-    for value in meta.get("basicPropertyValues") or []:
+    for value in _records(meta, "basicPropertyValues", "pred"):
         tags[_PROPERTIES.get(_short_id(value["pred"]), "property_value")].append(_short_id(value.get("val")))
+    tags["is_obsolete"].append("true" if meta.get("deprecated") else "false")
+
+
+def _records(owner: object, key: str, *required: str) -> Sequence[Mapping[str, Any]]:
+    """The objects that `owner` lists under `key`, if any. Each must have the `required` keys."""
+    records = (owner.get(key) or []) if isinstance(owner, Mapping) else None
+    if isinstance(records, Sequence) and all(isinstance(own, Mapping) and {*required} <= {*own} for own in records):
+        return records
+    raise DataError(f"The OBO Graphs JSON is incomplete: {key!r} must list objects, each with {listing(required)}.")
 
 
 def _short_id(iri: object) -> str:
