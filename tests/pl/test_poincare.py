@@ -8,7 +8,7 @@ from comparing import assert_same, refuses
 from planted import QUICK, blobs
 
 import sctree
-from sctree._results.lineage import read_lineages
+from sctree._results.lineage import StoredLineages
 from sctree.models.poincare import geometry
 
 
@@ -95,7 +95,7 @@ def test_lineages_run_from_one_root_to_their_names(mapped):
 
 
 def test_lineages_without_shared_cells_still_start_at_one_root(mapped):
-    stored = read_lineages(mapped, "lineage")
+    stored = StoredLineages(mapped, "lineage")
     n_lineages = np.array([len(segment.lineages) for segment in stored.segments])
     tips = mapped[n_lineages[stored.segment] == 1]
     starts = [line[0] for line in lines(draw(tips, lineages=True), "lineages")]

@@ -1,8 +1,6 @@
 """Reads a stored comparison of an AnnData, and the counts and cells of the nodes that it compares."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
 
 import networkx as nx
 import numpy as np
@@ -28,16 +26,16 @@ from sctree.models.tree.stored import StoredTree
 CHANGES = {"lower": "#3274a1", "same": "#d3d3d3", "higher": "#c03d3e", "shifted": "#e1a22c"}
 
 
-@dataclass(frozen=True)
 class StoredComparison:
-    """A comparison in an AnnData, with its tree."""
+    """The comparison under `key` in an AnnData, with its tree."""
 
-    key: str
-    entry: Mapping[str, Any]
-    design: Design
-    tree: StoredTree
-    sample_key: str
-    fdr: float
+    def __init__(self, adata: AnnData, key: str) -> None:
+        self.key = key
+        self.entry = _store.read(adata, key, tools.COMPARISON)
+        self.design = Design(**DESIGN.load(self.entry["design"]))
+        self.tree = read_tree(adata, self.entry["params"]["tree_key"])
+        self.sample_key: str = self.entry["params"]["sample_key"]
+        self.fdr: float = self.entry["params"]["fdr"]
 
     def sample_of(self, adata: AnnData) -> np.ndarray:
         """Each cell's row in the design, which must still be the one that ``obs`` shows."""
@@ -87,15 +85,6 @@ class StoredComparison:
             raise NotFoundError(f"adata.uns[{self.key!r}] holds no comparison of {kind}. Call {first} first.")
         table = pd.DataFrame(dict(self.entry[kind]["table"]))
         return table.assign(condition=pd.Categorical.from_codes(table["condition"] - 1, self.design.tested))
-
-
-def read_comparison(adata: AnnData, key: str) -> StoredComparison:
-    """The comparison under `key`."""
-    entry = _store.read(adata, key, tools.COMPARISON)
-    params = entry["params"]
-    design = Design(**DESIGN.load(entry["design"]))
-    tree = read_tree(adata, params["tree_key"])
-    return StoredComparison(key, entry, design, tree, params["sample_key"], params["fdr"])
 
 
 def comparison_behind(adata: AnnData, column: str) -> str | None:

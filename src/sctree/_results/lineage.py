@@ -1,7 +1,6 @@
 """Reads the stored lineages of an AnnData, builds their fields, and maps a query with them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -29,20 +28,20 @@ _POINTS_PER_CURVE = 10
 _CELLS_PER_POINT = 15
 
 
-@dataclass(frozen=True)
 class StoredLineages:
-    """Lineages in an AnnData, with the pseudotime and fates of the cells that it holds now."""
+    """The lineages under `key` in an AnnData, with the pseudotime and fates of the cells that it holds now."""
 
-    key: str
-    entry: Mapping[str, Any]
-    model: Lineages
-    time: np.ndarray
-    fates: np.ndarray
-
-    @property
-    def names(self) -> list[str]:
-        """The lineages, in the order of the fates' columns."""
-        return self.model.names
+    def __init__(self, adata: AnnData, key: str) -> None:
+        self.key = key
+        self.entry = _store.read(adata, key, tools.LINEAGE)
+        self.model = Lineages.from_dict(self.entry)
+        self.names = self.model.names  # in the order of the fates' columns
+        self.time: np.ndarray = np.zeros(0)
+        self.fates: np.ndarray = np.zeros((0, len(self.names)))
+        if adata.n_obs:
+            keys = LineageKeys(key)
+            self.time = _store.read_field(adata, *keys.pseudotime, tools.LINEAGE).to_numpy(np.float64, na_value=np.nan)
+            self.fates = np.asarray(_store.read_field(adata, *keys.fates, tools.LINEAGE))
 
     @cached_property
     def segments(self) -> list[Segment]:
@@ -82,17 +81,6 @@ class StoredLineages:
         if small:
             warn(f"These lineages have fewer than {fewest} cells and were left out: {small}.")
         return kept
-
-
-def read_lineages(adata: AnnData, key: str) -> StoredLineages:
-    """The lineages under `key`."""
-    entry = _store.read(adata, key, tools.LINEAGE)
-    model = Lineages.from_dict(entry)
-    if not adata.n_obs:
-        return StoredLineages(key, entry, model, np.zeros(0), np.zeros((0, len(model.names))))
-    keys = LineageKeys(key)
-    time = _store.read_field(adata, *keys.pseudotime, tools.LINEAGE).to_numpy(dtype=np.float64, na_value=np.nan)
-    return StoredLineages(key, entry, model, time, np.asarray(_store.read_field(adata, *keys.fates, tools.LINEAGE)))
 
 
 def cell_states(adata: AnnData, stored: StoredLineages) -> np.ndarray:
@@ -144,7 +132,7 @@ def lineage_curves(
     adata: AnnData, key: str, points: np.ndarray
 ) -> tuple[dict[str, np.ndarray], list[tuple[str, np.ndarray]]]:
     """The positions in the embedding `points` of each lineage that has cells, and of each route that joins one."""
-    stored = read_lineages(adata, key)
+    stored = StoredLineages(adata, key)
     model = stored.model
     state = cell_states(adata, stored)
     nearest = model.nearest_route[state]

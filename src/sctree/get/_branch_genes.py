@@ -10,7 +10,7 @@ from scipy.stats import false_discovery_control
 
 from sctree._arguments import NotFoundError, check_choice, check_integer, public
 from sctree._input.names import gene_columns
-from sctree._results.lineage import read_lineages
+from sctree._results.lineage import StoredLineages
 from sctree.models.lineage.forks import children_of
 
 _STATISTICS = ["effect", "change", "pval"]
@@ -67,7 +67,7 @@ def branch_genes(
     """
     check_choice("kind", kind, ("fork", "lineage"))
     check_integer("n_genes", n_genes, optional=True)
-    stored = read_lineages(adata, key)
+    stored = StoredLineages(adata, key)
     if "genes" not in stored.entry:
         raise NotFoundError(f"adata.uns[{key!r}] holds no genes yet. Call `sctree.tl.branch_genes` first.")
     wanted = set(stored.numbers(lineage))

@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from sctree._arguments import NotFoundError, check_choice, listing, public
 from sctree._input.names import gene_columns
-from sctree._results.comparison import StoredComparison, group_name, read_comparison
+from sctree._results.comparison import StoredComparison, group_name
 from sctree._settings import warn
 from sctree.models.comparison.genes import STATISTICS
 
@@ -58,7 +58,7 @@ def comparison(
     ['effect', 'ci_low', 'ci_high', 'pvalue', 'padj', 'reported']
     """
     check_choice("kind", kind, get_args(Kind))
-    stored = read_comparison(adata, key)
+    stored = StoredComparison(adata, key)
     if message := stored.outdated(adata):
         warn(f"This table describes an earlier design. {message}")
     if kind == "abundance":

@@ -9,7 +9,7 @@ from anndata import AnnData
 from sctree._arguments import check_integer, listing, public
 from sctree._input.expression import Scale, detect_scale, gene_matrix
 from sctree._input.names import gene_columns
-from sctree._results.lineage import read_lineages
+from sctree._results.lineage import StoredLineages
 from sctree._settings import warn
 from sctree._train.runtime import start_runtime
 from sctree.models.lineage.options import GeneOptions
@@ -66,7 +66,7 @@ def drivers(
     [['B1', 'B2'], ['B2', 'B1']]
     """
     check_integer("n_genes", n_genes, optional=True)
-    stored = read_lineages(adata, key)
+    stored = StoredLineages(adata, key)
     wanted = stored.numbers(lineage)
     stands_for = committed_cells(stored.time, stored.fates, GeneOptions())
     kept = [number for number in stored.numbers(None) if (stands_for == number).sum() >= _FEWEST_CELLS]

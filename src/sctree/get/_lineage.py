@@ -11,7 +11,7 @@ from anndata import AnnData
 
 from sctree._arguments import DataError, check_choice, public
 from sctree._columns import obs_column, obs_groups
-from sctree._results.lineage import cell_states, likeliest, path_between, read_lineages
+from sctree._results.lineage import StoredLineages, cell_states, likeliest, path_between
 from sctree._results.tree import read_latent, read_tree
 from sctree.models.lineage.groups import group_edges
 from sctree.models.lineage.options import Graph, LineageOptions
@@ -37,7 +37,7 @@ def fates(adata: AnnData, *, key: str = "lineage") -> pd.DataFrame:
     >>> sctree.get.fates(adata).shape
     (200, 2)
     """
-    stored = read_lineages(adata, key)
+    stored = StoredLineages(adata, key)
     return pd.DataFrame(stored.fates, index=adata.obs_names, columns=stored.names, copy=True)
 
 
@@ -66,7 +66,7 @@ def lineage_graph(adata: AnnData, *, groupby: str | None = None, key: str = "lin
     >>> sorted(sctree.get.lineage_graph(adata, groupby="branch").edges)
     [('B0', 'B1'), ('B0', 'B2')]
     """
-    stored = read_lineages(adata, key)
+    stored = StoredLineages(adata, key)
     params = stored.entry["params"]
     tree = read_tree(adata, stored.entry["depends_on"], follow_obs=False)
     groups = obs_groups(adata, params["key"] if groupby is None else groupby)
@@ -131,7 +131,7 @@ def lineages(adata: AnnData, *, key: str = "lineage") -> pd.DataFrame:
     >>> (sctree.get.lineages(adata)["support"] > 0.5).to_dict()
     {'B1': True, 'B2': True}
     """
-    stored = read_lineages(adata, key)
+    stored = StoredLineages(adata, key)
     model = stored.model
     n_lineages = len(model.names)
     weakest_route = pd.Series(model.route_support).groupby(model.route_lineages).min()

@@ -9,7 +9,7 @@ from anndata import AnnData
 from sctree import _store
 from sctree._arguments import check_integer, public
 from sctree._input.space import Query
-from sctree._results.comparison import cells_of, count_matrix, node_groups, read_comparison
+from sctree._results.comparison import StoredComparison, cells_of, count_matrix, node_groups
 from sctree._results.design import complete_groups, sample_table
 from sctree._results.tree import read_tree
 from sctree._settings import warn
@@ -58,7 +58,7 @@ def pseudobulk(
     check_integer("min_cells", min_cells)
     stored = read_tree(adata, key)
     if sample_key is None:
-        used = {read_comparison(adata, other).sample_key for other in _store.keys_of(adata, tools.COMPARISON)}
+        used = {StoredComparison(adata, other).sample_key for other in _store.keys_of(adata, tools.COMPARISON)}
         if len(used) != 1:
             raise ValueError("Pass `sample_key`, the column of adata.obs with the samples.")
         (sample_key,) = used

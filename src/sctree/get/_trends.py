@@ -11,7 +11,7 @@ from sctree._arguments import check_integer, check_number, public
 from sctree._columns import at_least_one
 from sctree._input.blocks import dense
 from sctree._input.expression import Expression, GeneMatrix, Scale, detect_scale, gene_matrix
-from sctree._results.lineage import StoredLineages, read_lineages
+from sctree._results.lineage import StoredLineages
 from sctree._train.runtime import start_runtime
 from sctree.models.lineage.options import GeneOptions
 from sctree.models.lineage.regression import FEWEST_CELLS, Smoother
@@ -71,7 +71,7 @@ def trends(
     check_integer("n_points", n_points, 2, 10_000)
     check_number("bandwidth", bandwidth, strict=True)
     check_number("level", level, 0, 1, strict=True)
-    stored = read_lineages(adata, key)
+    stored = StoredLineages(adata, key)
     numbers = stored.with_cells(stored.numbers(lineage), FEWEST_CELLS)
     matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
     with start_runtime():

@@ -9,7 +9,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from sctree._arguments import check_integer, check_present, listing, public
-from sctree._results.comparison import CHANGES, StoredComparison, cells_of, group_name, read_comparison
+from sctree._results.comparison import CHANGES, StoredComparison, cells_of, group_name
 from sctree.get._comparison import comparison
 from sctree.models.comparison.design import Design
 from sctree.pl._canvas import PlotResult, draw_cells, finish, literal, new_panels, style_axes
@@ -53,7 +53,7 @@ def abundance(
     {examples_after_compare}
     >>> axes = sctree.pl.abundance(adata, [1, 2], show=False)
     """
-    stored = read_comparison(adata, key)
+    stored = StoredComparison(adata, key)
     sample = stored.sample_of(adata)
     table = comparison(adata, "abundance", key=key)
     best = table["node"][table["reported"] | table["shifted"] | (table.index == 0)].tolist() or [0]
@@ -157,7 +157,7 @@ def volcano(
     >>> ax = sctree.pl.volcano(adata, 0, show=False)
     """
     check_integer("n_genes", n_genes, 0)
-    stored = read_comparison(adata, key)
+    stored = StoredComparison(adata, key)
     if node is None:
         raise TypeError("`node` must be the name or number of one node.")
     table = comparison(adata, "genes", node=node, key=key)

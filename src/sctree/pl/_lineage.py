@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from sctree._arguments import public
 from sctree._columns import as_list
-from sctree._results.lineage import read_lineages
+from sctree._results.lineage import StoredLineages
 from sctree._store.fields import LineageKeys
 from sctree.pl._canvas import PlotResult, finish
 from sctree.pl._coloring import Coloring, Palette, read_coloring, styled
@@ -65,7 +65,7 @@ def lineage(
     {examples_after_lineage}
     >>> ax = sctree.pl.lineage(adata, color="branch", show=False)
     """
-    stored = read_lineages(adata, key)
+    stored = StoredLineages(adata, key)
     wanted = [stored.names[number] for number in stored.numbers(lineage)]
     embedding = read_embedding(adata, basis, stored.entry["depends_on"])
     names = [LineageKeys(key).pseudotime[1]] if color is None else as_list(color)
@@ -112,7 +112,7 @@ def fates(
     >>> [ax.get_title() for ax in sctree.pl.fates(adata, show=False)]
     ['B1', 'B2']
     """
-    stored = read_lineages(adata, key)
+    stored = StoredLineages(adata, key)
     numbers = stored.numbers(lineage)
     embedding = read_embedding(adata, basis, stored.entry["depends_on"])
     colorings = [Coloring(one_line(stored.names[number]), stored.fates[:, number]) for number in numbers]

@@ -13,7 +13,7 @@ from sctree._arguments import check_choice, check_integer, check_number, public
 from sctree._columns import default_colors
 from sctree._input.blocks import spread_rows
 from sctree._input.expression import Scale, gene_matrix
-from sctree._results.lineage import StoredLineages, read_lineages
+from sctree._results.lineage import StoredLineages
 from sctree._store.fields import LineageKeys
 from sctree.get._branch_genes import branch_genes
 from sctree.get._trends import curve_table, find_genes
@@ -87,7 +87,7 @@ def trends(
     """
     check_choice("kind", kind, ("curves", "heatmap"))
     check_number("bandwidth", bandwidth, strict=True)
-    stored = read_lineages(adata, key)
+    stored = StoredLineages(adata, key)
     if genes is None:
         n_genes = (30 if kind == "heatmap" else 6 if ax is None else 1) if n_genes is None else n_genes
         check_integer("n_genes", n_genes)

@@ -8,7 +8,7 @@ from anndata import AnnData
 from sctree import _store
 from sctree._arguments import check_integer, listing, public
 from sctree._input.expression import Scale, detect_scale, gene_matrix
-from sctree._results.lineage import read_lineages
+from sctree._results.lineage import StoredLineages
 from sctree._settings import logger, warn
 from sctree._store import tools
 from sctree._train.runtime import start_runtime
@@ -59,7 +59,7 @@ def branch_genes(
     True
     """
     check_integer("n_knots", n_knots, 2, 20)
-    stored = read_lineages(adata, key)
+    stored = StoredLineages(adata, key)
     _store.claim(adata, key, tools.LINEAGE, [], copy=copy)
     matrix = gene_matrix(adata, layer=layer, use_raw=use_raw, gene_symbols=gene_symbols)
     numbers = stored.with_cells(stored.numbers(None), FEWEST_CELLS)

@@ -15,7 +15,7 @@ from sctree._input.normalization import LARGEST_TOTAL, LINEAR, base_by_steps
 from sctree._input.survey import CELLS_FOR_CHECK
 from sctree._results.comparison import CHANGES
 from sctree._results.design import complete_groups, first_mixed, read_design
-from sctree._results.lineage import read_lineages
+from sctree._results.lineage import StoredLineages
 from sctree._results.tree import read_latent, read_tree
 from sctree._settings import warn
 from sctree._store import tools
@@ -126,7 +126,7 @@ def compare(
     _store.claim(adata, key_added, tools.COMPARISON, claimed, copy=copy)
     time = fates = None
     if (lineage_key := _store.result_on(adata, stored.key, tools.LINEAGE, lineage_key)) is not None:
-        lineages = read_lineages(adata, lineage_key)
+        lineages = StoredLineages(adata, lineage_key)
         time = lineages.time[kept]
         fates = pd.DataFrame(lineages.fates[kept], columns=lineages.names) if lineages.names else None
     for batch_key in adata.obs.columns.intersection(as_list(stored.entry["params"].get("batch_key"))):

@@ -10,7 +10,7 @@ from anndata import AnnData
 from sctree import _store
 from sctree._arguments import DataError, check_integer, listing, public
 from sctree._input.space import Query
-from sctree._results.comparison import StoredComparison, cells_of, count_matrix, group_name, read_comparison
+from sctree._results.comparison import StoredComparison, cells_of, count_matrix, group_name
 from sctree._settings import logger, warn
 from sctree._store import tools
 from sctree._train.runtime import start_runtime
@@ -73,7 +73,7 @@ def compare_genes(
     """
     check_integer("min_cells", min_cells)
     check_integer("n_jobs", n_jobs)
-    stored = read_comparison(adata, key)
+    stored = StoredComparison(adata, key)
     _store.claim(adata, key, tools.COMPARISON, [], copy=copy)
     groups = stored.groups(nodes)
     cells = cells_of(stored.tree, groups)

@@ -13,7 +13,7 @@ from sctree import _store
 from sctree._arguments import DataError, NotFoundError
 from sctree._columns import obs_groups
 from sctree._input.expression import InputMismatchError
-from sctree._results.lineage import cell_states, likeliest, read_lineages
+from sctree._results.lineage import StoredLineages, cell_states, likeliest
 from sctree._results.markers import find_markers, matrix_arguments, stored_input
 from sctree._results.tree import claim_column, read_points, read_routes, tree_fields, with_present_names
 from sctree._settings import logger, warn
@@ -197,7 +197,7 @@ def _built_on(adata: AnnData, tool: str, keys: list[str]) -> list[str]:
 
 def _lineage_call(adata: AnnData, key: str, new: StoredTree) -> Callable[[], None]:
     """Labels that no longer exist, and cells' names, which are not stored, are found from the lineages themselves."""
-    stored = read_lineages(adata, key)
+    stored = StoredLineages(adata, key)
     params = dict(stored.entry["params"])
     is_cut = params.get("groupby") in new.entry["cuts"]
     labels = set(new.entry["cuts"][params["groupby"]]["names"] if is_cut else ())

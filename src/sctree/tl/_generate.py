@@ -130,7 +130,7 @@ def generate(
         else:
             if lineage is not None:
                 _store.result_on(adata, stored.key, tools.LINEAGE, lineage_key)
-                found = lineages.read_lineages(adata, lineage_key)
+                found = lineages.StoredLineages(adata, lineage_key)
                 path = found.model.paths[found.numbers(lineage)[0]]
                 path = path[path >= 0]
             else:

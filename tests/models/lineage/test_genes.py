@@ -8,7 +8,7 @@ from comparing import assert_same, refuses
 from scipy import sparse, stats
 
 import sctree
-from sctree._results.lineage import read_lineages
+from sctree._results.lineage import StoredLineages
 from sctree.models.lineage.regression import Spline, along, between, collect
 
 
@@ -120,7 +120,7 @@ def test_intervals_cover_a_known_curve_under_uneven_noise(ranked):
 
 
 def test_a_gene_of_one_tip_stays_flat_on_the_trunk_and_elsewhere(ranked):
-    stored = read_lineages(ranked, "lineage")
+    stored = StoredLineages(ranked, "lineage")
     own = stored.segment == stored.segments_on(stored.names.index("B3"))[-1]
     table = sctree.get.trends(with_genes(ranked, np.c_[4.5 * own, np.ones(ranked.n_obs)]), "0")
     # In a gap between cells, the window widens and may reach the tip.

@@ -9,8 +9,8 @@ from anndata import AnnData
 
 from sctree import _store, get
 from sctree._input.names import gene_columns
-from sctree._results.comparison import read_comparison
-from sctree._results.lineage import read_lineages
+from sctree._results.comparison import StoredComparison
+from sctree._results.lineage import StoredLineages
 from sctree._results.markers import label_table
 from sctree._results.poincare import read_center
 from sctree._results.sharing import lineage_aliases
@@ -46,10 +46,10 @@ def describe(adata: AnnData, key: str, basis: str | None, lineage_key: str | Non
     cells = {"leaf": leaf.tolist(), "points": listed(points.round(_DECIMALS).ravel())}
     keys = filter(None, [stored.key, map_key, lineage_key, compare_key, *_store.keys_of(adata, tools.ANNOTATION)])
     columns = [name for key in keys for slot, name in _store.fields_of(adata.uns[key]) if slot == "obs"]
-    aliases = lineage_aliases(adata, read_lineages(adata, lineage_key).names) if lineage_key else {}
+    aliases = lineage_aliases(adata, StoredLineages(adata, lineage_key).names) if lineage_key else {}
     if lineage_key and any(name != alias for name, alias in aliases.items()):
         columns.remove(LineageKeys(lineage_key).branch[1])
-    comparison = None if compare_key is None else read_comparison(adata, compare_key)
+    comparison = None if compare_key is None else StoredComparison(adata, compare_key)
     return {
         "basis": embedding.basis,
         "isDisk": bool(map_key),
@@ -120,7 +120,7 @@ def _details(
     table = get.comparison(adata, "abundance", key=compare_key).sort_values("condition", kind="stable")
     table = table.rename(columns={"ci_low": "low", "ci_high": "high"})
     yield "changes", table[["node", "condition", "effect", "low", "high", "padj", "reported", "shifted", "type"]]
-    if "genes" in (comparison := read_comparison(adata, compare_key)).entry:
+    if "genes" in (comparison := StoredComparison(adata, compare_key)).entry:
         table = get.comparison(adata, "genes", key=compare_key).rename(columns={"log2_fold_change": "effect"})
         table = table[table["padj"] <= comparison.fdr].groupby(["node", "condition"], observed=True)
         yield "changedGenes", table.head(_GENES_PER_NODE)[["node", "condition", "gene", "effect"]]

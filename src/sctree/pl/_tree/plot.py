@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 
 from sctree._arguments import NotFoundError, check_integer, public
 from sctree._columns import as_list
-from sctree._results.comparison import comparison_behind, read_comparison
+from sctree._results.comparison import StoredComparison, comparison_behind
 from sctree._results.markers import label_genes
 from sctree._results.tree import read_tree
 from sctree.models.tree.markers import MAX_LABEL_GENES
@@ -147,7 +147,7 @@ def _reported(adata: AnnData, stored: StoredTree, columns: list[str]) -> list[in
     """The nodes reported by the comparisons on this tree that wrote any of these columns."""
     nodes = set()
     for key in filter(None, (comparison_behind(adata, column) for column in columns)):
-        comparison = read_comparison(adata, key)
+        comparison = StoredComparison(adata, key)
         if comparison.tree.key == stored.key:
             table = comparison.table("abundance")
             nodes |= set(table["node"][table["reported"]].tolist())
