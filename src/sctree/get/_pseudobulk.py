@@ -15,7 +15,7 @@ from sctree._results.tree import read_tree
 from sctree._settings import warn
 from sctree._store import tools
 from sctree._train.runtime import start_runtime
-from sctree.models.comparison.pseudobulk import sum_counts
+from sctree.models.comparison.genes import sum_counts
 
 
 @public

@@ -14,9 +14,8 @@ from sctree._results.comparison import StoredComparison, cells_of, count_matrix,
 from sctree._settings import logger, warn
 from sctree._store import tools
 from sctree._train.runtime import start_runtime
-from sctree.models.comparison.genes import compare_groups, unmeasured_genes
+from sctree.models.comparison.genes import compare_groups, sum_counts, unmeasured_genes
 from sctree.models.comparison.options import GeneOptions
-from sctree.models.comparison.pseudobulk import sum_counts
 
 
 @public
@@ -79,7 +78,7 @@ def compare_genes(
     cells = cells_of(stored.tree, groups)
     sample = stored.sample_of(adata)
     design = stored.design
-    options = GeneOptions(min_cells)
+    options = GeneOptions(min_cells, n_jobs)
 
     tested = {}
     with start_runtime() as runtime, runtime.bar(len(groups), "Genes") as bar:
@@ -87,7 +86,7 @@ def compare_genes(
         sums = sum_counts(matrix.values, [np.arange(adata.n_obs)], sample, np.ones((1, len(design.samples)), bool))
         contrasts = (design.contrast(number) for number in range(1, len(design.tested) + 1))
         is_padded = np.array([unmeasured_genes(sums, contrast, options) for contrast in contrasts])
-        results = compare_groups(matrix.values, design, sample, cells, ~is_padded, options, n_jobs)
+        results = compare_groups(matrix.values, design, sample, cells, ~is_padded, options)
         for group, tables in zip(groups, results, strict=True):
             if tables:
                 table = pd.concat(tables)

@@ -10,7 +10,7 @@ import sctree
 from sctree.models.comparison.depth import GeneShares
 from sctree.models.comparison.design import Design
 from sctree.models.comparison.genes import sampling_pvalues
-from sctree.models.comparison.lineages import compare_lineages
+from sctree.models.comparison.model import Cells, compare_lineages
 from sctree.models.comparison.options import ComparisonOptions
 
 DESIGN = Design(np.arange(10).astype(str), np.array(["wild", "mutant"]), np.arange(10) % 2, np.ones((10, 1)))
@@ -90,10 +90,11 @@ def test_depth_alone_is_no_progress(pace, is_found):
     time = rng.random(3000) ** np.where(sample % 2, pace, 1)
     counts = counts_of(time[:, None], np.where(sample % 2, 0.25, 1), rng)
     pseudotime = np.log1p(100 * counts[:, :10] / counts.sum(1, keepdims=True)).mean(1)
-    arguments = (DESIGN, sample, pseudotime, pd.DataFrame({"only": np.ones(3000)}), ComparisonOptions())
+    cells = Cells(None, sample, None, time=pseudotime, fates=pd.DataFrame({"only": np.ones(3000)}))
     shares = GeneShares(counts, 1, np.arange(3000), sample, ComparisonOptions())
-    assert compare_lineages(*arguments)["progress"]["padj"][0] < 0.001
-    assert (compare_lineages(*arguments, shares)["progress"]["padj"][0] < 0.05) == is_found
+    assert compare_lineages(DESIGN, cells, ComparisonOptions())["progress"]["padj"][0] < 0.001
+    tables = compare_lineages(DESIGN, cells._replace(shares=shares), ComparisonOptions())
+    assert (tables["progress"]["padj"][0] < 0.05) == is_found
 
 
 def test_fates_and_progress_hold_their_level_with_few_cells_on_one_side():
@@ -103,7 +104,7 @@ def test_fates_and_progress_hold_their_level_with_few_cells_on_one_side():
     for time, draw in rng.random((100, 2, len(sample))):
         left = np.where(time < 0.5, 0.3, draw < 0.3)
         fates = pd.DataFrame({"left": left, "right": 1 - left})
-        tables = compare_lineages(DESIGN, sample, time, fates, ComparisonOptions())
+        tables = compare_lineages(DESIGN, Cells(None, sample, None, time=time, fates=fates), ComparisonOptions())
         pvalues.append([table["padj"].min() for table in tables.values()])
     assert (np.sum(np.array(pvalues) <= 0.05, axis=0) <= stats.binom.ppf(0.995, 100, 0.05)).all()
 

@@ -1,4 +1,4 @@
-"""Tests genes between conditions with PyDESeq2, which is imported here only."""
+"""Sums counts by sample, and tests the sums between conditions with PyDESeq2, which is imported here only."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -9,16 +9,27 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from sctree._input.blocks import Derived
-from sctree._stats import slices
+from sctree._input.blocks import Derived, row_blocks
+from sctree._stats import add_by_group, slices
 from sctree.models.comparison.design import Contrast, Design
 from sctree.models.comparison.options import GeneOptions
-from sctree.models.comparison.pseudobulk import sum_counts
 
 _SUMS_PER_PASS = 2**25  # 0.5 GB, with the sums of squares
 # Our name for each of PyDESeq2's columns.
 _COLUMNS = {"log2_fold_change": "log2FoldChange", "standard_error": "lfcSE", "mean": "baseMean", "pvalue": "pvalue"}
 STATISTICS = (*_COLUMNS, "padj")
+
+
+def sum_counts(matrix: Any, cells: Sequence[np.ndarray], sample: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """Summed counts over all genes, with a row for each true entry of `kept` (groups × samples), in that order."""
+    row_of = np.where(kept, kept.cumsum().reshape(kept.shape) - 1, -1)
+    pairs = np.hstack([[members, row_of[group, sample[members]]] for group, members in enumerate(cells)])
+    cell, row = pairs[:, np.argsort(pairs[0], kind="stable")]
+    totals = np.zeros((kept.sum(), matrix.shape[1]))
+    for part, block in row_blocks(matrix, np.unique(cell)):
+        own = slice(*np.searchsorted(cell, [part[0], part[-1] + 1]))
+        add_by_group(totals, row[own], block[np.searchsorted(part, cell[own])])
+    return totals.astype(np.int64)
 
 
 def unmeasured_genes(sums: np.ndarray, contrast: Contrast, options: GeneOptions) -> np.ndarray:
@@ -35,17 +46,11 @@ def unmeasured_genes(sums: np.ndarray, contrast: Contrast, options: GeneOptions)
 
 
 def compare_groups(
-    matrix: Any,
-    design: Design,
-    sample: np.ndarray,
-    cells: Sequence[np.ndarray],
-    is_measured: np.ndarray,
-    options: GeneOptions,
-    n_jobs: int,
+    matrix: Any, design: Design, sample: np.ndarray, cells: list[np.ndarray], measured: np.ndarray, options: GeneOptions
 ) -> Iterator[list[pd.DataFrame]]:
     """For each group of `cells`, a table for each contrast that can be tested there. ``gene`` is a column number.
 
-    `is_measured` is contrasts × genes.
+    `measured` marks contrasts × genes.
     """
     n_samples = len(design.samples)
     for part in slices(len(cells), n_samples * matrix.shape[1], _SUMS_PER_PASS):
@@ -56,26 +61,26 @@ def compare_groups(
         for members, counts, squares in zip(groups, *sums, strict=True):
             sizes = np.bincount(sample[members], minlength=n_samples)
             tables = []
-            for number, measured in enumerate(is_measured, start=1):
-                contrast = design.contrast(number, (sizes >= options.min_cells) & counts[:, measured].any(1))
+            for number, is_measured in enumerate(measured, start=1):
+                contrast = design.contrast(number, (sizes >= options.min_cells) & counts[:, is_measured].any(1))
                 own = counts[contrast.rows]
                 is_seen = (own.sum(0) >= max(options.min_counts, len(own))) & (np.count_nonzero(own, axis=0) >= 2)
-                genes = np.flatnonzero(measured & is_seen)
+                genes = np.flatnonzero(is_measured & is_seen)
                 if contrast.is_estimable and len(genes) >= options.min_genes:
                     rows = np.ix_(contrast.rows, genes)
-                    table = _test(counts[rows], squares[rows], sizes[contrast.rows], contrast, options, n_jobs)
+                    table = _test(counts[rows], squares[rows], sizes[contrast.rows], contrast, options)
                     tables.append(table.assign(gene=genes, condition=number))
             yield tables
 
 
 def _test(
-    counts: np.ndarray, squares: np.ndarray, n_cells: np.ndarray, contrast: Contrast, options: GeneOptions, n_jobs: int
+    counts: np.ndarray, squares: np.ndarray, n_cells: np.ndarray, contrast: Contrast, options: GeneOptions
 ) -> pd.DataFrame:
     """A change must exceed both the variation between samples and that between cells."""
     # The ratio of two small counts is biased, so the size factors rest on genes that the smallest sample shows well.
     expected = counts.sum(0) * counts.sum(1).min() / counts.sum()
     is_control = expected >= min(options.min_counts, np.sort(expected)[-options.min_control_genes :][0])
-    table = deseq2(counts, is_control, contrast, n_jobs)
+    table = deseq2(counts, is_control, contrast, options.n_jobs)
     pvalue = np.maximum(table["pvalue"], sampling_pvalues(counts, squares, n_cells, is_control, contrast))
     padj = stats.false_discovery_control(pvalue.fillna(1))
     return table.assign(pvalue=pvalue, padj=np.where(pvalue.isna(), np.nan, padj))

@@ -1,9 +1,11 @@
 """The comparison estimator: tests the nodes of a tree, and the lineages, between conditions."""
 
+from itertools import product
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from scipy import special, stats
 
 from sctree._settings import logger, warn
 from sctree._stats import cross_counts, group_sums, rows_by_group
@@ -11,12 +13,12 @@ from sctree._store import Schema
 from sctree.models.comparison.abundance import AbundanceTest
 from sctree.models.comparison.depth import GeneShares
 from sctree.models.comparison.design import Contrast, Design
-from sctree.models.comparison.lineages import compare_lineages
 from sctree.models.comparison.options import ComparisonOptions
 from sctree.models.comparison.shifts import ShiftFinder
 from sctree.models.tree.topology import Tree
 
 DESIGN = Schema("samples", "conditions", "condition", "covariates", "values", "variable")
+_MIN_WEIGHT = 1e-3  # of a cell, so that a sample of uncommitted cells still has shares
 
 
 class Cells(NamedTuple):
@@ -42,8 +44,7 @@ class Comparison:
         numbers = range(1, len(design.tested) + 1)
         tables = [self._abundance(tree, cut, cells, design.contrast(number), seed) for number in numbers]
         self.tables = {"abundance": pd.concat(tables, keys=numbers, names=["condition", "node"]).reset_index()}
-        if cells.time is not None and cells.fates is not None:
-            self.tables |= compare_lineages(design, cells.sample, cells.time, cells.fates, self.options, cells.shares)
+        self.tables |= compare_lineages(design, cells, self.options)
         return self
 
     def _abundance(self, tree: Tree, cut: np.ndarray, cells: Cells, contrast: Contrast, seed: int) -> pd.DataFrame:
@@ -132,3 +133,63 @@ def _shifted_types(test: AbundanceTest, cut: np.ndarray, changed: np.ndarray, ce
             others = np.vstack([finder.counts[number] - part, test.totals[position == number]])
             has_moved[number] |= finder.is_balanced(part, others, baseline)
     return np.where(has_moved, cut[kind], -1)
+
+
+def compare_lineages(design: Design, cells: Cells, options: ComparisonOptions) -> dict[str, pd.DataFrame]:
+    """Whether a condition favours a fate (the table ``"fates"``), and is further along a lineage (``"progress"``).
+
+    Where the depth goes with the condition, a change must also show in the genes' shares.
+    """
+    if cells.time is None or cells.fates is None:
+        return {}
+    from sklearn.preprocessing import normalize
+
+    known = np.isfinite(cells.time) & cells.fates.notna().to_numpy().all(1)
+    time = np.where(known, cells.time, 0)
+    fates = np.where(known[:, None], cells.fates.to_numpy(np.float64), 0)
+
+    # A cell before the fork has the same fates in every condition, so cells are weighted by their commitment.
+    entropy = special.entr(fates).sum(1)
+    undecided = max(np.quantile(entropy[known], options.undecided_quantile) if known.any() else 0, _MIN_WEIGHT)
+    commitment = known * np.maximum(1 - entropy / undecided, _MIN_WEIGHT)
+    decided = group_sums(cells.sample, fates * commitment[:, None], len(design.samples))
+
+    # Uncommitted cells are divided by their own sample's shares. Otherwise a sample that avoids a fate would have few
+    # late cells on that lineage but as many early ones, and would seem to lag.
+    preference = normalize(decided / np.maximum(decided.sum(0), _MIN_WEIGHT), "l1")
+    membership = normalize(fates * preference[cells.sample], "l1")
+    tables = {}
+    for kind, pair in {"fates": (fates.T, commitment), "progress": (time, membership.T)}.items():
+        lineages = zip(cells.fates.columns, *np.broadcast_arrays(*pair), strict=True)
+        rows = [
+            {"lineage": name, "condition": number, **_test_means(design, number, cells, values, weights, options)}
+            for number, (name, values, weights) in product(range(1, len(design.tested) + 1), lineages)
+        ]
+        found = pd.DataFrame(rows, columns=["lineage", "condition", "effect", "ci_low", "ci_high", "pvalue"])
+        tested = found["pvalue"].dropna()
+        tables[kind] = found.assign(padj=pd.Series(stats.false_discovery_control(tested), tested.index))
+    return tables
+
+
+def _test_means(
+    design: Design, number: int, cells: Cells, values: np.ndarray, weights: np.ndarray, options: ComparisonOptions
+) -> dict[str, float]:
+    """A t-test on the samples' weighted means of the cells' `values`; empty if it cannot be made."""
+    sample = cells.sample
+    sizes, sums, squares = (np.bincount(sample, own) for own in (weights, weights * values, weights**2))
+    contrast = design.contrast(number, sizes >= options.min_lineage_cells)
+    rows = contrast.rows
+    if not contrast.is_estimable or np.ptp(means := sums[rows] / sizes[rows]) == 0:
+        return {}
+    # What each cell adds to its sample's mean, to first order.
+    influence = weights * (values - sums.sum() / sizes.sum()) / weights.mean()
+    influence -= (np.bincount(sample, influence) / np.bincount(sample))[sample]
+    counting = np.sum(influence**2) * weights.mean() ** 2 / squares.sum() * squares[rows] / sizes[rows] ** 2
+    contrast = contrast.weighted(sizes[rows], options.half_weight_cells)
+    effect, error = contrast.estimate(means, counting)
+    pvalue = contrast.pvalue(effect, error)
+    if (shares := cells.shares) and shares.depth_differs(design.contrast(number)):
+        (means,), (counting,) = shares.predict(influence[None] @ shares.residuals, np.sum(influence**2), contrast)
+        linear, linear_error = contrast.estimate(means, counting)
+        pvalue = max(pvalue, contrast.pvalue(linear if linear * effect > 0 else 0, linear_error))
+    return contrast.interval(effect, error, pvalue)

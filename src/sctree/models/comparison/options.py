@@ -49,9 +49,10 @@ class ComparisonOptions:
 
 @dataclass(frozen=True)
 class GeneOptions:
-    """`min_cells` is an argument of ``tl.compare_genes``."""
+    """`min_cells` and `n_jobs` are arguments of ``tl.compare_genes``."""
 
     min_cells: int = 10
+    n_jobs: int = 1
     min_counts: int = 10  # of a gene in all samples; with fewer it cannot pass, and only adds to the number of tests
     min_genes: int = 10  # to estimate the trend of the dispersion
     min_control_genes: int = 50  # to estimate the size factors

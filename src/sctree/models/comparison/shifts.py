@@ -4,8 +4,7 @@ import numpy as np
 
 from sctree._input.blocks import spread_rows
 from sctree._stats import group_sums, rows_by_group
-from sctree.models.comparison.abundance import AbundanceTest
-from sctree.models.comparison.effects import find_baseline, fold_changes
+from sctree.models.comparison.abundance import AbundanceTest, find_baseline, fold_changes
 
 
 class ShiftFinder:
