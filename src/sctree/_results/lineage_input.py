@@ -17,8 +17,7 @@ from sctree._settings import logger
 from sctree._train.runtime import Runtime
 from sctree.models.lineage.model import Cells
 from sctree.models.lineage.options import LineageOptions
-from sctree.models.lineage.prior import Prior
-from sctree.models.lineage.times import time_ranks
+from sctree.models.lineage.prior import Prior, time_ranks
 from sctree.models.tree.routes import reads_genes
 from sctree.models.tree.stored import StoredTree
 

@@ -15,7 +15,7 @@ from sctree._results.lineage import StoredLineages, cell_states, likeliest, path
 from sctree._results.tree import read_latent, read_tree
 from sctree.models.lineage.groups import group_edges
 from sctree.models.lineage.options import Graph, LineageOptions
-from sctree.models.lineage.times import time_ranks
+from sctree.models.lineage.prior import time_ranks
 
 Place = str | int | Sequence[str | int]
 

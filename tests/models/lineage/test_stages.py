@@ -10,13 +10,12 @@ import pytest
 from scipy import sparse
 
 from sctree.models.lineage.fates import absorption
-from sctree.models.lineage.gaps import connected_parts
-from sctree.models.lineage.graph import StateGraph
+from sctree.models.lineage.graph import StateGraph, connected_parts
 from sctree.models.lineage.groups import group_edges
 from sctree.models.lineage.options import LineageOptions
 from sctree.models.lineage.paths import along_routes, distance_from, find_ends, trace
+from sctree.models.lineage.prior import time_ranks
 from sctree.models.lineage.support import consensus
-from sctree.models.lineage.times import time_ranks
 from sctree.models.lineage.transitions import flow_potential, state_flows
 
 OPTIONS = LineageOptions()

@@ -12,7 +12,6 @@ from sctree._settings import warn
 from sctree._stats import cross_counts, group_means
 from sctree._store import Schema
 from sctree._train.runtime import SERIAL, Runtime
-from sctree.models.lineage import support
 from sctree.models.lineage.fates import absorption, forward_chain, named_ends
 from sctree.models.lineage.graph import nearest_centre
 from sctree.models.lineage.options import LineageOptions
@@ -20,6 +19,7 @@ from sctree.models.lineage.paths import along_routes, distance_from, pseudotime,
 from sctree.models.lineage.placement import Placement
 from sctree.models.lineage.prior import Prior
 from sctree.models.lineage.roots import check_terminals, find_roots, runs_against
+from sctree.models.lineage.support import Resample, consensus, exceeds_noise, resample, supported_routes
 from sctree.models.lineage.transitions import Transitions, direct, state_means
 from sctree.models.tree.paths import paper_paths
 from sctree.models.tree.topology import Tree
@@ -72,14 +72,14 @@ class Lineages:
         # 2. The pseudotime, ends and routes of each resample, and those that repeat.
         origins = [cells.features[own[directed.state[own] == start]].mean(0) for start, own in roots.items()]
         root = distance_from(graph, starts)[1]
-        resample = partial(support.resample, directed, root >= 0, np.array(origins) * directed.weights)
-        draws = list(runtime.map(resample, [(rng, number) for number in range(options.n_resamples)]))
+        draw_one = partial(resample, directed, root >= 0, np.array(origins) * directed.weights)
+        draws = list(runtime.map(draw_one, [(rng, number) for number in range(options.n_resamples)]))
         distance = state_means(np.ma.masked_invalid([draw.distance for draw in draws]).mean(0).filled(np.nan), graph)
         distance[root < 0] = np.nan
         time = pseudotime(distance, directed.known)
-        ends, absorbing, self.support = _ends(directed, prior, starts, time, draws, cells.features, rows)
+        ends, absorbing, self.support = _ends(directed, prior, starts, time, draws, cells)
         paths = trace(graph, starts, ends)
-        routes = support.supported_routes(graph, starts, paths, time, draws) if ends and codes is None else {}
+        routes = supported_routes(graph, starts, paths, time, draws) if ends and codes is None else {}
         distance, self.nearest_route = along_routes(graph, distance, paths or [starts], [*map(list, routes)])
         time = pseudotime(distance, directed.known)
 
@@ -161,13 +161,7 @@ class Lineages:
 
 
 def _ends(
-    directed: Transitions,
-    prior: Prior,
-    starts: list[int],
-    time: np.ndarray,
-    draws: list[support.Resample],
-    features: np.ndarray,
-    rows: np.ndarray,
+    directed: Transitions, prior: Prior, starts: list[int], time: np.ndarray, draws: list[Resample], cells: Cells
 ) -> tuple[list[int], np.ndarray, np.ndarray]:
     """Each lineage's last state, absorbing states and support: the named ends, then those found for other roots."""
     graph = directed.graph
@@ -179,16 +173,18 @@ def _ends(
     is_free = (root >= 0) & ~np.isin(root, root[ends]) & ~absorbing.any(1)
     is_free[starts] = False
     tips = [(number, [end], length) for number, draw in enumerate(draws) for end, length in draw.ends.items()]
-    found = {end: share for (end,), share in support.consensus(graph, tips) if is_free[end]}
+    found = {end: share for (end,), share in consensus(graph, tips) if is_free[end]}
 
     paths = trace(graph, starts, [*ends, *found])
+    rows = directed.rows
+    features = cells.features[rows]
     depth, genes = np.hsplit(np.c_[prior.expression(np.sort(rows))][rows.argsort().argsort()], [1])
     # A single gene of high variance makes a principal component, so the genes must also vary together.
-    spaces = [features[rows], genes] if genes.shape[1] >= features.shape[1] else [features[rows]]
+    spaces = [features, genes] if genes.shape[1] >= features.shape[1] else [features]
     for number in np.unique(graph.component[starts]):
         is_own = graph.component == number
         stages = [state for path in paths for state in path if is_own[state]]
-        if not stages or not all(support.exceeds_noise(graph, values, depth, stages) for values in spaces):
+        if not stages or not all(exceeds_noise(graph, values, depth, stages) for values in spaces):
             shares[is_own[ends]] = 0
             found = {end: share for end, share in found.items() if not is_own[end]}
             label = prior.label_of(rows[is_own[graph.state]])

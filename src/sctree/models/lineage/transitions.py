@@ -7,8 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from sctree._stats import group_means, group_sums
-from sctree.models.lineage.gaps import bridged, connected_parts
-from sctree.models.lineage.graph import CellGraph, StateGraph, feature_weights, nearest_centre
+from sctree.models.lineage.graph import CellGraph, StateGraph, bridged, connected_parts, feature_weights, nearest_centre
 from sctree.models.lineage.options import LineageOptions
 from sctree.models.lineage.prior import Prior
 from sctree.models.tree.paths import EPSILON
@@ -20,6 +19,7 @@ class Transitions:
 
     state: np.ndarray
     weights: np.ndarray  # of the features
+    rows: np.ndarray  # of the linked cells
     cells: CellGraph
     graph: StateGraph
     is_joined: bool  # whether a gap was bridged
@@ -61,10 +61,10 @@ def direct(
     graph = cells.states(sampled, options)
     is_joined = bool(graph.component.max() < part.max())
     if prior.matrix is None:
-        return Transitions(state, weights, cells, graph, is_joined, known)
+        return Transitions(state, weights, rows, cells, graph, is_joined, known)
     flows *= graph.between > 0
     known = flow_potential(graph, flows)
-    return Transitions(state, weights, cells, graph, is_joined, known, flows, "flow in `transitions`")
+    return Transitions(state, weights, rows, cells, graph, is_joined, known, flows, "flow in `transitions`")
 
 
 def skips_times(gain: np.ndarray, n_times: float, options: LineageOptions) -> np.ndarray:
