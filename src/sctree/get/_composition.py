@@ -50,10 +50,9 @@ def composition(
         raise ValueError("`normalize='parent'` needs `by='node'`.")
     stored = read_tree(adata, key)
     samples = obs_groups(adata, groupby).remove_unused_categories()
-    known = samples.codes >= 0
-    if not known.any():
+    if not len(samples.categories):
         raise ValueError(f"No cell has a value in adata.obs[{groupby!r}].")
-    known &= ~stored.is_dropped
+    known = (samples.codes >= 0) & ~stored.is_dropped
     counts = cross_counts(stored.leaf[known], samples.codes[known], (len(stored.tree), len(samples.categories)))
     counts = stored.tree.totals(counts)
 

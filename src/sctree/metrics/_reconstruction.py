@@ -57,9 +57,7 @@ def reconstruction(
         An unbiased estimate of the DDPM's upper bound on the negative log density, in nats for each dimension of
         the space that the diffusion runs in. It compares cells under one decoder, not decoders with each other.
 
-    {references_hdtree}
-
-    Ho, Jain and Abbeel (2020), *Denoising diffusion probabilistic models*.
+    {references_decoder}
 
     {examples_after_decoder}
     >>> list(sctree.metrics.reconstruction(adata[:20]).columns)

@@ -34,6 +34,8 @@ _NETWORK_OPTIONS = ("n_latent", "n_hidden", "n_layers", "dropout_rate", "gene_li
 _CPU = torch.device("cpu")
 _GLOBAL_STATE = threading.RLock()  # fits in two threads would draw from, and restore, each other's
 
+Sample = tuple[sparse.csr_array, np.ndarray]  # some cells' counts and batches
+
 
 class Counts(NamedTuple):
     """A matrix of raw counts, and the model's genes in it, which are read in row blocks."""
@@ -52,7 +54,7 @@ class Counts(NamedTuple):
                 values[:, present] = known
             yield part, values
 
-    def sample(self, rows: np.ndarray, batch: np.ndarray, size: int, seed: int) -> tuple[sparse.csr_array, np.ndarray]:
+    def sample(self, rows: np.ndarray, batch: np.ndarray, size: int, seed: int) -> Sample:
         """The counts and batches of `size` of the `rows`, and of some from every batch. Empty cells are left out."""
         order = np.random.default_rng(seed).permutation(rows)
         rank_in_batch = pd.Series(order).groupby(batch[order]).cumcount().to_numpy()
@@ -86,7 +88,7 @@ class Scvi:
         totals = sample.sum(0, dtype=np.float64) + 1
         module.state_dict()["decoder.px_scale_decoder.0.bias"][:] = torch.tensor(np.log(totals / totals.mean()))
         module.state_dict()["px_r"][:] = 0
-        self.losses = self._train(module, sample, labels, rng, runtime, checkpoint)
+        self.losses = self._train(module, (sample, labels), rng, runtime, checkpoint)
         self.weights = {name: weight.numpy() for name, weight in module.cpu().state_dict().items()}
         return self
 
@@ -96,7 +98,7 @@ class Scvi:
         module = model.module
         if len(new := np.flatnonzero(batch >= self.n_batches)):
             module = self._extended(model, int(batch.max()) + 1)
-            self._train(module, *counts.sample(new, batch, MAX_QUERY_CELLS, rng), rng, runtime, is_surgery=True)
+            self._train(module, counts.sample(new, batch, MAX_QUERY_CELLS, rng), rng, runtime, checkpoint=None)
         # In float64, so that rounding does not depend on which cells share a block.
         module.to(runtime.device).double().eval()
         latent = np.empty((len(batch), self.config.n_latent), dtype=np.float32)
@@ -147,18 +149,10 @@ class Scvi:
                 weight[:, known.shape[1] :] = start
         return module
 
-    def _train(
-        self,
-        module: Any,
-        counts: sparse.csr_array,
-        batch: np.ndarray,
-        seed: int,
-        runtime: Runtime,
-        checkpoint: Checkpoint | None = None,
-        *,
-        is_surgery: bool = False,
-    ) -> Curves:
+    def _train(self, module: Any, sample: Sample, seed: int, runtime: Runtime, checkpoint: Checkpoint | None) -> Curves:
         """Minimise the negative ELBO. Except in surgery, the weight of its KL term rises to 1 over the whole fit."""
+        is_surgery = checkpoint is None  # only the fit is long enough to have one
+        counts, batch = sample
         config = self.config
         n_steps = config.query_steps_for(len(batch)) if is_surgery else config.steps_for(len(batch))
         device = torch.device(runtime.device)
