@@ -10,8 +10,10 @@ from scipy import sparse
 
 from sctree._arguments import DataError, check_present
 from sctree._columns import as_list, obs_column, obs_groups, select_cells
-from sctree._input.blocks import dense, row_blocks, stacked
+from sctree._input.blocks import dense, row_blocks
 from sctree._input.expression import InputMismatchError
+from sctree._input.names import positions_in
+from sctree._input.space import Query
 from sctree._results.tree import read_latent, read_points
 from sctree._settings import logger
 from sctree._train.runtime import Runtime
@@ -84,18 +86,25 @@ def read_prior(
         names=list(ends) if groupby is not None or isinstance(terminals, Mapping) else [],
         follow_times=transitions == "time",
         matrix=matrix,
-        expression=partial(_depth_and_genes, adata, LineageOptions.n_genes if reads_genes(stored.entry) else 0),
+        expression=partial(_depth_and_genes, adata, stored),
     )
 
 
-def _depth_and_genes(adata: AnnData, n_genes: int, rows: np.ndarray) -> np.ndarray:
-    """Each cell's number of detected genes, then its values of the `n_genes` most variable ones, at unit variance."""
-    if adata.X is None or not adata.n_vars:
+def _depth_and_genes(adata: AnnData, stored: StoredTree, rows: np.ndarray) -> np.ndarray:
+    """Each cell's number of detected genes, then those that vary most in the tree's input, at unit variance."""
+    layer = Query.fitted(adata, stored.entry["params"]).layer
+    matrix = adata.X if layer is None else adata.layers[layer]
+    if matrix is None or not adata.n_vars:
         return np.zeros(len(rows))
-    values = stacked([block for _, block in row_blocks(adata.X, rows)])
-    variance = np.nan_to_num((values**2).mean(0) - values.mean(0) ** 2)
-    genes = np.argsort(-variance)[: min(n_genes, (variance > 0).sum())]
-    return np.c_[(values > 0).sum(1), dense(values[:, genes]) / np.sqrt(variance[genes])]
+    columns = np.zeros(0, dtype=np.int64)
+    # The variances in X would not do: those of counts follow their means, and those of scaled genes are equal.
+    if reads_genes(stored.entry) and (genes := stored.entry["input"]["projection"]["genes"]).get("factors") is not None:
+        ranked = genes["used"][np.argsort(-np.square(genes["factors"]).sum(1))]
+        columns = positions_in(adata.var_names, pd.Index(genes["names"][ranked]))
+        columns = columns[columns >= 0][: LineageOptions.n_genes]
+    values = np.vstack([np.c_[(block > 0).sum(1), dense(block[:, columns])] for _, block in row_blocks(matrix, rows)])
+    varying = 1 + np.flatnonzero(values[:, 1:].std(0) > 0)
+    return np.c_[values[:, 0], values[:, varying] / values[:, varying].std(0)]
 
 
 def _read_matrix(adata: AnnData, name: str) -> sparse.csr_array:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from comparing import assert_same, refuses
-from scipy.stats import entropy, spearmanr
+from scipy.stats import entropy, spearmanr, zscore
 
 import sctree
 from sctree._results.lineage import lineage_curves
@@ -288,6 +288,17 @@ def test_genes_that_vary_independently_make_no_trajectory_however_unequal_their_
     with pytest.warns(UserWarning, match="no trajectory"):
         sctree.tl.lineage(adata, "0")
     assert sctree.get.lineages(adata).empty
+
+
+def test_a_trajectory_in_a_few_weak_genes_is_found_in_counts_and_in_scaled_values():
+    time = np.linspace(0, 1, 300)
+    means = np.c_[np.full((300, 970), 20), np.tile(3 * np.c_[time, 1 - time] ** 2, 15)]
+    adata = ad.AnnData(np.random.default_rng(0).poisson(means).astype(np.float32))
+    sctree.tl.hdtree(adata, n_steps=10)
+    for values in (adata.X, zscore(adata.X)):
+        adata.X = values
+        sctree.tl.lineage(adata, "0")
+        assert np.corrcoef(time, adata.obs["lineage_pseudotime"])[0, 1] > 0.9
 
 
 def test_labels_cover_neither_cells_nor_the_title(traced):
