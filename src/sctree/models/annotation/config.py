@@ -74,6 +74,7 @@ class NovelTypeConfig(Options):
     min_z: float = number(3.0)  # standard errors by which a group's share, or its own marker, must exceed zero
     min_marker_score: float = number(0.9, strict=True)  # that marker's z, times the lost share of known markers
     min_cosine: float = number(0.4, high=1, strict=True)  # between the residuals of two groups of one new type
+    min_to_join: float = number(0.8, high=1)  # the share of a threshold at which such a group joins a new type
 
 
 PRESETS = {

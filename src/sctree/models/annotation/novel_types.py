@@ -184,12 +184,13 @@ def _components(read: Reader, rows: np.ndarray, floor: float, *, has_zero: bool)
 
 
 def _join(residuals: Residuals, sizes: np.ndarray, may_be_new: np.ndarray, config: NovelTypeConfig) -> np.ndarray:
-    """Each group's new type, or -1. Large groups define the types, and small ones may join them."""
-    is_new = may_be_new & (np.maximum(residuals.excess, residuals.marker_excess) > 1)
-    seeds = np.flatnonzero(is_new & (sizes >= config.min_cells))
+    """Each group's new type, or -1. Groups above the threshold define the types, and those near it may join."""
+    excess = may_be_new * np.maximum(residuals.excess, residuals.marker_excess)
+    seeds = np.flatnonzero((excess > 1) & (sizes >= config.min_cells))
     if not len(seeds):
         return np.full(len(sizes), -1)
     directions = residuals.values / (np.linalg.norm(residuals.values, axis=1, keepdims=True) + 1e-12)
     cosines = directions @ directions[seeds].T
     seed_types = connected_components(cosines[seeds] >= config.min_cosine)[1]
-    return np.where(is_new & (cosines.max(1) > config.min_cosine), seed_types[cosines.argmax(1)], -1)
+    joins = (excess > config.min_to_join) & (cosines.max(1) > config.min_cosine)
+    return np.where(joins, seed_types[cosines.argmax(1)], -1)

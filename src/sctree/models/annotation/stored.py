@@ -15,7 +15,7 @@ _SPREAD = ("marker_noise_spread", "marker_type_spread", "marker_noise_sd")
 OPTIONS = Schema(
     *_TRAINING, *_POOLING, *_STOPS, *_NOVELTY, *_QUERIES, *_SCORES, *_TYPES, *_SPREAD, pockets="unnamed_subtypes"
 )
-_GROUPS = ("group_size", "min_cells", "profile_floor", "min_batch_size", "min_cosine")
+_GROUPS = ("group_size", "min_cells", "profile_floor", "min_batch_size", "min_cosine", "min_to_join")
 _RESIDUALS = ("min_unexplained", "batch_factor", "min_known", "min_breadth", "max_unexplained", "min_z")
 _MARKERS = ("n_markers", "background", "min_retained", "min_retained_if_sorted", "min_marker_score")
 NOVEL_TYPE_OPTIONS = Schema(*_GROUPS, *_RESIDUALS, *_MARKERS)
