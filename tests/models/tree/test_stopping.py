@@ -239,8 +239,8 @@ def test_subtypes_that_one_batch_shows_weakly_stay_apart(n_batches, depth, effec
 def test_a_separation_counts_as_far_as_the_batches_with_both_groups_agree_on_it():
     is_second = np.arange(120) % 2 == 1
     batch = np.arange(120) // 40
-    assert replicated_share(is_second * 4.0 + batch, is_second, batch, 2) == pytest.approx(1)
-    assert replicated_share(is_second * (3.0 + batch), is_second, batch, 0.5) == pytest.approx((4 - 0.5 * 1) / 4)
-    assert replicated_share(is_second * (3.0 + batch), is_second, batch, 2) == pytest.approx(3 / 4)
+    assert replicated_share(is_second * 4.0 + batch, is_second, batch, 2, 0.8) == pytest.approx(1)
+    assert replicated_share(is_second * (3.0 + batch), is_second, batch, 0.5, 0.8) == pytest.approx((4 - 0.5 * 1) / 4)
+    assert replicated_share(is_second * (3.0 + batch), is_second, batch, 2, 0.8) == pytest.approx(0.8 * 3 / 4)
     in_one_batch = is_second & (batch == 0)
-    assert replicated_share(in_one_batch * 4.0, in_one_batch, batch, 2) == 1
+    assert replicated_share(in_one_batch * 4.0, in_one_batch, batch, 2, 0.8) == 1

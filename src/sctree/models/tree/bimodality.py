@@ -44,7 +44,9 @@ def separation_of(values: np.ndarray, is_second: np.ndarray) -> np.ndarray:
     return (second.mean(0) - first.mean(0)) / np.sqrt((first.var(0) + second.var(0)) / 2 + 1e-30)
 
 
-def replicated_share(position: np.ndarray, is_second: np.ndarray, batch: np.ndarray, n_sd: float) -> float:
+def replicated_share(
+    position: np.ndarray, is_second: np.ndarray, batch: np.ndarray, n_sd: float, floor: float
+) -> float:
     """The share of two groups' distance that the batches with both show: the mean less `n_sd` standard deviations."""
     pair = 2 * batch.astype(np.int64) + is_second
     sizes, sums = (np.bincount(pair, own, 2 * int(batch.max()) + 2).reshape(-1, 2) for own in (None, position))
@@ -54,7 +56,7 @@ def replicated_share(position: np.ndarray, is_second: np.ndarray, batch: np.ndar
     gaps = np.diff(sums[has_both] / sizes[has_both]).ravel()
     weight = 1 / (1 / sizes[has_both]).sum(1)
     spread = np.sqrt(np.cov(gaps, aweights=weight, ddof=0) * len(gaps) / (len(gaps) - 1))
-    shown = max(np.average(gaps, weights=weight) - n_sd * spread, gaps.min())  # what every batch shows stands
+    shown = max(np.average(gaps, weights=weight) - n_sd * spread, floor * gaps.min())  # a clear split in each stands
     return shown / (position[is_second].mean() - position[~is_second].mean())
 
 

@@ -61,6 +61,7 @@ class HDTreeConfig(InputOptions):
     min_t: float = number(3.0)  # Student's t of each of those genes, which 1 in 700 reaches by chance
     min_separation: float = number(3.25)  # in pooled standard deviations; the halves of a normal cloud reach 2.65
     replicate_sd: float = number(1.645)  # standard deviations between batches that it loses; 95% of them show the rest
+    replicate_floor: float = number(0.8, high=1)  # the share of the weakest batch's separation that always counts
     max_dip_ratio: float = number(0.85, high=1, strict=True)  # of the density in a gap to that of its flanks
     gap_contact: float = number(0.2)  # a share of links; groups with more have no gap, which spares their test
     gap_separation: float = number(5.0)  # in pooled standard deviations; two normal clouds then overlap by 1%

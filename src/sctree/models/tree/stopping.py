@@ -125,7 +125,9 @@ def _differ(
     side = position > 1 / 2 if has_gap else is_second
     separation = bimodality.separation_of(position, side)
     if batch is not None:
-        separation *= bimodality.replicated_share(position, side, batch[rows], config.replicate_sd)
+        separation *= bimodality.replicated_share(
+            position, side, batch[rows], config.replicate_sd, config.replicate_floor
+        )
     for_unequal_sizes = bimodality.normal_separation(side.mean()) - bimodality.normal_separation(1 / 2)
     if separation <= config.min_separation + for_unequal_sizes:
         return False

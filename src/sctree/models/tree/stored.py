@@ -67,6 +67,7 @@ OPTIONS = Schema(
     "min_t",
     "min_separation",
     "replicate_sd",
+    "replicate_floor",
     "max_dip_ratio",
     "gap_contact",
     "gap_separation",
