@@ -52,16 +52,25 @@ def test_a_deep_fit_takes_one_pass_a_round(tmp_path, monkeypatch, passes):
 def test_the_map_and_the_lineage_take_the_stored_input_for_the_same_result(monkeypatch):
     adata = sctree.datasets.simulate_tree(300, n_genes=200, mean_counts=3)
     sctree.tl.hdtree(adata, **QUICK)
-    stored, padded, deleted = (adata.copy() for _ in range(3))
+    stored, padded, changed, deleted = (adata.copy() for _ in range(4))
+    changed.obsm["hdtree_input"] = changed.obsm["hdtree_input"][::-1].copy()
     padded.obsm["hdtree_input"][-5:] = np.nan  # as by `anndata.concat` with cells that lack it
     del deleted.obsm["hdtree_input"]
-    for cells in (deleted, padded, stored):
+    for cells in (deleted, padded, changed, stored):
         if cells is stored:
             monkeypatch.delattr(projection.Projection, "of_all")
         sctree.tl.poincare(cells, n_steps=5)
         sctree.tl.lineage(cells, "B0", groupby="branch")
         np.testing.assert_array_equal(cells.obsm["X_poincare"], deleted.obsm["X_poincare"])
         np.testing.assert_array_equal(cells.obs["lineage_pseudotime"], deleted.obs["lineage_pseudotime"])
+
+
+def test_an_array_of_the_users_own_is_not_replaced_by_the_trees_input(counts):
+    reference = sctree.tl.hdtree(counts, **QUICK, copy=True)
+    counts.obsm["hdtree_input"] = np.ones((counts.n_obs, 2))
+    for cells in (sctree.tl.hdtree(counts, **QUICK, copy=True), sctree.tl.ingest(counts, reference, copy=True)):
+        sctree.tl.poincare(cells, n_steps=2)
+        np.testing.assert_array_equal(cells.obsm["hdtree_input"], np.ones((counts.n_obs, 2)))
 
 
 def test_a_file_that_is_open_for_writing_is_checked_again(counts, tmp_path):

@@ -53,7 +53,7 @@ def test_one_edited_cell_is_noticed_after_a_shuffle_new_names_and_a_file(first, 
 
 def test_a_fit_keeps_its_input_though_the_result_behind_it_goes(first):
     sctree.tl.hdtree(first, use_rep="X_hdtree", key_added="other", **QUICK)
-    with pytest.warns(UserWarning, match=r"input, obsm\['X_other'\], stays"):
+    with pytest.warns(UserWarning, match=r"obsm\['X_other'\] is kept as the new fit's input"):
         sctree.tl.hdtree(first, use_rep="X_other", **QUICK)
     assert "X_other" in first.obsm
     assert "other" not in first.uns

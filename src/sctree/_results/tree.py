@@ -21,7 +21,8 @@ from sctree._input.space import InputSpace, Query
 from sctree._input.survey import CELLS_FOR_CHECK
 from sctree._results.novelty import added_types, report_unexplained, unexplained_cells
 from sctree._settings import logger
-from sctree._store.fields import TreeKeys
+from sctree._store.fields import TreeKeys, tree_input
+from sctree._store.provenance import edited_cells
 from sctree._store.reader import foreign_cells
 from sctree._train.runtime import Runtime, start_runtime
 from sctree.models.tree.confidence import Routed
@@ -84,13 +85,20 @@ def read_points(
     adata: AnnData, key: str, entry: Mapping[str, Any], runtime: Runtime, query: Query | None = None
 ) -> np.ndarray:
     """The input of the tree `key`: as the fit stored it, which spares a pass over the genes, or else computed again."""
-    field = TreeKeys(key).input
-    if field in _store.fields_of(entry) and field[1] in adata.obsm and not foreign_cells(adata, key):
+    field = tree_input(key)
+    edited = edited_cells(adata, entry, field, spread_rows(adata.n_obs, CELLS_FOR_CHECK))
+    if edited is not None and not edited.any() and not foreign_cells(adata, key):
         points = np.asarray(_store.read_field(adata, *field, TOOL), dtype=np.float32)
         # `anndata.concat` fills the rows of a part that lacks the field with NaN or 0.
-        if points.shape[1:] == (entry["input"]["n_features"],) and (np.abs(points[:, 0]) > 0).all():
+        if (np.abs(points[:, 0]) > 0).all():
             return points
     return InputSpace.from_dict(entry["input"]).of_fitted(adata, entry, runtime, query)
+
+
+def input_field(adata: AnnData, key: str, points: np.ndarray) -> dict[_store.Field, Any]:
+    """The field for `read_points`, unless the user has an array of their own under its name."""
+    field = tree_input(key)
+    return {field: points} if field[1] not in adata.obsm or field in _store.fields_of(adata.uns.get(key, {})) else {}
 
 
 def read_routes(adata: AnnData, stored: StoredTree) -> Routes:
@@ -307,8 +315,8 @@ def transfer(reference: AnnData, key: str, query: Query, runtime: Runtime) -> _s
         routes = routes.diverted(np.flatnonzero(is_unexplained), -1)
     report_unexplained(is_unexplained, key, "cluster")
     fields = tree_fields(entry, key, routes)
-    if TreeKeys(key).input in _store.fields_of(entry):
-        fields[TreeKeys(key).input] = InputSpace.from_dict(entry["input"]).transform(query, runtime)
+    if tree_input(key) in _store.fields_of(entry):
+        fields |= input_field(query.adata, key, InputSpace.from_dict(entry["input"]).transform(query, runtime))
     return _store.carried(entry, fields)
 
 

@@ -20,7 +20,6 @@ class TreeKeys(Keys):
         self.path = ("obsm", f"{key}_path")
         self.cluster = ("obs", key)
         self.confidence = ("obs", f"{key}_confidence")
-        self.input = ("obsm", f"{key}_input")  # only if the fit computed it from the genes
         self.turns = ("obsm", f"{key}_turns")  # only if the tree has refits
         self.routes = ("obsm", f"{key}_route")  # only if it was restructured after its fit
 
@@ -70,6 +69,11 @@ class ComparisonKeys(Keys):
         self.log2fc = ("obs", f"{key}_log2fc")
         self.condition = ("obs", f"{key}_condition")
         self.colors = ("uns", f"{key}_colors")
+
+
+def tree_input(key: str) -> Field:
+    """The field in which ``tl.hdtree`` keeps an input that it computed from the genes, if the name is free."""
+    return "obsm", f"{key}_input"
 
 
 def novel_type_column(key: str) -> Field:

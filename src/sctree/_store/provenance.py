@@ -128,18 +128,19 @@ def record(adata: AnnData, entry: Mapping[str, Any], fields: list[Field], edited
     rows = np.sort(cells.astype(np.uint32))
     group: dict[str, Any] = {"anchor": "/".join(anchor), "rows": rows, "obs": {}, "obsm": {}}
     for field in fields:
-        if (field[0] == "obs" or field == input_of(entry)) and (values := _hashes(adata, field)) is not None:
+        is_input = field == input_of(entry) or field[1].endswith("_input")
+        if (field[0] == "obs" or is_input) and (values := _hashes(adata, field)) is not None:
             pairs = _paired(cells, values).astype(np.uint32)
             group[field[0]][field[1]] = np.sort(pairs[~edited[field]] if field in edited else pairs)
     return {stamp(entry): {digest(group): group}}
 
 
-def edited_cells(adata: AnnData, entry: Mapping[str, Any], field: Field) -> np.ndarray | None:
+def edited_cells(adata: AnnData, entry: Mapping[str, Any], field: Field, rows: Any = np.s_[:]) -> np.ndarray | None:
     """The result's cells in which a column, or the input, is no longer as recorded. None if there is no record."""
     slot, name = field
     groups = [group for group in _groups(entry) if name in group.get(slot, {})]
-    cells = _hashes(adata, anchor_of(entry)) if groups else None
-    values = _hashes(adata, field) if groups else None
+    cells = _hashes(adata, anchor_of(entry), rows) if groups else None
+    values = _hashes(adata, field, rows) if groups else None
     if cells is None or values is None:
         return None
     is_known = _among(cells, [group["rows"] for group in groups])

@@ -17,7 +17,7 @@ from sctree._input.neighbors import stored_neighbors
 from sctree._input.space import read_input
 from sctree._results.novelty import centroid_parts
 from sctree._results.quality import report_flags
-from sctree._results.tree import refit_genes, tree_result
+from sctree._results.tree import input_field, refit_genes, tree_result
 from sctree._settings import logger, warn
 from sctree._store.fields import TreeKeys
 from sctree._train.checkpoint import Checkpoint
@@ -161,7 +161,7 @@ def hdtree(
     result.parts = {**result.parts, **centroids}
     # Later calls notice a change of the genes through the encoder, provided that it reads them.
     if cells.space.use_rep is None and use_rep is None and model.components and model.components.are_genes:
-        result.fields[TreeKeys(key_added).input] = cells.points
+        result.fields |= input_field(adata, key_added, cells.points)
 
     logger.info(
         f"The tree has {n_clusters} clusters, down to {tree.depth[tree.cut(n_clusters)].max()} levels deep. "

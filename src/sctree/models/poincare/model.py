@@ -80,7 +80,7 @@ class PoincareMap:
             self.encoder.shift.copy_(cells.mean(0))
             self.encoder.scale.copy_(spaced.double().var(0).mean().sqrt().clamp_min(1e-30))
         objective = Objective(self.encoder, cells, sample, neighbors, config, generator, runtime)
-        if config.global_weight and not config.n_mobius_layers:
+        if config.global_weight and config.rescale and config.optimizer == "muon" and not config.n_mobius_layers:
             self.encoder.start_at(*objective.landmark_scaling())
         rows = torch.randperm(len(cells), generator=generator, device=cells.device)
         n_held_out = max(2, round(_HELD_OUT_SHARE * len(cells))) if config.patience else 0
