@@ -134,7 +134,7 @@ def test_a_few_stray_cells_do_not_hide_a_rare_type(seed):
     rng = np.random.default_rng(seed)
     points = rng.normal(size=(1500, 10))
     points[:11, 0] += 15
-    assert _differ(points, None, HDTreeConfig(), rng, np.arange(14, 1500), np.arange(14), needs_gap=False)
+    assert _differ(points, None, None, HDTreeConfig(), rng, np.arange(14, 1500), np.arange(14), needs_gap=False)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -59,7 +59,7 @@ class HDTreeConfig(InputOptions):
     n_candidates: int = integer(20, low=2, high=1000)  # the genes that are tested
     tested_cells: int = integer(200, low=10)  # a side, so that many cells make no slight difference significant
     min_t: float = number(3.0)  # Student's t of each of those genes, which 1 in 700 reaches by chance
-    min_separation: float = number(3.25)  # in pooled standard deviations; the halves of a normal cloud reach 2.65
+    min_separation: float = number(3.55)  # in pooled standard deviations; the halves of a normal cloud reach 2.65
     replicate_sd: float = number(1.645)  # standard deviations between batches that it loses; 95% of them show the rest
     replicate_floor: float = number(0.8, high=1)  # the share of the weakest batch's separation that always counts
     max_dip_ratio: float = number(0.85, high=1, strict=True)  # of the density in a gap to that of its flanks

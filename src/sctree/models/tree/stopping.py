@@ -120,9 +120,10 @@ def _differ(
     rows = np.append(first, second)
     is_second = np.arange(len(rows)) >= len(first)
     position = bimodality.held_out_positions(coordinates[rows], is_second, rng)
-    has_gap = bimodality.p_values(bimodality.dip_score(position, config.max_dip_ratio)) <= bimodality.GAP_LEVEL
-    # A few stray cells would give a rare type a large variance, so across a gap each cell counts for its nearer side.
-    side = position > 1 / 2 if has_gap else is_second
+    # Each cell counts for its nearer side, so that neither a ragged border nor a few stray cells hide a type.
+    side = position > 1 / 2
+    if min(side.sum(), (~side).sum()) < bimodality.FEWEST_CELLS:
+        return False
     separation = bimodality.separation_of(position, side)
     if batch is not None:
         separation *= bimodality.replicated_share(
@@ -131,6 +132,7 @@ def _differ(
     for_unequal_sizes = bimodality.normal_separation(side.mean()) - bimodality.normal_separation(1 / 2)
     if separation <= config.min_separation + for_unequal_sizes:
         return False
+    has_gap = bimodality.p_values(bimodality.dip_score(position, config.max_dip_ratio)) <= bimodality.GAP_LEVEL
     if needs_gap and not has_gap:
         return False
     min_effect = config.marker_effect if needs_gap and separation <= config.gap_separation else 0
