@@ -42,7 +42,7 @@ def test_no_valley_is_found_in_a_single_population(shape, n_cells):
     for _ in range(5):
         points = getattr(rng, shape)(size=(n_cells, 20))
         is_second = points[:, 0] > np.quantile(points[:, 0], rng.uniform(0.3, 0.7))
-        assert dip_score(held_out_positions(points, is_second, rng), HDTreeConfig.max_dip_ratio) < 3.2
+        assert dip_score(held_out_positions(points, is_second, rng), HDTreeConfig()) < 3.2
 
 
 def test_a_changed_input_is_refused():
@@ -57,4 +57,9 @@ def test_a_changed_input_is_refused():
 def test_a_long_tail_is_no_gap(seed):
     rng = np.random.default_rng(seed)
     position = np.append(rng.normal(0, 0.15, 1400), rng.exponential(0.6, 200))
-    assert p_values(np.array(dip_score(position, HDTreeConfig.max_dip_ratio))) > 0.05
+    assert p_values(np.array(dip_score(position, HDTreeConfig()))) > 0.05
+
+
+def test_a_few_scattered_cells_far_from_a_dense_type_are_no_tail():
+    position = np.append(np.random.default_rng(0).normal(0, 0.04, 640), np.linspace(0.25, 1.6, 14))
+    assert p_values(np.array(dip_score(position, HDTreeConfig()))) < 0.001

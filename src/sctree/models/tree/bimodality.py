@@ -14,13 +14,13 @@ _MOST_FEATURES = 100
 _CENTRE, _WIDTH, _FLANK = np.meshgrid(np.linspace(0.2, 0.8, 9), [0.08, 0.125, 0.18, 0.25, 0.35, 0.5], [1, 2])
 
 
-def dip_score(position: np.ndarray, max_ratio: float) -> float:
+def dip_score(position: np.ndarray, config: HDTreeConfig) -> float:
     """The strongest evidence, as a z-score, that the density of `position` dips between 0 and 1.
 
     One population, round, elongated or flat, has a log-concave density along any line: no window holds fewer cells
     than the geometric mean of two windows at equal distances on either side. A long tail is not log-concave either,
-    so some window must also hold fewer cells than each of its two flanks. A density above `max_ratio` of that
-    mean is no dip, however many cells show it.
+    so some window must also hold fewer cells than each of its two flanks, unless the groups are too far apart for a
+    tail. A density above `max_dip_ratio` of that mean is no dip, however many cells show it.
     """
     position = np.sort(position)
 
@@ -30,12 +30,14 @@ def dip_score(position: np.ndarray, max_ratio: float) -> float:
     left = count(_CENTRE - _FLANK * _WIDTH)
     right = count(_CENTRE + _FLANK * _WIDTH)
     middle = count(_CENTRE)
-    expected = max_ratio * np.sqrt(left * right)
+    expected = config.max_dip_ratio * np.sqrt(left * right)
     # Twice the square root of a Poisson count has a variance of 1.
     error = np.sqrt(1 + expected * (1 / left + 1 / right) / 4)
     score = (2 * (np.sqrt(expected) - np.sqrt(middle)) / error).max()
     valley = (np.sqrt(2 * np.minimum(left, right)) - np.sqrt(2 * middle)).max()
-    return float(score if ndtr(-valley) < GAP_LEVEL else min(score, valley))
+    larger_side = max(np.split(position, [position.searchsorted(1 / 2)]), key=len)
+    may_be_tail = ndtr(-valley) > GAP_LEVEL and config.max_tail * larger_side.std() > 1
+    return float(min(score, valley) if may_be_tail else score)
 
 
 def separation_of(values: np.ndarray, is_second: np.ndarray) -> np.ndarray:
@@ -92,7 +94,7 @@ def score_splits(
     for split, (rows, is_first) in enumerate(tree.halves(leaf)):
         if np.isnan(scores[split]) and min(is_first.sum(), (~is_first).sum()) >= FEWEST_CELLS:
             position = held_out_positions(points[rows], ~is_first, np.random.default_rng(seed))
-            scores[split] = dip_score(position, config.max_dip_ratio)
+            scores[split] = dip_score(position, config)
     return np.where(np.isnan(scores), 0, scores)
 
 

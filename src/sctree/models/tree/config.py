@@ -63,6 +63,7 @@ class HDTreeConfig(InputOptions):
     replicate_sd: float = number(1.645)  # standard deviations between batches that it loses; 95% of them show the rest
     replicate_floor: float = number(0.8, high=1)  # the share of the weakest batch's separation that always counts
     max_dip_ratio: float = number(0.85, high=1, strict=True)  # of the density in a gap to that of its flanks
+    max_tail: float = number(15.0)  # in standard deviations of the larger group; cells further out are not its tail
     gap_contact: float = number(0.2)  # a share of links; groups with more have no gap, which spares their test
     gap_separation: float = number(5.0)  # in pooled standard deviations; two normal clouds then overlap by 1%
     marker_effect: float = number(1.75)  # likewise, in one gene; that gene then has an AUC of 0.89

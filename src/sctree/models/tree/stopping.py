@@ -132,7 +132,7 @@ def _differ(
     for_unequal_sizes = bimodality.normal_separation(side.mean()) - bimodality.normal_separation(1 / 2)
     if separation <= config.min_separation + for_unequal_sizes:
         return False
-    has_gap = bimodality.p_values(bimodality.dip_score(position, config.max_dip_ratio)) <= bimodality.GAP_LEVEL
+    has_gap = bimodality.p_values(bimodality.dip_score(position, config)) <= bimodality.GAP_LEVEL
     if needs_gap and not has_gap:
         return False
     min_effect = config.marker_effect if needs_gap and separation <= config.gap_separation else 0

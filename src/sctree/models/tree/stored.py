@@ -69,6 +69,7 @@ OPTIONS = Schema(
     "replicate_sd",
     "replicate_floor",
     "max_dip_ratio",
+    "max_tail",
     "gap_contact",
     "gap_separation",
     "marker_effect",
