@@ -27,7 +27,7 @@ class PoincareConfig(InputOptions):
     similarity: str = choice("cauchy", "inverse")
     kernel_width: float = number(0.05, strict=True)
     temperature: float = number(1.0, low=0.01)
-    global_weight: float = number(2.0)
+    global_weight: float = number(3.0)
     n_landmarks: int = integer(64, 2, 4096)
     path_neighbors: int = integer(20, high=1000)  # of the graph on which paths are measured
     spread: float = number(2.5, high=10, strict=True)
