@@ -17,6 +17,8 @@ from sctree.models.annotation.stored import NOVELTY, PROTOTYPES
 
 _CELLS_PER_PROTOTYPE = 40
 _MAX_PROTOTYPES_PER_TYPE = 12
+_RIDGE = 0.01  # of the mean variance, so that the covariance can be inverted
+_MIN_AXES_FOR_NOISE = 20
 
 View = tuple["Prototypes", np.ndarray]  # with some cells in it
 
@@ -39,8 +41,7 @@ class Prototypes:
         centres = group_sums(groups, points, len(sizes)) / sizes[:, None]
         # As if each cell had been left out of its own centre, like a new one.
         residuals = (points - centres[groups]) * (sizes / (sizes - 1))[groups, None]
-        # Shrunk by the relative error of its eigenvalues (Marchenko and Pastur), or all new cells would look far.
-        covariance = shrink(residuals.T @ residuals / len(points), min(points.shape[1] / len(points), 1) ** 0.5)
+        covariance = shrink(residuals.T @ residuals / len(points), _RIDGE) + _noise_penalty(points)
         whitening = linalg.inv(linalg.cholesky(covariance))
         log_radius = np.bincount(groups, np.log1p(np.square(residuals @ whitening).sum(1))) / sizes
         return cls(axes @ whitening, centres @ whitening, log_radius, radius_weight)
@@ -150,3 +151,16 @@ def _between_branches(
 def _spread(values: np.ndarray) -> np.ndarray:
     """Each column's standard deviation, estimated from its quartiles, and above zero."""
     return (np.subtract(*np.quantile(values, [0.75, 0.25], axis=0)) / 1.349).clip(0.01)
+
+
+def _noise_penalty(points: np.ndarray) -> np.ndarray:
+    """A covariance to add, so that axes count less the nearer their variance is to the smallest.
+
+    The last principal components fit the noise of the cells that they came from, and new cells lie several times
+    nearer to zero on them. At full weight, they would make even a new type look closer than the reference itself.
+    """
+    if points.shape[1] < _MIN_AXES_FOR_NOISE:
+        return np.zeros((points.shape[1],) * 2)
+    variances, axes = linalg.eigh(np.cov(points.T))
+    floor = max(variances[0], 1e-9)
+    return axes * (floor**2 / ((variances - floor).clip(0) + 0.05 * floor)) @ axes.T
