@@ -10,7 +10,7 @@ import pytest
 from scipy import sparse
 
 from sctree.models.lineage.fates import absorption
-from sctree.models.lineage.graph import StateGraph, connected_parts
+from sctree.models.lineage.graph import CellGraph, StateGraph, connected_parts
 from sctree.models.lineage.groups import group_edges
 from sctree.models.lineage.options import LineageOptions
 from sctree.models.lineage.paths import along_routes, distance_from, find_ends, trace
@@ -80,17 +80,35 @@ def test_a_short_arm_starts_late_enough_to_arrive_with_a_long_one():
     assert time[22] - time[0] == pytest.approx(9, abs=0.5)
 
 
+def parts_of(edges, points, n_touching=20):
+    """The links of an edge with fewer than 100 run between `n_touching` cells of each state."""
+    graph = graph_of(edges, points)
+    links = []
+    for a, b in np.argwhere(graph.links):
+        cells = np.arange(int(graph.links[a, b]) // 2) % (n_touching if graph.links[a, b] < 100 else 20)
+        links.append([20 * a + cells, 20 * b + cells])
+    return connected_parts(CellGraph(graph.scatter, graph.scatter, np.hstack(links)), graph).tolist()
+
+
+HALVES = [*line(*range(10)), *line(*range(10, 20))]
+
+
 def test_a_gap_is_told_from_a_thin_stretch():
-    halves = [*line(*range(10)), *line(*range(10, 20))]
     apart = np.r_[0:10, 14:24]
-    assert not connected_parts(graph_of([*halves, (9, 10, 20)], range(20))).any()
-    assert connected_parts(graph_of([*halves, (9, 10, 20)], apart)).tolist() == [0] * 10 + [1] * 10
-    assert not connected_parts(graph_of([*halves, (9, 10, 150)], apart)).any()
+    assert parts_of([*HALVES, (9, 10, 20)], range(20)) == [0] * 20
+    assert parts_of([*HALVES, (9, 10, 20)], apart) == [0] * 10 + [1] * 10
+    assert parts_of([*HALVES, (9, 10, 150)], apart) == [0] * 20
+
+
+def test_two_stray_cells_do_not_connect_what_five_cells_do():
+    near = np.r_[0:10, 11:21]
+    assert parts_of([*HALVES, (9, 10, 20)], near, n_touching=2) == [0] * 10 + [1] * 10
+    assert parts_of([*HALVES, (9, 10, 20)], near, n_touching=5) == [0] * 20
 
 
 def test_one_weak_connection_opens_no_further_gap():
     thirds = [*line(*range(8)), *line(*range(8, 16)), *line(*range(16, 24)), (7, 8, 10), (15, 16, 10)]
-    assert connected_parts(graph_of(thirds, np.r_[0:16, 20:28])).tolist() == [0] * 16 + [1] * 8
+    assert parts_of(thirds, np.r_[0:16, 20:28]) == [0] * 16 + [1] * 8
 
 
 def test_flows_give_a_potential_and_rows_count_equally():

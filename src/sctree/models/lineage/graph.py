@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import connected_components, maximum_bipartite_matching
 from scipy.spatial.distance import cdist
 
 from sctree._stats import cross_counts, group_means
@@ -158,8 +158,8 @@ class StateGraph:
         return self.costs.sqrt()
 
 
-def connected_parts(graph: StateGraph) -> np.ndarray:
-    """Each state's part, numbered from 0, such that the links between two parts are both few and long.
+def connected_parts(cells: CellGraph, graph: StateGraph) -> np.ndarray:
+    """Each state's part, numbered from 0. The links between two parts are long, and either few or those of stray cells.
 
     The best linked pair of parts merges first, so a state of doublets joins one side and does not connect the two.
     """
@@ -180,11 +180,26 @@ def connected_parts(graph: StateGraph) -> np.ndarray:
         if not share.any():
             return np.unique(part, return_inverse=True)[1]
         a, b = np.unravel_index(share.argmax(), share.shape)
+        is_long = steps[a, b] > options.min_contrast * links[a, b]  # a line without noise is cut by few cells anywhere
+        if is_long and _touch_through_strays(cells.links, part[graph.state] == a, part[graph.state] == b, options):
+            sums[:, a, b] = sums[:, b, a] = 0
+            continue
         volume[a] += volume[b]
         sums[:, a] += sums[:, b]
         sums[:, :, a] += sums[:, :, b]
         sums[:, b] = sums[:, :, b] = 0
         part[part == b] = a
+
+
+def _touch_through_strays(links: np.ndarray, first: np.ndarray, second: np.ndarray, options: LineageOptions) -> bool:
+    """Whether removing a minority of one cell's neighbours would cut all links between two sets of marked cells.
+
+    The fewest cells that cut them are as many as the links of a maximum matching (König's theorem).
+    """
+    forward, backward = (links[:, own[links[0]] & other[links[1]]] for own, other in ((first, second), (second, first)))
+    pairs = np.hstack([forward, backward[::-1]]).astype(np.int32)
+    matched = maximum_bipartite_matching(sparse.csr_array((np.ones(pairs.shape[1]), tuple(pairs))))
+    return (matched >= 0).sum() <= options.minority * links.shape[1] / len(first)
 
 
 def bridged(cells: CellGraph, graph: StateGraph, part: np.ndarray, may_join: np.ndarray) -> CellGraph:

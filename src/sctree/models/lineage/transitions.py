@@ -45,7 +45,7 @@ def direct(
     state = nearest_centre(features, group_means(sampled, cells.points), weights)
     state[rows] = sampled
     graph = cells.states(sampled, options)
-    part = connected_parts(graph)
+    part = connected_parts(cells, graph)
 
     may_join = np.full(graph.links.shape, options.join)
     known = np.full(len(graph), np.nan)
