@@ -23,7 +23,8 @@ SORTED_SETS = {
 }
 STUDY_SETS = ["baron16", "kang21", "lohoff22", "packer19", "pancreas"]
 SUBSET_SETS = ["paul15", "bastidas19", "moignard15", "treutlein16"]
-ONE_EXPERIMENT = ["bastidas19", "chen19", "paul15", "shahan22", "tenx16", "tenx18", "yao21", "zeisel15", "zheng17"]
+ONE_EXPERIMENT = ["bastidas19", "chen19", "codeluppi18", "moignard15", "paul15", "shahan22", "stoeckius17"]
+ONE_EXPERIMENT += ["tenx16", "tenx18", "yao21", "zeisel15", "zheng17"]
 # Whole lineages, by a pattern in their labels.
 LINEAGES = {
     "tenx16_pbmc3k": ["^B", "Mono|DC", "T$|NK"],

@@ -254,3 +254,31 @@ def test_no_offset_gives_away_a_cell_that_is_alone_of_its_batch_in_a_type(seed):
     residuals = points[-1] - correction.origin - correction.centres
     own = np.square(residuals).sum(1).argmin()
     assert abs(np.corrcoef(correction.offsets[1, own], residuals[own])[0, 1]) < 0.7
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sorted_types_that_mature_along_the_same_gradient_are_not_moved(seed):
+    rng = np.random.default_rng(seed)
+    kind = np.arange(1600) % 4
+    points = rng.normal(size=(len(kind), 30)) + 4 * np.eye(30)[kind]
+    points[:, -1] += 25 * rng.random(len(kind))
+    labels = pd.Categorical(kind.astype(str))
+    assert BatchCorrection.fit(points.astype(np.float32), labels, seed=seed).is_sorted.all()
+
+
+def test_two_replicates_among_many_sorted_batches_do_not_move_those():
+    rng = np.random.default_rng(0)
+    kind = np.r_[np.arange(400) % 2, np.arange(2, 14).repeat(200)]
+    batch = np.r_[np.arange(400) // 200, np.arange(2400) // 400 + 2]
+    points = rng.normal(size=(len(kind), 30)) + 12 * np.eye(30)[kind]
+    correction = BatchCorrection.fit(points.astype(np.float32), pd.Categorical(batch.astype(str)), seed=0)
+    assert correction.is_sorted.tolist() == [False] * 2 + [True] * 6
+
+
+def test_batches_of_one_type_get_a_warning_whose_remedy_joins_them():
+    adata = in_batches([[150], [150]], 8)
+    with pytest.warns(UserWarning, match="not corrected: '0', '1'.*'batch_min_shared': 0"):
+        sctree.tl.hdtree(adata, batch_key="batch", **QUICK)
+    assert adata.obs["hdtree"].nunique() == 2
+    sctree.tl.hdtree(adata, batch_key="batch", options={"batch_min_shared": 0}, **QUICK)
+    assert adata.obs["hdtree"].nunique() == 1

@@ -36,8 +36,16 @@ _MIN_CLUSTER_SIZE = 3  # so that no stored centre gives away a cell
 _ROUNDS_WITHIN = 7
 _STORED = Schema("key", "names", "origin", "centres", "offsets", "strength", "variance", "clusters", "is_sorted")
 _DEFAULTS = BatchOptions()
-_SHARING = ("batch_min_shared", "batch_axis_weight", "batch_max_spread", "batch_min_breadth")
-BATCH_OPTIONS = Schema(*_SHARING, "batch_min_shift", "batch_chance")
+BATCH_OPTIONS = Schema(
+    "batch_min_shared",
+    "batch_axis_weight",
+    "batch_max_spread",
+    "batch_gradient_weight",
+    "batch_min_matched",
+    "batch_min_breadth",
+    "batch_min_shift",
+    "batch_chance",
+)
 
 
 def read_batches(adata: AnnData, batch_key: BatchKey | None) -> pd.Categorical:
@@ -261,6 +269,7 @@ def _matched(
     owner = np.full(len(centres), first)
     matched = points.copy()
     is_matched = np.zeros(len(labels.categories), dtype=bool)
+    n_matched = 0
     for code in others:
         rows, groups = batches[code]
         means = groups.means
@@ -271,10 +280,12 @@ def _matched(
             means = means - offsets
             partner = np.bincount(owner, groups.sizes @ pairing).argmax()
             is_matched[code] = is_matched[partner] = True
+            n_matched += len(rows)
         # Populations that the earlier batches lack can be shared with later ones.
         is_own = cdist(means, centres, "sqeuclidean").min(1) > spacing_of(centres) + variance / groups.sizes
         centres = np.vstack([centres, means[is_own & (groups.sizes >= _MIN_CLUSTER_SIZE)]])
         owner = np.pad(owner, (0, len(centres) - len(owner)), constant_values=code)
-    # Once some batches are replicates, a diverse one whose shift is too small to show is taken for another.
+    # Among replicates, a diverse batch whose shift is too small to show is taken for another.
+    are_replicates = n_matched > options.batch_min_matched * (len(points) - len(batches[first][0]))
     is_diverse = [breadth.get(code, 0) > options.batch_min_breadth * diversity for code in range(len(is_matched))]
-    return matched, ~(is_matched | is_matched.any() & np.array(is_diverse))
+    return matched, ~(is_matched | are_replicates & np.array(is_diverse))

@@ -35,7 +35,9 @@ class BatchOptions(Options):
     batch_min_shared: float = number(0.065)  # of the diversity; a batch that shares less is left where it is
     batch_axis_weight: float = number(6.0)  # times the centres' variance along its shift is added to that diversity
     batch_max_spread: float = number(3.0, low=1)  # the diversity's limit, in that of the most diverse batch
-    batch_min_breadth: float = number(0.4)  # of the diversity, which a batch that shows no sharing itself must span
+    batch_gradient_weight: float = number(6.0)  # times the covariance within the two sides of the main axis is unshared
+    batch_min_matched: float = number(0.25, high=1)  # of the cells beyond the first batch, to show replicates
+    batch_min_breadth: float = number(0.4)  # of the diversity, which an unmatched batch among those must span
     batch_min_shift: float = number(0.035)  # in variances; subsets of one experiment reach 0.025
     batch_chance: float = number(3.0, strict=True)  # times the shift of independent residuals, which it must exceed
 
@@ -105,12 +107,14 @@ def match(
     # A shift along which the known types differ is more likely the difference of one more type.
     along_shift = np.var(centres @ shift) / (_squared(shift) + 1e-12)
     needed = options.batch_min_shared * (diversity + options.batch_axis_weight * along_shift)
-    if _shared_variance(groups, targets, mutual / mutual.sum(), variance) <= needed:
+    if _shared_variance(groups, targets, mutual / mutual.sum(), variance, options) < needed:
         return None
     return _with_local_offsets(groups, centres, shift, spacing, variance)
 
 
-def _shared_variance(groups: Groups, targets: np.ndarray, weight: np.ndarray, variance: float) -> float:
+def _shared_variance(
+    groups: Groups, targets: np.ndarray, weight: np.ndarray, variance: float, options: BatchOptions
+) -> float:
     """The covariance of the groups and their `targets`, times the squared mean cosine between their differences.
 
     A technical difference recurs in distant populations, whereas each type differs from its relative in its own way.
@@ -122,7 +126,24 @@ def _shared_variance(groups: Groups, targets: np.ndarray, weight: np.ndarray, va
     # Through one more coordinate, differences that sampling explains agree with each other.
     differences = np.c_[groups.means - targets, np.sqrt(2 * noise)]  # that of two groups
     cosine = (parts * (1 - cdist(differences, differences, "cosine"))).sum() / (parts.sum() + 1e-12)
-    return (parts.sum() - weight @ noise) * max(cosine, 0) ** 2
+    covariance = parts.sum() - weight @ noise - _along_gradient(groups.means, targets, weight, options)
+    return max(covariance, 0) * max(cosine, 0) ** 2
+
+
+def _along_gradient(means: np.ndarray, targets: np.ndarray, weight: np.ndarray, options: BatchOptions) -> float:
+    """The covariance along the main axis beyond that along the second, as far as it does not separate two populations.
+
+    Unrelated types can share one gradient too, as of sequencing depth or maturation.
+    """
+    means, targets = means - weight @ means, targets - weight @ targets
+    axes = np.linalg.svd((means + targets) * np.sqrt(weight)[:, None], full_matrices=False)[2][:2].T
+    first, *second = weight @ ((means @ axes) * (targets @ axes))
+    position = (means + targets) @ axes[:, 0]
+    order = position.argsort()
+    share, moment = np.cumsum([weight[order], (weight * position)[order]], axis=1)
+    between = np.max(moment**2 / (share * (1 - share) + 1e-12))  # the variance between the sides of the best cut
+    within = 1 - between / (weight @ position**2 + 1e-12)
+    return max(min(first - sum(second), options.batch_gradient_weight * within * first), 0)
 
 
 def is_displaced(groups: Groups, centres: np.ndarray, variance: float, options: BatchOptions) -> bool:

@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from sctree import _store
-from sctree._arguments import check_number, require_cells
+from sctree._arguments import check_number, listing, require_cells
 from sctree._input import representation
 from sctree._input.batches import BatchCorrection, BatchKey, batches_to_fit, joined_key, query_batches
 from sctree._input.expression import Expression, GeneMatrix, InputMismatchError, Scale, detect_scale, gene_matrix
@@ -19,7 +19,7 @@ from sctree._input.options import InputOptions
 from sctree._input.projection import Projection, fit_projection, recover_projection
 from sctree._input.representation import FIT_ON_GENES, read_representation
 from sctree._input.survey import CELLS_FOR_MEANS, CELLS_FOR_PCA, sampled_rows
-from sctree._settings import logger
+from sctree._settings import logger, warn
 from sctree._store.provenance import digest
 from sctree._train.runtime import SERIAL, Runtime
 
@@ -216,6 +216,13 @@ class ModelInput:
         batches = replace(batches, key=joined_key(batch_key), strength=float(self.params["batch_strength"]))
         description = self.space.description + ("" if batch_key is None else f", corrected for obs[{batch_key!r}]")
         logger.info(f"Using {description}.")
+        if len(batches.names) > 1 and batches.strength and batches.is_sorted.any():
+            report = warn if batches.is_sorted.all() else logger.info
+            report(
+                f"These batches share too few populations with others to tell a technical difference from another cell "
+                f"type, and are not corrected: {listing(batches.names[batches.is_sorted].tolist())}. If all batches "
+                "hold the same cells, as after subsetting to one type, pass `options={'batch_min_shared': 0}`."
+            )
         space = replace(self.space, description=description, batches=batches)
         points = batches.apply(self.points, labels, 0, runtime=runtime)
         batch_key = batch_key if isinstance(batch_key, str | None) else list(batch_key)

@@ -5,8 +5,10 @@ import pytest
 import scanpy as sc
 from cell_types import PARENTS, QUICK, simulate_types
 from comparing import refuses
+from sklearn.decomposition import PCA
 
 from sctree import get, tl
+from sctree.models.annotation.novelty import Prototypes
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*unlike all cells of the reference")
 
@@ -186,3 +188,13 @@ def test_new_labels_need_no_earlier_call_and_do_not_narrow_their_neighbours(lack
     table, rows = relations(query, query.obs["truth"])
     assert rows == {("B", "new", ""), ("CD8", "new", ""), *((name, "same", name) for name in ("CD4", "DC", "mono"))}
     pd.testing.assert_frame_equal(table, get.correspondence(found, "truth"))
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_components_that_fit_the_references_noise_do_not_hide_a_new_type(seed):
+    kind = np.arange(600) % 3
+    genes = np.random.default_rng(seed).normal(size=(600, 1000)) + 1.6 * (np.arange(1000) // 40 == kind[:, None])
+    is_known = kind < 2
+    points = PCA(50, random_state=0).fit(genes[is_known]).transform(genes)
+    distance = Prototypes.fit(points[is_known], kind[is_known], 0.25).distance(points)
+    assert (distance[~is_known] > np.quantile(distance[is_known], 0.97)).mean() > 0.9
