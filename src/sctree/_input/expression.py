@@ -16,7 +16,7 @@ from scipy import sparse
 
 from sctree._arguments import DataError, check_choice, check_present, listing
 from sctree._input import normalization
-from sctree._input.blocks import Block, Derived, dense, row_blocks, spread_rows, stored_values, take_columns
+from sctree._input.blocks import Block, Derived, dense, map_blocks, row_blocks, spread_rows, stored_values, take_columns
 from sctree._input.names import MISSING, GeneNames
 from sctree._input.normalization import LINEAR, FaultyCellsError, Normalization
 from sctree._input.survey import CELLS_FOR_CHECK, CELLS_FOR_MEANS, Survey, survey
@@ -118,10 +118,20 @@ class Expression:
             message = f"Cell {name!r} has no counts in any of the reference's genes. Remove it."
             raise InputMismatchError(message) from None
 
+    def columns(self, columns: np.ndarray, rows: np.ndarray | None, runtime: Runtime = SERIAL) -> Iterator[Block]:
+        """The values of some genes, in row blocks."""
+        steps = self.normalization
+
+        def select(part: np.ndarray, block: Block) -> Block:
+            return take_columns(columns, block if steps is None else steps.apply(block, part))
+
+        with self.naming_faults():
+            for _, block in map_blocks(select, self.matrix.values, rows, label="Sampling", runtime=runtime):
+                yield block
+
     def dense(self, columns: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         """The values of some genes as one array."""
-        blocks = (dense(block[:, columns]) for _, block in self.blocks(rows))
-        return joined_rows(blocks, len(self.matrix.cells if rows is None else rows))
+        return joined_rows(map(dense, self.columns(columns, rows)), len(self.matrix.cells if rows is None else rows))
 
 
 def gene_matrix(

@@ -17,7 +17,7 @@ AMBIGUOUS = -2
 _ID_COLUMNS = ("gene_ids", "gene_id", "ensembl_id", "feature_id")
 _SYMBOL_COLUMNS = ("symbol", "^feature_name$", "^_index$", "^features$", "name|hgnc|mgi|^genes?$")  # best first
 _STABLE_ID = re.compile(r"ENS[A-Z]*\d{6}|WBGene\d|FBgn\d|AT[1-5CM]G\d{5}|\d+$")
-_VERSIONED = r"^(ENS[A-Z]*\d+)\.\d+$"
+_VERSIONED = re.compile(r"^(ENS[A-Z]*\d+)\.\d+$")
 _MOST_ROWS = 100_000  # no matrix has more genes, while Entrez ids run to nine digits
 _NAMES_FOR_GUESS = 200
 
@@ -168,7 +168,7 @@ def are_row_numbers(names: pd.Index) -> bool:
 
 def without_versions(names: pd.Index) -> pd.Index:
     """``ENSG00000141510.17`` as ``ENSG00000141510``. Symbols keep their dots."""
-    return as_names(names.str.replace(_VERSIONED, r"\1", regex=True)) if len(names) else names
+    return as_names([found[1] if (found := _VERSIONED.match(name)) else name for name in names.tolist()])
 
 
 def positions_in(known: pd.Index, wanted: pd.Index) -> np.ndarray:

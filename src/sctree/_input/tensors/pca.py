@@ -11,7 +11,7 @@ from scipy import sparse
 from sctree._input.blocks import dense, row_sums, stacked, stored_values
 from sctree._input.expression import Expression
 from sctree._input.options import InputOptions
-from sctree._input.tensors.rows import Rows
+from sctree._input.tensors.rows import VECTOR_WIDTH, Rows
 from sctree._train.runtime import Runtime
 
 R = TypeVar("R")
@@ -19,7 +19,7 @@ R = TypeVar("R")
 _MOST_GENES_FOR_EXACT = 512
 _VALUES_PER_BLOCK = 2**21
 _SPARSE_BELOW = 1 / 3  # the share of non-zero values up to which sparse products are the quicker
-_POWER_STEPS = 7
+_POWER_STEPS = 5
 # The axes of rare types
 CELLS_FOR_RARE_AXES = 20_000  # smaller data are not sampled, so the tree sees all their rare cells
 _MOST_AXES = 10
@@ -35,7 +35,7 @@ class GeneSample:
     """
 
     def __init__(self, expression: Expression, used: np.ndarray, rows: np.ndarray, runtime: Runtime) -> None:
-        self.values = stacked([block[:, used] for _, block in expression.blocks(rows)])
+        self.values = stacked(list(expression.columns(used, rows, runtime)))
         self.is_sparse = np.count_nonzero(stored_values(self.values)) < _SPARSE_BELOW * len(rows) * len(used)
         self.runtime = runtime
         step = max(1, _VALUES_PER_BLOCK // len(used))
@@ -86,7 +86,8 @@ def principal_axes(sample: GeneSample, n_components: int) -> torch.Tensor:
     if n_genes <= _MOST_GENES_FOR_EXACT:
         _, axes = leading_eigenvectors(reduce(torch.add, sample.map(lambda _, block: block.T @ block)), count)
     else:
-        start = sample.mean.new_tensor(np.random.default_rng(0).standard_normal((n_genes, 2 * count), np.float32))
+        shape = (n_genes, 2 * count - 2 * count % VECTOR_WIDTH)
+        start = sample.mean.new_tensor(np.random.default_rng(0).standard_normal(shape, np.float32))
         _, axes = subspace_iteration(lambda own: sample.transposed_times(sample.times(own)), start, count, _POWER_STEPS)
     return axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from sctree._input.blocks import Block, row_sums
 from sctree._input.normalization import LINEAR, FaultyCellsError, Normalization
 
 Tensor = torch.Tensor  # for the annotations of modules that load no torch
+VECTOR_WIDTH = 16  # a sparse product is a third quicker for a multiple of this many columns
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,8 @@ class Rows:
         """A copy of all values."""
         if self.indices is None:
             return self.values.clone()
+        if self.values.device.type == "cpu":
+            return torch.from_numpy(self.as_scipy().toarray())
         starts = torch.arange(len(self), device=self.values.device) * self.shape[1]
         positions = self._for_values(starts).add_(self.indices)
         return self.values.new_zeros(math.prod(self.shape)).scatter_(0, positions, self.values).view(self.shape)
@@ -110,13 +114,13 @@ class Rows:
 
         So its rounding depends neither on the other cells nor on whether its zeros are stored.
         """
-        weights = weights.float().contiguous()
+        padded = functional.pad(weights.float(), (0, -weights.shape[1] % VECTOR_WIDTH)).contiguous()
+        product = partial(functional.embedding_bag, weight=padded, mode="sum", per_sample_weights=self.values)
         if self.indices is None:
-            columns = torch.arange(self.shape[1], dtype=torch.int32, device=weights.device).expand(self.shape)
-            return functional.embedding_bag(columns, weights, mode="sum", per_sample_weights=self.values)
-        return functional.embedding_bag(
-            self.indices, weights, self.indptr, mode="sum", per_sample_weights=self.values, include_last_offset=True
-        )
+            scores = product(torch.arange(self.shape[1], dtype=torch.int32, device=weights.device).expand(self.shape))
+        else:
+            scores = product(self.indices, offsets=self.indptr, include_last_offset=True)
+        return scores[:, : weights.shape[1]]
 
     def _for_values(self, of_rows: torch.Tensor) -> torch.Tensor:
         """For each of `values`, its row's."""

@@ -61,7 +61,7 @@ class Lineages:
         random = np.random.default_rng(rng)
         rows = cells.features.sum(1).argsort()  # so that the cells' order does not matter
         rows = random.permutation(rows[cells.leaf[rows] >= 0])[: options.max_cells].copy()
-        directed = direct(cells.features, rows, prior, random, options)
+        directed = direct(cells.features, rows, prior, random, options, runtime)
         graph = directed.graph
         roots = find_roots(directed, prior)
         starts = list(roots)

@@ -32,7 +32,7 @@ def nuisance_genes(symbols: pd.Index, unmarked: np.ndarray, keep: Sequence[str])
     """For each gene, the family for which it is left out, or NaN. `keep` names families and genes that are not."""
     pattern = re.compile("|".join(f"(?P<{name}>{own})" for name, own in FAMILIES.items() if name not in keep))
     symbol_of = pd.read_csv(Path(__file__).with_name("nuisance_ids.csv"), comment="#", index_col=0)["symbol"].to_dict()
-    names = [symbol_of.get(name, name).upper() for name in without_versions(symbols.astype(str))]
+    names = [symbol_of.get(name, name).upper() for name in without_versions(symbols.astype(str)).tolist()]
     family = pd.Series([(found := pattern.fullmatch(name)) and found.lastgroup for name in names], symbols)
     return family.mask(unmarked & (UNMARKED not in keep), UNMARKED).mask(symbols.isin(keep))
 
