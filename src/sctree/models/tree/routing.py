@@ -39,7 +39,7 @@ def route(
     pairs = torch.tensor(codes[1:], dtype=torch.float64, device=runtime.device)
     direction = pairs[::2] - pairs[1::2]
     border = (direction * (pairs[::2] + pairs[1::2])).sum(1) / 2
-    step = rows_per_block(4 * latent.shape[1], runtime.device)  # two arrays in float64
+    step = rows_per_block(latent.shape[1], runtime.device)
 
     def route_block(offset: int) -> np.ndarray:
         cells = torch.tensor(latent[offset : offset + step], device=runtime.device).double()
