@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from sctree._stats import cross_counts, group_sums
+from sctree._stats import cross_counts, even_sample, group_sums
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
@@ -15,3 +15,10 @@ def test_sums_and_counts_by_group_agree_with_pandas(form):
     np.testing.assert_array_equal(group_sums(group, form(values), 4), expected)
     other = rng.integers(2, size=50)
     np.testing.assert_array_equal(cross_counts(group + 1, other, (4, 2))[[0, 1, 3]], pd.crosstab(group, other))
+
+
+def test_an_even_sample_thins_only_the_largest_groups():
+    group = np.random.default_rng(0).permutation(np.repeat([-1, 0, 1, 2], [50, 5, 100, 1000]))
+    rows = even_sample(group, 105, 0)
+    assert np.bincount(group[rows]).tolist() == [5, 50, 50]
+    assert (np.diff(rows) > 0).all()

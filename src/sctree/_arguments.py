@@ -154,21 +154,16 @@ def choice(default: object, *others: object) -> Any:
     return dataclasses.field(default=default, metadata={"check": partial(check_choice, choices=(default, *others))})
 
 
-def configure(
-    presets: Mapping[str, T], names: Mapping[str, str], preset: str, options: Mapping[str, Any] | None, **arguments: Any
-) -> T:
-    """The preset's dataclass, changed by `options` and by those `arguments` that are not ``None``.
-
-    `names` gives the attribute behind each option.
-    """
+def configure(presets: Mapping[str, T], preset: str, options: Mapping[str, Any] | None, **arguments: Any) -> T:
+    """The preset's dataclass, changed by `options` and by those `arguments` that are not ``None``."""
     check_choice("preset", preset, presets)
     if not isinstance(options, Mapping | None):
         raise TypeError(f"`options` must be a dict, not {options!r}.")
     config: Any = presets[preset]
     changes = {**(options or {}), **{name: value for name, value in arguments.items() if value is not None}}
     for name in changes:
-        check_present(name, names, "the model's options")
-    return dataclasses.replace(config, **{names[name]: value for name, value in changes.items()})
+        check_present(name, vars(config), "the model's options")
+    return dataclasses.replace(config, **changes)
 
 
 def public(function: Callable[P, T]) -> Callable[P, T]:

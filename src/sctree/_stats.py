@@ -1,9 +1,10 @@
-"""Sums and means by group, and the blocks in which large arrays are worked on."""
+"""Sums, means and samples by group, and the blocks in which large arrays are worked on."""
 
 import warnings
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 _VALUES_PER_BLOCK = 2**20
@@ -40,8 +41,8 @@ def group_sums(group: np.ndarray, values: Any, n_groups: int) -> np.ndarray:
 
 
 def group_means(group: np.ndarray, values: Any) -> np.ndarray:
-    """Groups × columns: the mean of each group's rows. Every group up to the highest must have some."""
-    sizes = np.bincount(group)
+    """Groups × columns: the mean of each group's rows, but for -1. Every group up to the highest must have some."""
+    sizes = np.bincount(group[group >= 0])
     return group_sums(group, values, len(sizes)) / sizes[:, None]
 
 
@@ -68,6 +69,29 @@ def rows_by_group(group: np.ndarray) -> dict[int, np.ndarray]:
     order = np.argsort(group.astype(np.min_scalar_type(len(sizes))), kind="stable")  # a radix sort, up to 16 bits
     ends = sizes.cumsum()
     return {number: order[ends[number] - sizes[number] : ends[number]] for number in np.flatnonzero(sizes).tolist()}
+
+
+def shuffled_ranks(group: np.ndarray, rng: np.random.Generator | int) -> np.ndarray:
+    """Each row's place, from zero, in a random order of its group."""
+    order = pd.Series(np.random.default_rng(rng).random(len(group)))
+    return order.groupby(group).rank(method="first").to_numpy(np.int64) - 1
+
+
+def even_sample(group: np.ndarray, size: int, rng: np.random.Generator | int) -> np.ndarray:
+    """About `size` sorted rows, with an equal quota for each group but -1, so that only the largest are thinned."""
+    rows = np.flatnonzero(group >= 0)
+    ranks = shuffled_ranks(group[rows], rng)
+    quota = max(1, np.searchsorted(np.bincount(ranks).cumsum(), size, side="right"))
+    return rows[ranks < quota]
+
+
+def neighbor_matrix(values: np.ndarray, neighbors: np.ndarray) -> sparse.csr_matrix:
+    """One value for each cell's neighbours, as cells × cells. Zeros stay stored."""
+    n_cells, k = neighbors.shape
+    starts = np.arange(0, n_cells * k + 1, k)
+    return sparse.csr_matrix(
+        (values.astype(np.float32).ravel(), neighbors.ravel(), starts), (n_cells, n_cells), copy=True
+    )
 
 
 def cross_counts(first: np.ndarray, second: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

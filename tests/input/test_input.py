@@ -10,6 +10,7 @@ import scanpy as sc
 from comparing import assert_same, refuses
 from planted import QUICK, blobs
 from scipy import sparse
+from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_rand_score, f1_score
 
 import sctree
@@ -54,6 +55,15 @@ def test_every_matrix_form_gives_one_result_and_stays_unchanged(counts, form, dt
     assert_same_fit(counts, expected)
     assert counts.X.dtype == dtype
     assert_same(counts.X, form(values))
+
+
+@pytest.mark.parametrize("mean_counts", [0.1, 5], ids=["sparse products", "dense products"])
+def test_the_components_hold_the_variance_of_an_exact_pca(mean_counts):
+    adata = logged(sctree.datasets.simulate_tree(400, n_genes=600, mean_counts=mean_counts))
+    source = dict.fromkeys(("use_rep", "layer", "mask_var", "input_scale"))
+    points = read_input(adata, InputOptions(), None, 0, SERIAL, **source).points
+    exact = PCA(50, svd_solver="full").fit(adata.X.toarray())
+    np.testing.assert_allclose(points.var(0, ddof=1), exact.explained_variance_, rtol=0.02)
 
 
 def test_sparse_input_is_never_made_dense_whole(counts, monkeypatch):

@@ -1,3 +1,4 @@
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -52,3 +53,9 @@ def test_renaming_an_attribute_changes_no_entry():
     new = SimpleNamespace(**after.load(before.dump(old)))
     assert vars(new) == {"n_hidden": 8}
     assert after.dump(new) == before.dump(old) == {"width": 8}
+
+
+@pytest.mark.parametrize("method", ["tree", "poincare", "decoder", "scvi"])
+def test_every_option_of_a_fit_with_a_checkpoint_has_a_stored_key(method):
+    options = vars(import_module(f"sctree.models.{method}.config").PRESETS["default"])
+    assert set(import_module(f"sctree.models.{method}.stored").OPTIONS.keys.values()) == set(options)

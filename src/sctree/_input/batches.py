@@ -20,7 +20,7 @@ from sctree._columns import as_list, obs_column
 from sctree._input.blocks import spread_rows
 from sctree._input.expression import InputMismatchError
 from sctree._input.matching import BatchOptions, divide, group_batches, is_displaced, match, similarity, spacing_of
-from sctree._stats import group_sums, rows_by_group
+from sctree._stats import group_means, group_sums, rows_by_group
 from sctree._store import Schema
 from sctree._train.runtime import SERIAL, Runtime
 
@@ -156,7 +156,7 @@ class BatchCorrection:
             clusters = np.array([-2])
             own = np.zeros_like(own)
         sizes = np.bincount(own[own >= 0])
-        centres = group_sums(own, matched, len(sizes)) / sizes[:, None]
+        centres = group_means(own, matched)
         origin = sizes @ centres / sizes.sum()
         squares = np.einsum("ij,ij->i", matched, matched, dtype=np.float64)[own >= 0].sum()
         variance = max(squares - sizes @ np.square(centres).sum(1), 0) / max((sizes - 1).sum(), 1) + 1e-12

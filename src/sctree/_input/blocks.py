@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from sctree._input.cache import RowCache
+from sctree._stats import slices
 from sctree._train.dask import active_client, map_delayed
 from sctree._train.runtime import SERIAL, Runtime
 
@@ -64,10 +65,7 @@ def _as_sparse(rows: np.ndarray, block: Block) -> sparse.csr_array:
 
 def row_blocks(matrix: Any, rows: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, Block]]:
     """Row numbers and a private copy of those rows, for all rows or for the sorted `rows`."""
-    source, changes = _unwrapped(matrix, rows)
-    step = _rows_per_block(source)
-    for piece in _pieces(source, rows, step, ()):
-        yield from _apply(lambda _, block: block, changes, step, piece)
+    return map_blocks(lambda _, block: block, matrix, rows, label="Reading")
 
 
 def map_blocks(
@@ -86,10 +84,10 @@ def map_blocks(
     """
     source, changes = _unwrapped(matrix, rows)
     is_sparse = hasattr(getattr(source, "_meta", source), "format")
-    step = _rows_per_block(source) * (_LARGE if large and is_sparse and not changes else 1)
+    step = max(1, _VALUES_PER_BLOCK // max(source.shape[1], 1)) * (_LARGE if large and is_sparse and not changes else 1)
     client = client_for(source) if on_workers else None
     pieces = _pieces(source, rows, step, per_row, delayed=client is not None)
-    task = partial(_results, function, changes, step)
+    task = partial(_apply, function, changes, step)
     with runtime.bar(source.shape[0] if rows is None else len(rows), label) as bar:
         for results in runtime.map(task, pieces) if client is None else map_delayed(task, pieces, client):
             for part, result in results:
@@ -97,22 +95,19 @@ def map_blocks(
                 bar.update(len(part))
 
 
-def _results(function: Callable[..., R], changes: list[Any], step: int, piece: _Piece) -> list[tuple[np.ndarray, R]]:
-    return list(_apply(function, changes, step, piece))
-
-
-def _apply(function: Callable[..., R], changes: list[Any], step: int, piece: _Piece) -> Iterator[tuple[np.ndarray, R]]:
+def _apply(function: Callable[..., R], changes: list[Any], step: int, piece: _Piece) -> list[tuple[np.ndarray, R]]:
     rows, values, positions, per_row = piece
     values = values.compute() if hasattr(values, "compute") else values
     if isinstance(values, list):
-        values = stacked([_joined(chunks) for chunks in values])
+        values = sparse.bmat(values, "csr") if sparse.issparse(values[0][0]) else np.block(values)
     values = values.tocsr() if sparse.issparse(values) else values
-    for start in range(0, len(rows), step):
-        own = slice(start, start + step)
+    results = []
+    for own in slices(len(rows), 1, step):
         block = _as_block(values if positions is None else values[positions[own]])  # indexing makes the copy
         for change in changes:
             block = change(block)
-        yield rows[own], function(rows[own], block, *(array[own] for array in per_row))
+        results.append((rows[own], function(rows[own], block, *(array[own] for array in per_row))))
+    return results
 
 
 def _unwrapped(matrix: Any, rows: np.ndarray | None = None) -> tuple[Any, list[Callable[[Block], Block]]]:
@@ -125,10 +120,6 @@ def _unwrapped(matrix: Any, rows: np.ndarray | None = None) -> tuple[Any, list[C
             break
         matrix = matrix.source
     return matrix, changes
-
-
-def _rows_per_block(source: Any) -> int:
-    return max(1, _VALUES_PER_BLOCK // max(source.shape[1], 1))
 
 
 def _pieces(
@@ -192,12 +183,6 @@ def _lazy_reader(source: Any, step: int, delayed: bool) -> tuple[np.ndarray, Cal
         return borders, lambda start, stop: source[int(start) : int(stop)]
     chunks = source.to_delayed()
     return borders, lambda start, stop: chunks[edges.searchsorted(start) : edges.searchsorted(stop)].tolist()
-
-
-def _joined(chunks: list[Any]) -> Any:
-    if len(chunks) == 1:
-        return chunks[0]
-    return sparse.hstack(chunks, "csr") if sparse.issparse(chunks[0]) else np.hstack(chunks)
 
 
 def stacked(blocks: list[Block]) -> Block:

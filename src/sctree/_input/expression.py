@@ -97,15 +97,23 @@ class Expression:
         """What the stored values need, if anything."""
         return Normalization(self.target_sum) if self.scale == "counts" else None
 
-    def blocks(self, rows: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, Block]]:
-        """Row numbers and their values over all genes, on the host and sparse if stored so."""
-        return self.normalized(self.normalization, rows)
+    def blocks(
+        self, rows: np.ndarray | None = None, columns: np.ndarray | None = None, runtime: Runtime = SERIAL
+    ) -> Iterator[tuple[np.ndarray, Block]]:
+        """Row numbers and their values over all genes or some `columns`, on the host and sparse if stored so."""
+        return self.normalized(self.normalization, rows, columns, runtime)
 
-    def normalized(self, steps: Normalization | None, rows: np.ndarray | None) -> Iterator[tuple[np.ndarray, Block]]:
+    def normalized(
+        self, steps: Normalization | None, rows: np.ndarray | None, columns: np.ndarray | None, runtime: Runtime
+    ) -> Iterator[tuple[np.ndarray, Block]]:
         """As `blocks`, under any normalisation."""
+
+        def read(part: np.ndarray, block: Block) -> Block:
+            block = block if steps is None else steps.apply(block, part)
+            return block if columns is None else take_columns(columns, block)
+
         with self.naming_faults():
-            for part, block in row_blocks(self.matrix.values, rows):
-                yield part, block if steps is None else steps.apply(block, part)
+            yield from map_blocks(read, self.matrix.values, rows, label="Reading", runtime=runtime)
 
     @contextmanager
     def naming_faults(self) -> Iterator[None]:
@@ -118,20 +126,10 @@ class Expression:
             message = f"Cell {name!r} has no counts in any of the reference's genes. Remove it."
             raise InputMismatchError(message) from None
 
-    def columns(self, columns: np.ndarray, rows: np.ndarray | None, runtime: Runtime = SERIAL) -> Iterator[Block]:
-        """The values of some genes, in row blocks."""
-        steps = self.normalization
-
-        def select(part: np.ndarray, block: Block) -> Block:
-            return take_columns(columns, block if steps is None else steps.apply(block, part))
-
-        with self.naming_faults():
-            for _, block in map_blocks(select, self.matrix.values, rows, label="Sampling", runtime=runtime):
-                yield block
-
     def dense(self, columns: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         """The values of some genes as one array."""
-        return joined_rows(map(dense, self.columns(columns, rows)), len(self.matrix.cells if rows is None else rows))
+        blocks = (dense(block) for _, block in self.blocks(rows, columns))
+        return joined_rows(blocks, len(self.matrix.cells if rows is None else rows))
 
 
 def gene_matrix(

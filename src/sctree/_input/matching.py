@@ -14,7 +14,7 @@ from scipy.special import softmax
 
 from sctree._arguments import Options, number
 from sctree._input.blocks import spread_rows
-from sctree._stats import group_sums, kmeans, rows_by_group
+from sctree._stats import group_means, kmeans, rows_by_group
 
 _MOST_GROUPS = 100
 _GROUPS_IN_ALL = 1500  # over all batches, so that their number does not set the time
@@ -66,8 +66,7 @@ def divide(
         rare = kmeans(points[outlying[spread_rows(len(outlying), n_sampled)]], min(len(outlying) // size, most), seed)
         group, distance = pairwise_distances_argmin_min(points, np.vstack([centres, rare[0]]))
     group = np.unique(group, return_inverse=True)[1]
-    sizes = np.bincount(group)
-    return Groups(group, group_sums(group, points, len(sizes)) / sizes[:, None], sizes, float(distance @ distance))
+    return Groups(group, group_means(group, points), np.bincount(group), float(distance @ distance))
 
 
 def group_batches(

@@ -6,8 +6,15 @@ from sctree._arguments import integer, number
 from sctree._input.batches import BATCH_OPTIONS
 from sctree._input.matching import BatchOptions
 
-RARE_AXES = ("rare_cells", "rare_separation", "rare_gene_share")
-INPUT_OPTIONS = (*BATCH_OPTIONS.keys, *RARE_AXES, "stratum_share", "outlier_share", "outlier_tail")
+INPUT_OPTIONS = (
+    *BATCH_OPTIONS.keys,
+    "rare_cells",
+    "rare_separation",
+    "rare_gene_share",
+    "stratum_share",
+    "outlier_share",
+    "outlier_tail",
+)
 
 
 @dataclass(frozen=True)

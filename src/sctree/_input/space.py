@@ -182,12 +182,8 @@ class InputSpace:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain arrays for ``uns``."""
-        entry = _STORED.dump(self)
-        if self.projection is not None:
-            entry["projection"] = self.projection.to_dict()
-        if self.batches is not None:
-            entry["batches"] = self.batches.to_dict()
-        return entry
+        parts = {"projection": self.projection, "batches": self.batches}
+        return _STORED.dump(self) | {name: part.to_dict() for name, part in parts.items() if part is not None}
 
     @classmethod
     def from_dict(cls, entry: Mapping[str, Any]) -> Self:

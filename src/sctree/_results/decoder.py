@@ -60,8 +60,7 @@ def decoder_batches(adata: AnnData, stored: StoredTree, batch_key: BatchKey | No
 
 def read_unscaled(cells: Query, runtime: Runtime) -> Expression:
     """The matrix that `cells` names. By default ``X``, or ``.raw`` if ``X`` is scaled."""
-    matrix = gene_matrix(cells.adata, layer=cells.layer, use_raw=bool(cells.use_raw))
-    expression = detect_scale(matrix, cells.input_scale, runtime=runtime)
+    expression = next(cells.candidates([None], runtime))
     if expression.scale == "scaled" and cells.use_raw is None and cells.layer is None and cells.adata.raw is not None:
         return detect_scale(gene_matrix(cells.adata, use_raw=None), runtime=runtime)
     return expression

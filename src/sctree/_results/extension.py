@@ -12,9 +12,9 @@ from sctree._ontology.ontology import ontology_from_entry, ontology_to_entry, te
 from sctree._results.novelty import feature_reader, read_centroids
 from sctree._results.tree import route_query
 from sctree._settings import warn
+from sctree._stats import even_sample
 from sctree._train.runtime import Runtime
 from sctree.models.annotation.centroids import Centroids, Detectors
-from sctree.models.annotation.labels import Labels
 from sctree.models.annotation.profiles import cells_in_memory
 from sctree.models.annotation.stored import CENTROIDS, DETECTORS
 from sctree.models.tree.editing import Editor
@@ -37,8 +37,7 @@ class NewTypes:
         """The entry's centroids and detectors, with those of the new types, which lead to the `targets`."""
         known = read_centroids(entry)
         space = InputSpace.from_dict(entry["input"])
-        labels = Labels(self.types, self.types != UNUSED)
-        rows = labels.sample(labels.is_exact, cells_in_memory(space), self.seed)[0]
+        rows = even_sample(self.types - KNOWN, cells_in_memory(space), self.seed)  # without those that are `UNUSED`
         read, measured = feature_reader(self.query, space, runtime)
         values = np.concatenate([block for _, block in read(rows)])
         types = np.append(targets, KNOWN)[self.types[rows]]

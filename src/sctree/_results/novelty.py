@@ -14,10 +14,10 @@ from sctree._input.representation import read_representation
 from sctree._input.space import MIN_CELLS, InputSpace, ModelInput, Placed, Query
 from sctree._input.survey import CELLS_FOR_VARIANCE, sampled_rows
 from sctree._settings import logger, warn
+from sctree._stats import even_sample
 from sctree._train.runtime import Runtime
 from sctree.models.annotation.centroids import MIN_GROUP_SIZE, Centroids, Detectors
 from sctree.models.annotation.config import NovelTypeConfig
-from sctree.models.annotation.labels import Labels
 from sctree.models.annotation.novel_types import Blocks, NoveltyTest, Reader
 from sctree.models.annotation.profiles import cells_in_memory
 from sctree.models.annotation.stored import CENTROIDS, DETECTORS
@@ -35,7 +35,7 @@ def centroid_parts(adata: AnnData, cells: ModelInput, terms: np.ndarray, seed: i
     is_used[sampled_rows(len(terms))] = True
     is_used |= np.bincount(terms[is_used] + 1, minlength=terms.max() + 2)[terms + 1] < MIN_CELLS
     size = min(cells_in_memory(cells.space), CELLS_FOR_VARIANCE)
-    rows = Labels(terms, terms >= 0).sample(is_used & (terms >= 0), size, seed)[0]
+    rows = even_sample(np.where(is_used, terms, -1), size, seed)
     # Without the batch correction, so that each batch of the reference has centroids of its own.
     if projection and cells.expression:
         values = cells.expression.dense(projection.genes.used, rows)
@@ -61,8 +61,8 @@ def feature_reader(query: Query, space: InputSpace, runtime: Runtime) -> tuple[R
         )
 
     def read(rows: np.ndarray | None) -> Blocks:
-        blocks = converted.query.normalized(converted.normalization, rows)
-        return ((part, dense(block[:, columns[columns >= 0]])) for part, block in blocks)
+        blocks = converted.query.normalized(converted.normalization, rows, columns[columns >= 0], runtime.serial)
+        return ((part, dense(block)) for part, block in blocks)
 
     return read, columns >= 0
 

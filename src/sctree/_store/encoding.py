@@ -41,8 +41,7 @@ def storable(value: Any) -> Any:
 class Schema:
     """The stored `keys` of one kind of object. A key whose attribute has another name is given as ``key="attribute"``.
 
-    Either a key or its attribute can then change alone. The keys of a model's options are also their names in
-    ``options=`` and in a checkpoint's identity.
+    Either a key or its attribute can then change alone. The keys of a model's options also identify its checkpoint.
     """
 
     def __init__(self, *keys: str, **renamed: str) -> None:
@@ -59,8 +58,7 @@ class Schema:
 
 def _native(value: Any) -> Any:
     """A scalar as Python's own type, whichever type the file gave it."""
-    is_scalar = isinstance(value, np.generic | np.ndarray) and value.ndim == 0
-    return value.item() if is_scalar else value
+    return value.item() if getattr(value, "ndim", None) == 0 else value
 
 
 def concatenate_records(records: Sequence[Mapping[str, Any]], keys: Iterable[str] = ()) -> dict[str, Any]:

@@ -11,7 +11,6 @@ from sctree._columns import obs_groups
 from sctree._input.expression import Scale
 from sctree._results.quality import read_quality
 from sctree._results.tree import read_tree
-from sctree._store import Schema
 from sctree.models.tree.quality import QualityOptions, with_samples
 
 
@@ -66,7 +65,7 @@ def cluster_qc(
     >>> sctree.get.cluster_qc(adata)["flag"].tolist()
     ['', '', '']
     """
-    thresholds = configure({"default": QualityOptions()}, Schema(*vars(QualityOptions())).keys, "default", options)
+    thresholds = configure({"default": QualityOptions()}, "default", options)
     stored = read_tree(adata, key)
     samples = None if sample_key is None else obs_groups(adata, sample_key).remove_unused_categories()
     if samples is not None and not len(samples.categories):

@@ -99,8 +99,8 @@ def curve_table(
     """The table of `trends`, for the lineages with these `numbers`."""
     options = GeneOptions(bandwidth=bandwidth)
     smoothers = {number: Smoother(stored.time, stored.cells_on(number), len(columns), options) for number in numbers}
-    for rows, block in expression.blocks():
-        values = dense(block[:, columns])
+    for rows, block in expression.blocks(columns=columns):
+        values = dense(block)
         for smoother in smoothers.values():
             smoother.add(rows, values)
 

@@ -95,7 +95,7 @@ def generated(
 
     values = real.dense(columns, rows[spread_rows(len(rows), _VALUES_FOR_PCA // len(columns))])
     pca = PCA(min(_N_COMPONENTS, *values.shape), svd_solver="randomized", random_state=0).fit(values)
-    real_points = np.concatenate([pca.transform(dense(block[:, columns])) for _, block in real.blocks(rows)])
+    real_points = np.concatenate([pca.transform(dense(block)) for _, block in real.blocks(rows, columns)])
     made_points = np.concatenate([pca.transform(block) for block in _normalized(cells, genes.log_base)])
     embedding = Embedding("pca", real_points) if basis is None else read_embedding(adata, basis, stored.key)
     if basis is not None:

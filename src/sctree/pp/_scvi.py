@@ -20,7 +20,6 @@ from sctree._store import fields, tools
 from sctree._train.checkpoint import Checkpoint
 from sctree._train.runtime import start_runtime
 from sctree.models.scvi.config import PRESETS
-from sctree.models.scvi.stored import OPTIONS
 
 
 @public
@@ -92,7 +91,7 @@ def scvi(
     """
     from sctree.models.scvi.adapter import Counts, Scvi
 
-    config = configure(PRESETS, OPTIONS.keys, preset, options, n_latent=n_latent, n_steps=n_steps)
+    config = configure(PRESETS, preset, options, n_latent=n_latent, n_steps=n_steps)
     _store.claim(adata, key_added, tools.SCVI, [fields.scvi_latent(key_added)], copy=copy)
     require_cells(adata, MIN_CELLS)
     seed = seed_from(rng)

@@ -23,7 +23,7 @@ from sctree.models.annotation.config import MARKER_PRESETS, PRESETS
 from sctree.models.annotation.decisions import read_rule, with_threshold
 from sctree.models.annotation.markers.table import MarkerSource
 from sctree.models.annotation.profiles import cells_in_memory, with_profiles
-from sctree.models.annotation.stored import OPTIONS, TOOL
+from sctree.models.annotation.stored import TOOL
 
 
 @public
@@ -125,7 +125,7 @@ def annotate(
 
     if labels_key is None and markers is None:
         raise TypeError("Pass `labels_key`, a column of cell types, or `markers`, the genes of each type, or both.")
-    config = configure(PRESETS if markers is None else MARKER_PRESETS, OPTIONS.keys, preset, options, n_steps=n_steps)
+    config = configure(PRESETS if markers is None else MARKER_PRESETS, preset, options, n_steps=n_steps)
     seed = seed_from(rng)
     if labels_key == key_added:
         raise ValueError(f"The result would replace the labels in adata.obs[{labels_key!r}]. Pass another `key_added`.")
@@ -176,7 +176,7 @@ def annotate(
         "use_raw": use_raw,
         "gene_symbols": gene_symbols,
         "preset": preset,
-        "options": entry["config"],
+        "options": {**(options or {}), **entry["config"]},
         "rng": seed,
     }
     result = _store.Result(TOOL, params, entry, annotation_fields(key_added, entry, posterior, novelty))

@@ -19,7 +19,6 @@ from sctree._store.tools import TREE
 from sctree._train.checkpoint import Checkpoint
 from sctree._train.runtime import start_runtime
 from sctree.models.decoder.config import PRESETS
-from sctree.models.decoder.stored import OPTIONS
 
 
 @public
@@ -87,7 +86,7 @@ def decoder(
     from sctree.models.decoder.joint import fit_jointly
     from sctree.models.decoder.model import Decoder
 
-    config = configure(PRESETS, OPTIONS.keys, preset, options, joint=joint, n_steps=n_steps)
+    config = configure(PRESETS, preset, options, joint=joint, n_steps=n_steps)
     stored = read_tree(adata, key, follow_obs=False)
     _store.claim(adata, stored.key, TREE, [], copy=copy)
     require_cells(adata, MIN_CELLS)

@@ -23,7 +23,7 @@ from sctree._store.fields import TreeKeys
 from sctree._train.checkpoint import Checkpoint
 from sctree._train.runtime import start_runtime
 from sctree.models.tree.config import MAX_CLUSTERS, MAX_CODES, PRESETS
-from sctree.models.tree.stored import OPTIONS, TOOL
+from sctree.models.tree.stored import TOOL
 
 
 @public
@@ -117,7 +117,7 @@ def hdtree(
     >>> adata.obs["hdtree"].nunique()
     3
     """
-    config = configure(PRESETS, OPTIONS.keys, preset, options, depth=depth, distance=distance, n_steps=n_steps)
+    config = configure(PRESETS, preset, options, depth=depth, distance=distance, n_steps=n_steps)
     labels, levels = (None, None) if groupby is None else _read_levels(adata, as_list(groupby), n_clusters)
     _check_n_clusters(n_clusters if labels is None else len(labels.categories), adata.n_obs, config.depth)
     if key_added in as_list(groupby):

@@ -20,7 +20,7 @@ from sctree._store.fields import novel_type_column
 from sctree._train.runtime import start_runtime
 from sctree.models.annotation.config import NovelTypeConfig
 from sctree.models.annotation.novel_types import top_genes
-from sctree.models.annotation.stored import NOVEL_TYPE_OPTIONS, TOOL
+from sctree.models.annotation.stored import TOOL
 
 
 @public
@@ -83,7 +83,7 @@ def novel_types(
     """
     entry = _store.read(adata, key, TOOL)
     check_integer("n_genes", n_genes)
-    config = configure({"default": NovelTypeConfig()}, NOVEL_TYPE_OPTIONS.keys, "default", options)
+    config = configure({"default": NovelTypeConfig()}, "default", options)
     seed = seed_from(rng)
     column = novel_type_column(key)
     _store.claim(adata, key, TOOL, [column], copy=copy)
@@ -92,7 +92,7 @@ def novel_types(
     batch_key = entry["params"].get("query_batch_key") if batch_key is None else batch_key
     batches = query_batches(adata, batch_key, joined_key(entry["params"].get("batch_key")))
     is_added = posterior[:, entry["detectors"]["targets"] if "detectors" in entry else []].sum(1) > 0.5
-    params = {"n_genes": n_genes, "batch_key": batch_key, "options": NOVEL_TYPE_OPTIONS.dump(config), "rng": seed}
+    params = {"n_genes": n_genes, "batch_key": batch_key, "options": options, "rng": seed}
     found: dict[str, Any] = {"params": params}
     with start_runtime() as runtime:
         query = Query(adata, layer, use_raw, gene_symbols, input_scale)

@@ -19,7 +19,6 @@ from sctree._store.tools import POINCARE, TREE
 from sctree._train.checkpoint import Checkpoint
 from sctree._train.runtime import start_runtime
 from sctree.models.poincare.config import PRESETS
-from sctree.models.poincare.stored import OPTIONS
 from sctree.models.tree.config import HDTreeConfig
 
 
@@ -107,7 +106,7 @@ def poincare(
 
     # The argument's default must not hide a value in `options`.
     dimensions = None if n_components == 2 and isinstance(n_components, int) else n_components
-    config = configure(PRESETS, OPTIONS.keys, preset, options, n_components=dimensions, n_steps=n_steps)
+    config = configure(PRESETS, preset, options, n_components=dimensions, n_steps=n_steps)
     seed = seed_from(rng)
     _store.claim(adata, key_added, POINCARE, MapKeys(key_added), copy=copy)
     saved = Checkpoint(checkpoint)

@@ -5,10 +5,11 @@ from anndata import AnnData
 from sctree import _store
 from sctree._arguments import check_integer, public
 from sctree._results.poincare import read_map
+from sctree._stats import neighbor_matrix
 from sctree._store.fields import MapKeys, NeighborKeys
 from sctree._store.tools import POINCARE
 from sctree.models.poincare import geometry
-from sctree.models.poincare.graphs import connectivities, neighbor_matrix
+from sctree.models.poincare.graphs import connectivities
 
 
 @public

@@ -184,6 +184,12 @@ def test_exact_labels_hold_mass_on_an_inner_term():
     assert get.posterior(adata)["T"][adata.obs["exact"]].mean() > 0.9
 
 
+def test_every_option_that_was_passed_is_on_record():
+    adata = simulate_types()
+    annotate(adata, options=QUICK | {"novelty_sd": 4.0})
+    assert adata.uns["annotation"]["params"]["options"].items() >= (QUICK | {"novelty_sd": 4.0}).items()
+
+
 def test_an_unnamed_subtype_is_not_given_a_named_one():
     adata = simulate_types(600, coarse_share=0.3)
     unnamed = adata.obs["truth"] == "CD8"

@@ -181,7 +181,7 @@ def test_borders_are_redrawn_near_the_best_one_and_never_across_a_gap():
     points = rng.normal(size=(len(kind), 5)) + np.array([[0] * 5, [1.5] * 5, [8] * 5])[kind]
     noisy = np.where((kind < 2) & (np.abs(points.sum(1) - 3.75) < 3), rng.integers(2, size=len(kind)), kind)
     neighbors = NearestNeighbors(n_neighbors=15).fit(points).kneighbors(return_distance=False)
-    redrawn = communities.redrawn_borders(noisy, points, neighbors)
+    redrawn = communities.redrawn_borders(noisy, points, neighbors, 2)
     assert (noisy == kind).mean() < 0.85
     assert (redrawn == kind).mean() > 0.94
     np.testing.assert_array_equal(redrawn == 2, kind == 2)

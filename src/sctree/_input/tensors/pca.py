@@ -12,6 +12,7 @@ from sctree._input.blocks import dense, row_sums, stacked, stored_values
 from sctree._input.expression import Expression
 from sctree._input.options import InputOptions
 from sctree._input.tensors.rows import VECTOR_WIDTH, Rows
+from sctree._stats import slices
 from sctree._train.runtime import Runtime
 
 R = TypeVar("R")
@@ -35,11 +36,10 @@ class GeneSample:
     """
 
     def __init__(self, expression: Expression, used: np.ndarray, rows: np.ndarray, runtime: Runtime) -> None:
-        self.values = stacked(list(expression.columns(used, rows, runtime)))
+        self.values = stacked([block for _, block in expression.blocks(rows, used, runtime)])
         self.is_sparse = np.count_nonzero(stored_values(self.values)) < _SPARSE_BELOW * len(rows) * len(used)
         self.runtime = runtime
-        step = max(1, _VALUES_PER_BLOCK // len(used))
-        self.runs = [slice(start, start + step) for start in range(0, len(rows), step)]
+        self.runs = slices(len(rows), len(used), _VALUES_PER_BLOCK)
         self.blocks, self.transposed, sums = zip(*runtime.map(self._load, self.runs), strict=True)
         mean, square = np.sum(sums, 0) / len(rows)
         self.mean = torch.tensor(mean, dtype=torch.float32, device=runtime.device)

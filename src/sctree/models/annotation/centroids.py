@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.special import expit
 
-from sctree._stats import group_sums, kmeans, rows_by_group, slices
+from sctree._stats import group_means, kmeans, rows_by_group, slices
 
 MIN_GROUP_SIZE = 3  # no smaller group's mean is stored, since it would reveal its cells
 # Smaller than a query's groups, so that the far end of a gradient within a type has a centroid too.
@@ -31,7 +31,7 @@ class Centroids:
         rows, groups = large_groups(split_types(points, terms, _CELLS_PER_CENTROID, most, seed))
         values = values[rows]
         sizes = np.bincount(groups)
-        means = (group_sums(groups, values, len(sizes)) / sizes[:, None]).astype(np.float32)
+        means = group_means(groups, values).astype(np.float32)
         for block in slices(*values.shape):
             values[block] -= means[groups[block]]
         return cls(means, sizes, np.square(values, out=values).sum(0, dtype=np.float64) / (sizes - 1).sum())

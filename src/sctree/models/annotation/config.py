@@ -25,7 +25,7 @@ class AnnotatorConfig(BatchOptions):
     label_error: float = number(1e-3, high=1, strict=True)  # the share of labels that calibration takes to be wrong
     gene_profiles: bool = choice(True, False)
     profile_floor: float = number(0.3, strict=True)  # of the genes' mean standard deviation, added to each one's
-    unnamed_subtypes: bool = choice(True, False)
+    pockets: bool = choice(True, False)  # whether to look for unnamed subtypes
     subtype_alpha: float = number(1e-4, high=1, strict=True)  # the chance of no finely labelled neighbour by accident
     subtype_cells: int = integer(10)  # the fewest neighbours in that test, and cells in such a subtype
     stop_anywhere: bool = choice(False, True)
@@ -79,11 +79,7 @@ class NovelTypeConfig(Options):
 
 PRESETS = {
     "default": AnnotatorConfig(),
-    "paper": AnnotatorConfig(
-        noise=0, discriminants=False, gene_profiles=False, unnamed_subtypes=False, stop_anywhere=True
-    ),
+    "paper": AnnotatorConfig(noise=0, discriminants=False, gene_profiles=False, pockets=False, stop_anywhere=True),
 }
 # Markers have already settled where cells stop, and the outermost 3% of their cells are mostly whole rare types.
-MARKER_PRESETS = {
-    name: replace(config, unnamed_subtypes=False, novelty_quantile=0.999) for name, config in PRESETS.items()
-}
+MARKER_PRESETS = {name: replace(config, pockets=False, novelty_quantile=0.999) for name, config in PRESETS.items()}

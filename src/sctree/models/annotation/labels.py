@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
+
+from sctree._stats import even_sample
 
 SAMPLE_SIZE = 4000  # cells that suffice to estimate a few parameters
 _MOST_NEIGHBORS = 200
@@ -30,19 +31,12 @@ class Labels(NamedTuple):
     def sample(self, among: np.ndarray, size: int, rng: np.random.Generator | int) -> tuple[np.ndarray, np.ndarray]:
         """About `size` rows of the mask `among`, thinning only the commonest labels, and each row's sampling weight."""
         groups = self.take(among).groups()
-        ranks = shuffled_ranks(groups, np.random.default_rng(rng))
-        quota = max(1, int(np.searchsorted(np.bincount(ranks).cumsum(), size, side="right")))
-        kept = ranks < quota
-        return np.flatnonzero(among)[kept], np.maximum(np.bincount(groups) / quota, 1)[groups[kept]]
+        kept = even_sample(groups, size, rng)
+        return np.flatnonzero(among)[kept], (np.bincount(groups) / np.bincount(groups[kept]))[groups[kept]]
 
     def folds(self, n_folds: int, rng: np.random.Generator) -> np.ndarray:
         """A fold for each cell, with every label spread evenly over them."""
         return np.lexsort((rng.random(len(self.term)), self.groups())).argsort() % n_folds
-
-
-def shuffled_ranks(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Each cell's place, from zero, in a random order of its group."""
-    return pd.Series(rng.random(len(groups))).groupby(groups).rank(method="first").to_numpy(np.int64) - 1
 
 
 def find_unnamed_subtypes(

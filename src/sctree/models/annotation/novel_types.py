@@ -14,9 +14,9 @@ from scipy.sparse.csgraph import connected_components
 
 from sctree._input.blocks import spread_rows
 from sctree._input.matching import group_batches
+from sctree._stats import shuffled_ranks
 from sctree.models.annotation.centroids import Centroids, feature_weights
 from sctree.models.annotation.config import NovelTypeConfig
-from sctree.models.annotation.labels import shuffled_ranks
 from sctree.models.annotation.profiles import MAX_DENSE_VALUES
 from sctree.models.tree.markers import group_moments
 
@@ -146,7 +146,7 @@ class NoveltyTest:
         for rows, own in group_batches(points, batches, seed, _MOST_GROUPS, size=config.group_size, fewest=1).values():
             group[rows] = ends[-1] + own.group
             ends.append(ends[-1] + len(own.sizes))
-        is_sampled = shuffled_ranks(group, np.random.default_rng(seed)) < 3 * config.group_size
+        is_sampled = shuffled_ranks(group, seed) < 3 * config.group_size
         blocks = self.read(np.flatnonzero(is_sampled))
         sampled = np.where(is_sampled, group, -1)
         sizes, means, variances, _ = group_moments(blocks, sampled, len(self.centroids.variance))

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 from scipy.special import expit
 
-from sctree._stats import group_sums, rows_by_group, slices
+from sctree._stats import group_means, rows_by_group, slices
 from sctree.models.annotation.centroids import large_groups, split_types
 from sctree.models.annotation.config import AnnotatorConfig
 from sctree.models.annotation.discriminant import leading_axes, shrink
@@ -38,7 +38,7 @@ class Prototypes:
         axes = leading_axes(points)
         points = points @ axes
         sizes = np.bincount(groups)
-        centres = group_sums(groups, points, len(sizes)) / sizes[:, None]
+        centres = group_means(groups, points)
         # As if each cell had been left out of its own centre, like a new one.
         residuals = (points - centres[groups]) * (sizes / (sizes - 1))[groups, None]
         covariance = shrink(residuals.T @ residuals / len(points), _RIDGE) + _noise_penalty(points)

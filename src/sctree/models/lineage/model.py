@@ -61,7 +61,7 @@ class Lineages:
         random = np.random.default_rng(rng)
         rows = cells.features.sum(1).argsort()  # so that the cells' order does not matter
         rows = random.permutation(rows[cells.leaf[rows] >= 0])[: options.max_cells].copy()
-        directed = direct(cells.features, rows, prior, random, options, runtime)
+        directed = direct(cells.features, rows, prior, random, options)
         graph = directed.graph
         roots = find_roots(directed, prior)
         starts = list(roots)
@@ -199,10 +199,8 @@ def _ends(
 
 
 def _padded(rows: Sequence[Any], fill: float) -> np.ndarray:
-    table = np.full((len(rows), max(map(len, rows), default=1)), fill)
-    for number, row in enumerate(rows):
-        table[number, : len(row)] = row
-    return table
+    width = max(map(len, rows), default=1)
+    return np.array([[*row, *[fill] * (width - len(row))] for row in rows], type(fill)).reshape(-1, width)
 
 
 def _names(prior: Prior, ends: list[np.ndarray]) -> list[str]:

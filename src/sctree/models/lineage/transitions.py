@@ -7,7 +7,6 @@ import numpy as np
 from scipy import sparse
 
 from sctree._stats import group_means, group_sums
-from sctree._train.runtime import Runtime
 from sctree.models.lineage.graph import CellGraph, StateGraph, bridged, connected_parts, feature_weights, nearest_centre
 from sctree.models.lineage.options import LineageOptions
 from sctree.models.lineage.prior import Prior
@@ -30,12 +29,7 @@ class Transitions:
 
 
 def direct(
-    features: np.ndarray,
-    rows: np.ndarray,
-    prior: Prior,
-    random: np.random.Generator,
-    options: LineageOptions,
-    runtime: Runtime,
+    features: np.ndarray, rows: np.ndarray, prior: Prior, random: np.random.Generator, options: LineageOptions
 ) -> Transitions:
     """Link the `rows` and make states of them. Follow a given matrix, the collection times, or expression alone."""
     weights = feature_weights(features[rows], options)
@@ -48,7 +42,7 @@ def direct(
         clock = np.nan_to_num(ranks, nan=n_times / 2) / n_times * np.sqrt(cells.smooth.var(0).sum())
         cells = replace(cells, smooth=np.c_[cells.smooth, clock].astype(np.float32), links=links)
     sampled = cells.partition(random, options)
-    state = nearest_centre(features, group_means(sampled, cells.points), weights, runtime)
+    state = nearest_centre(features, group_means(sampled, cells.points), weights)
     state[rows] = sampled
     graph = cells.states(sampled, options)
     part = connected_parts(cells, graph)

@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components, dijkstra
 
 from sctree._input.blocks import spread_rows
-from sctree._stats import slices
+from sctree._stats import neighbor_matrix, slices
 from sctree.models.poincare.geometry import SAMPLE_SIZE
 
 _BISECTIONS = 20
@@ -51,15 +51,6 @@ def path_lengths(graph: sparse.csr_array, sources: np.ndarray, n_targets: int, d
     for part in slices(len(sources), graph.shape[0]):
         lengths[:, part] = dijkstra(graph, indices=sources[part])[:, :n_targets].T
     return lengths
-
-
-def neighbor_matrix(values: np.ndarray, neighbors: np.ndarray) -> sparse.csr_matrix:
-    """One value for each cell's neighbours, as cells × cells. Zeros stay stored."""
-    n_cells, k = neighbors.shape
-    starts = np.arange(0, n_cells * k + 1, k)
-    return sparse.csr_matrix(
-        (values.astype(np.float32).ravel(), neighbors.ravel(), starts), (n_cells, n_cells), copy=True
-    )
 
 
 def connectivities(distances: np.ndarray, neighbors: np.ndarray) -> sparse.csr_matrix:

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy.linalg import orthogonal_procrustes
 
 from sctree._input.tensors.sample import training_sample
 from sctree._settings import warn
@@ -135,8 +136,7 @@ def _rotation_onto_input(embedding: np.ndarray, points: np.ndarray) -> np.ndarra
     signs = np.where((scores**3).sum(0) < 0, -1, 1)  # a component's sign is arbitrary, its skew is not
     scores = scores * signs * (spreads / spreads[0])
     scores = np.pad(scores, ((0, 0), (0, n_components - scores.shape[1])))
-    left, _, right = np.linalg.svd(embedding.T @ scores)  # orthogonal Procrustes
-    return left @ right
+    return orthogonal_procrustes(embedding, scores)[0]
 
 
 def _trapezoid(step: int, n_steps: int, n_warm_up: int = 3, share_of_decay: float = 0.6) -> float:

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from sctree._stats import group_sums
+from sctree._stats import group_means
 
 _ROUNDS = 12
 
@@ -73,7 +73,7 @@ def move_nodes(graph: sparse.csr_array, group: np.ndarray, rng: np.random.Genera
     return np.unique(group, return_inverse=True)[1]
 
 
-def redrawn_borders(cluster: np.ndarray, points: np.ndarray, neighbors: np.ndarray, n_rounds: int = 2) -> np.ndarray:
+def redrawn_borders(cluster: np.ndarray, points: np.ndarray, neighbors: np.ndarray, n_rounds: int) -> np.ndarray:
     """The clusters after each cell has repeatedly joined the likeliest among its neighbours' and its own.
 
     The likelihood is that of linear discriminant analysis. Borders on a graph follow the noise in single neighbours.
@@ -82,7 +82,7 @@ def redrawn_borders(cluster: np.ndarray, points: np.ndarray, neighbors: np.ndarr
     squares = points.T @ points
     for _ in range(n_rounds):
         sizes = np.bincount(cluster)
-        means = group_sums(cluster, points, len(sizes)) / sizes[:, None]
+        means = group_means(cluster, points)
         covariance = (squares - (means.T * sizes) @ means) / len(points)
         covariance += 1e-6 * (covariance.diagonal().mean() + 1e-30) * np.eye(len(covariance))
         weights = np.linalg.solve(covariance, means.T)

@@ -49,6 +49,7 @@ class HDTreeConfig(InputOptions):
     whitening_floor: float = number(0.05, strict=True)  # of the mean variance; less is taken for rounding errors
     community_resolution: float = number(8.0, strict=True)  # of modularity; high, so that few hold two types
     border_resolution: float = number(1.5, strict=True)  # of modularity, when cells move between the merged ones
+    border_rounds: int = integer(2, low=0, high=100)  # in which the root's cells join their likeliest neighbour
     resolution: float = number(1.0, strict=True)  # a factor of the limit on contact
     first_resolution: float = number(2.5, strict=True)  # a further factor, until the cells have moved
     contact_if_large: float = number(1.9)  # the limit's share of links, per dissimilarity and share of cells
@@ -56,6 +57,7 @@ class HDTreeConfig(InputOptions):
     background_contact: float = number(0.02, strict=True)  # the share of links that even separate types have
     min_cells: int = integer(10, low=6)
     min_genes: int = integer(3, low=0, high=20)
+    min_refit_size: float = number(3.0, low=2)  # times `min_cells`; a smaller cluster is not refitted
     n_candidates: int = integer(20, low=2, high=1000)  # the genes that are tested
     tested_cells: int = integer(200, low=10)  # a side, so that many cells make no slight difference significant
     min_t: float = number(3.0)  # Student's t of each of those genes, which 1 in 700 reaches by chance
@@ -68,6 +70,7 @@ class HDTreeConfig(InputOptions):
     gap_separation: float = number(5.0)  # in pooled standard deviations; two normal clouds then overlap by 1%
     marker_effect: float = number(1.75)  # likewise, in one gene; that gene then has an AUC of 0.89
     min_leaf_share: float = number(0.1, high=0.5)  # of its cells, in each half of a cluster's small leaves
+    leaf_size_power: float = number(0.25)  # of a leaf's cells, times its halves' separation, in the order of splits
     labels_per_refit: int = integer(8, low=2)  # one node's components show this many differences, but not hundreds
 
     def __post_init__(self) -> None:

@@ -56,7 +56,7 @@ def deepen(
     while rows := {
         at: own
         for at, own in rows_by_group(draft.leaf).items()
-        if at in waiting and len(own) >= 3 * config.min_cells and draft.levels_left(at)
+        if at in waiting and len(own) >= config.min_refit_size * config.min_cells and draft.levels_left(at)
     }:
         sampled = [node_sample(own, size, priority, profiles) for own in rows.values()]
         jobs = (

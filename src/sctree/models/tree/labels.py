@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from sctree._stats import rows_by_group
+from sctree._stats import even_sample, rows_by_group
 from sctree._train.runtime import Runtime
 from sctree.models.tree.bimodality import score_splits
 from sctree.models.tree.config import HDTreeConfig
@@ -13,14 +13,6 @@ from sctree.models.tree.features import EncodedCells, Features
 from sctree.models.tree.merging import relate
 from sctree.models.tree.node_pca import NodePCA
 from sctree.models.tree.refit import CELLS_PER_REFIT
-
-
-def even_sample(rows: np.ndarray, label: np.ndarray, size: int, seed: int) -> np.ndarray:
-    """About `size` of the sorted `rows`, with an equal quota for each label, so that rare ones are seen."""
-    rows = np.random.default_rng(seed).permutation(rows[label[rows] >= 0])
-    place = pd.Series(rows).groupby(label[rows]).cumcount().to_numpy()
-    quota = max(1, np.searchsorted(np.bincount(place).cumsum(), size, side="right"))
-    return np.sort(rows[place < quota])
 
 
 def draft_over_labels(
@@ -45,7 +37,7 @@ def _route_by_labels(
     tree = draft.as_tree()
     joins_labels = tree.n_below[tree.splits] == 3  # the finest differences need the components of their own two labels
     while waiting := {at: rows for at, rows in rows_by_group(draft.leaf).items() if tree.children[at, 0] >= 0}:
-        samples = [even_sample(rows, target, CELLS_PER_REFIT, seed) for rows in waiting.values()]
+        samples = [rows[even_sample(target[rows], CELLS_PER_REFIT, seed)] for rows in waiting.values()]
         for at, sample, values in zip(waiting, samples, features.read(samples, runtime), strict=True):
             pca = NodePCA.fit(values, config, seed, runtime)
             if pca is None:

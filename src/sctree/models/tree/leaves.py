@@ -83,4 +83,4 @@ def _halves(
     # The spread of a few cells says little, so that of all counts as two more clusters of the least size.
     n_prior = 2 * config.min_cells
     spread = (sum(len(half) * half.var() for half in halves) + n_prior * position.var()) / (len(points) + n_prior)
-    return weight**0.25 * (halves[0].mean() - halves[1].mean()) ** 2 / spread, pair
+    return weight**config.leaf_size_power * (halves[0].mean() - halves[1].mean()) ** 2 / spread, pair

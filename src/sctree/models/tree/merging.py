@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from sctree._stats import group_sums
+from sctree._stats import group_means
 from sctree.models.tree.communities import links_between, mutual_graph
 from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.features import Sample
@@ -41,7 +41,7 @@ def relate(group: np.ndarray, sample: Sample, config: HDTreeConfig, *, evenly: b
     sizes = np.bincount(group[group >= 0])
     graph = mutual_graph(sample.neighbors) if evenly else sample.graph
     links = links_between(graph, group + 1).toarray()[1:, 1:]
-    means, inputs = (group_sums(group, own, len(sizes)) / sizes[:, None] for own in (sample.whitened, sample.inputs))
+    means, inputs = (group_means(group, own) for own in (sample.whitened, sample.inputs))
     merge = partial(_merge, means, dissimilarity(inputs, np.arange(len(sizes))), sizes, links, config, evenly)
     tree, leaf = merge(1)
     return (tree, leaf) if tree.depth.max() <= config.depth else merge(min(len(sizes), 2**config.depth))

@@ -11,6 +11,7 @@ from torch import nn
 
 from sctree._input.batches import BatchCorrection
 from sctree._input.tensors.sample import training_sample
+from sctree._stats import even_sample
 from sctree._train.checkpoint import Checkpoint
 from sctree._train.device import seeded_generator
 from sctree._train.loop import Curves
@@ -23,7 +24,6 @@ from sctree.models.tree.descent import descend, project
 from sctree.models.tree.encoder import Whitening, new_encoder
 from sctree.models.tree.features import EncodedCells, Features, Sample
 from sctree.models.tree.growth import grow_tree
-from sctree.models.tree.labels import even_sample
 from sctree.models.tree.merging import relate
 from sctree.models.tree.node_pca import NodePCA
 from sctree.models.tree.refit import Components, distinct_rows
@@ -111,7 +111,7 @@ class HDTree:
             rows = distinct_rows(training_sample(points, config.max_cells, config, rng, runtime), points)
         if labels is not None:
             n_wanted = config.min_cells * len(labels.categories)
-            rows = np.union1d(rows, even_sample(np.arange(len(points)), labels.codes, n_wanted, rng))
+            rows = np.union1d(rows, even_sample(labels.codes, n_wanted, rng))
         if checkpoint is not None:
             checkpoint.begin(points, OPTIONS.dump(config), rng, rows, neighbors)
         root = None
@@ -160,7 +160,7 @@ class HDTree:
             group = small_communities(sample.graph, np.random.default_rng(seed), config.community_resolution)
         else:
             community, cluster = find_clusters(sample, root, config, seed)
-            group = redrawn_borders(cluster[community], sample.whitened, sample.neighbors)
+            group = redrawn_borders(cluster[community], sample.whitened, sample.neighbors, config.border_rounds)
         tree, leaf = relate(group, sample, config, evenly=config.codebook == "staged")
         return tree, leaf[group]
 

@@ -12,7 +12,7 @@ from scipy.ndimage import median_filter
 from sctree._input.batches import BatchCorrection
 from sctree._input.tensors.pca import leading_eigenvectors, subspace_iteration
 from sctree._input.tensors.rows import Rows
-from sctree._stats import group_sums
+from sctree._stats import group_means, group_sums
 from sctree._train.kmeans import kmeans
 from sctree._train.runtime import Runtime
 from sctree.models.tree.config import HDTreeConfig
@@ -88,7 +88,7 @@ class NodePCA:
     def refit(self, group: np.ndarray, exits: np.ndarray) -> Refit:
         """The refit that sends cells like those of each `group` to that group's node in `exits`."""
         whitened = self.scores @ self.whitening
-        centres = group_sums(group, without_single_cells(whitened, group), len(exits)) / np.bincount(group)[:, None]
+        centres = group_means(group, without_single_cells(whitened, group))
         variance = float(np.square(whitened - centres[group]).mean()) + 1e-12
         return Refit(self.components, self.batches, self.whitening, centres.astype(np.float32), variance, exits)
 

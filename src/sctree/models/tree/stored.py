@@ -55,6 +55,7 @@ OPTIONS = Schema(
     "whitening_floor",
     "community_resolution",
     "border_resolution",
+    "border_rounds",
     "resolution",
     "first_resolution",
     "contact_if_large",
@@ -62,6 +63,7 @@ OPTIONS = Schema(
     "background_contact",
     "min_cells",
     "min_genes",
+    "min_refit_size",
     "n_candidates",
     "tested_cells",
     "min_t",
@@ -74,6 +76,7 @@ OPTIONS = Schema(
     "gap_separation",
     "marker_effect",
     "min_leaf_share",
+    "leaf_size_power",
     "labels_per_refit",
 )
 _COMPONENTS = Schema("are_genes", "genes", "mean", "scale", "axes")

@@ -14,6 +14,7 @@ from matplotlib.colors import to_hex
 from sctree._arguments import NotFoundError, hint
 from sctree._input.expression import gene_matrix
 from sctree._input.names import MISSING
+from sctree._stats import slices
 from sctree.pl._coloring import Coloring, read_coloring, with_distinct_colors
 
 _VALUES_PER_PASS = 2**24  # genes are read as dense columns, so a few at a time
@@ -59,11 +60,9 @@ class Colorings:
 
     def read_genes(self, names: Sequence[str]) -> Iterator[tuple[str, str]]:
         """Each name with its gene, in few passes over the matrix."""
-        step = max(1, _VALUES_PER_PASS // self.adata.n_obs)
-        for start in range(0, len(names), step):
+        for part in slices(len(names), self.adata.n_obs, _VALUES_PER_PASS):
             matrix = self.matrix or gene_matrix(self.adata)  # the latter raises if there are no genes
-            batch = names[start : start + step]
-            for name, values in zip(batch, matrix.columns(batch).T, strict=True):
+            for name, values in zip(names[part], matrix.columns(names[part]).T, strict=True):
                 yield name, _packed(Coloring(name, values.astype(float)), matrix.source)
 
 

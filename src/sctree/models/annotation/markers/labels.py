@@ -11,6 +11,7 @@ import torch
 from scipy import sparse, stats
 from scipy.special import softmax
 
+from sctree._stats import neighbor_matrix
 from sctree._train.neighbors import nearest_neighbors
 from sctree._train.runtime import Runtime
 from sctree.models.annotation.config import AnnotatorConfig
@@ -46,7 +47,8 @@ def label_from_markers(
     is_labelled = np.isin(np.arange(len(ancestors)), given.term[given.is_exact])
     labelled_leaves = np.flatnonzero(is_labelled & (ancestors.sum(1) == 1))
     values, signs = _with_labels_as_markers(points, values, signs, given, labelled_leaves, options.shrinkage)
-    neighbors = _neighbor_means(points, options.marker_neighbors, runtime)
+    nearest = nearest_neighbors(torch.from_numpy(points).float(), options.marker_neighbors, runtime=runtime)[1].numpy()
+    neighbors = neighbor_matrix(np.full(nearest.shape, 1 / nearest.shape[1]), nearest)  # averages over them
     evidence = _gather_evidence(neighbors, values, signs, is_labelled, ancestors, options)
     has_positive = signs.max(1) > 0
     allowed = given.allowed(ancestors, np.arange(len(ancestors))) | (given.term < 0)[:, None]
@@ -77,7 +79,7 @@ def _with_labels_as_markers(
 
 
 def _gather_evidence(
-    neighbors: sparse.csr_array,
+    neighbors: sparse.csr_matrix,
     values: np.ndarray,
     signs: np.ndarray,
     is_labelled: np.ndarray,
@@ -139,15 +141,6 @@ def _gather_evidence(
 def _averaging(weights: np.ndarray) -> np.ndarray:
     """The matrix that takes, for each row of `weights`, the weighted mean of the columns."""
     return (weights.T / np.maximum(weights.sum(1), 1)).astype(np.float32)
-
-
-def _neighbor_means(points: np.ndarray, n_neighbors: int, runtime: Runtime) -> sparse.csr_array:
-    """The matrix that averages over each cell's neighbours."""
-    tensor = torch.from_numpy(points.astype(np.float32))
-    neighbors = nearest_neighbors(tensor, n_neighbors, runtime=runtime)[1].numpy()
-    n_cells, k = neighbors.shape
-    weights = np.full(neighbors.size, 1 / k, dtype=np.float32)
-    return sparse.csr_array((weights, neighbors.ravel(), np.arange(n_cells + 1) * k), shape=(n_cells, n_cells))
 
 
 def _propose(
