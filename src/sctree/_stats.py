@@ -41,7 +41,7 @@ def group_sums(group: np.ndarray, values: Any, n_groups: int) -> np.ndarray:
 
 
 def group_means(group: np.ndarray, values: Any) -> np.ndarray:
-    """Groups × columns: the mean of each group's rows, but for -1. Every group up to the highest must have some."""
+    """Groups × columns: the mean of each group's rows. Group -1 is ignored, and no other may be empty."""
     sizes = np.bincount(group[group >= 0])
     return group_sums(group, values, len(sizes)) / sizes[:, None]
 

@@ -275,6 +275,14 @@ def test_two_replicates_among_many_sorted_batches_do_not_move_those():
     assert correction.is_sorted.tolist() == [False] * 2 + [True] * 6
 
 
+def test_a_reference_of_one_cluster_moves_no_query():
+    rng = np.random.default_rng(0)
+    correction = BatchCorrection.fit(rng.normal(size=(9, 20)).astype(np.float32), pd.Categorical(["old"] * 9), seed=0)
+    assert len(correction.centres) == 1
+    points = rng.normal(5, size=(200, 20)).astype(np.float32)
+    assert correction.apply(points, pd.Categorical(["new"] * 200)) is points
+
+
 def test_batches_of_one_type_get_a_warning_whose_remedy_joins_them():
     adata = in_batches([[150], [150]], 8)
     with pytest.warns(UserWarning, match="not corrected: '0', '1'.*'batch_min_shared': 0"):

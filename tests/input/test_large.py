@@ -91,6 +91,14 @@ def test_tools_read_float32_components_in_place_and_leave_them_unchanged():
     np.testing.assert_array_equal(adata.obsm["X_pca"], expected)
 
 
+def test_the_blocks_of_a_large_chunk_are_made_one_at_a_time(monkeypatch):
+    monkeypatch.setattr(blocks, "_VALUES_PER_BLOCK", 10 * 12)
+    made = []
+    lazy = da.ones((300, 12), chunks=-1)
+    next(blocks.row_blocks(blocks.Derived(lazy, lambda block: made.append(len(block)) or block, lazy.shape)))
+    assert made == [10]
+
+
 @pytest.mark.parametrize("rows", [None, [3, 4, 5, 290], [0, 299], range(1, 300, 2)])
 @pytest.mark.parametrize("storage", ["csc", "backed", "backed dense", "chunks of rows", "chunks of columns", "held"])
 def test_every_storage_gives_the_same_rows(tmp_path, monkeypatch, storage, rows):

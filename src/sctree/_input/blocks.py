@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -87,27 +87,28 @@ def map_blocks(
     step = max(1, _VALUES_PER_BLOCK // max(source.shape[1], 1)) * (_LARGE if large and is_sparse and not changes else 1)
     client = client_for(source) if on_workers else None
     pieces = _pieces(source, rows, step, per_row, delayed=client is not None)
-    task = partial(_apply, function, changes, step)
+    apply = partial(_apply, function, changes, step)
+    if client is not None:
+        tasks = map_delayed(lambda piece: list(apply(piece)), pieces, client)
+    else:  # without threads, the blocks of a large piece are made one at a time
+        tasks = runtime.map(list if runtime.n_threads > 1 else iter, map(apply, pieces))  # type: ignore[arg-type]
     with runtime.bar(source.shape[0] if rows is None else len(rows), label) as bar:
-        for results in runtime.map(task, pieces) if client is None else map_delayed(task, pieces, client):
-            for part, result in results:
-                yield part, result
-                bar.update(len(part))
+        for part, result in chain.from_iterable(tasks):
+            yield part, result
+            bar.update(len(part))
 
 
-def _apply(function: Callable[..., R], changes: list[Any], step: int, piece: _Piece) -> list[tuple[np.ndarray, R]]:
+def _apply(function: Callable[..., R], changes: list[Any], step: int, piece: _Piece) -> Iterator[tuple[np.ndarray, R]]:
     rows, values, positions, per_row = piece
     values = values.compute() if hasattr(values, "compute") else values
     if isinstance(values, list):
         values = sparse.bmat(values, "csr") if sparse.issparse(values[0][0]) else np.block(values)
     values = values.tocsr() if sparse.issparse(values) else values
-    results = []
     for own in slices(len(rows), 1, step):
         block = _as_block(values if positions is None else values[positions[own]])  # indexing makes the copy
         for change in changes:
             block = change(block)
-        results.append((rows[own], function(rows[own], block, *(array[own] for array in per_row))))
-    return results
+        yield rows[own], function(rows[own], block, *(array[own] for array in per_row))
 
 
 def _unwrapped(matrix: Any, rows: np.ndarray | None = None) -> tuple[Any, list[Callable[[Block], Block]]]:

@@ -36,7 +36,7 @@ class BatchOptions(Options):
     batch_axis_weight: float = number(6.0)  # times the centres' variance along its shift is added to that diversity
     batch_max_spread: float = number(3.0, low=1)  # the diversity's limit, in that of the most diverse batch
     batch_gradient_weight: float = number(6.0)  # times the covariance within the two sides of the main axis is unshared
-    batch_min_matched: float = number(0.25, high=1)  # of the cells beyond the first batch, to show replicates
+    batch_min_matched: float = number(0.25, high=1)  # of the later batches' cells; more show replicates
     batch_min_breadth: float = number(0.4)  # of the diversity, which an unmatched batch among those must span
     batch_min_shift: float = number(0.035)  # in variances; subsets of one experiment reach 0.025
     batch_chance: float = number(3.0, strict=True)  # times the shift of independent residuals, which it must exceed
@@ -106,7 +106,8 @@ def match(
     # A shift along which the known types differ is more likely the difference of one more type.
     along_shift = np.var(centres @ shift) / (_squared(shift) + 1e-12)
     needed = options.batch_min_shared * (diversity + options.batch_axis_weight * along_shift)
-    if _shared_variance(groups, targets, mutual / mutual.sum(), variance, options) < needed:
+    shared = _shared_variance(groups, targets, mutual / mutual.sum(), variance, options)
+    if options.batch_min_shared and shared <= needed:
         return None
     return _with_local_offsets(groups, centres, shift, spacing, variance)
 

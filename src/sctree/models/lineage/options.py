@@ -26,7 +26,7 @@ class LineageOptions:
 
     min_z: float = 3.3  # of a branch, in standard deviations of the cells around the paths
     min_branch: float = 1.3  # of a branch, in steps
-    min_contrast: float = 1.75  # of a branch, in median distances from the paths of the states that are on none
+    min_contrast: float = 1.75  # the ratio at which a branch, or the links across a gap, exceed the usual length
     min_detour: float = 0.7  # the cost that visiting an end adds to another's path, over the cost of its branch
     min_hole: float = 1.75  # the length of the way around a state of a route, over that of the way through it
 

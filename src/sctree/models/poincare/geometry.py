@@ -7,9 +7,9 @@ from scipy.spatial.distance import cdist
 from sctree._input.blocks import spread_rows
 from sctree._stats import slices
 
-SAMPLE_SIZE = 20_000  # cells from which a summary such as the medoid is computed
+SAMPLE_SIZE = 20_000  # cells from which a summary such as the rotation is computed
 _MAX_NORM = 1 - 1e-6  # still inside the ball when rounded to float32
-_MAX_MEDOID_CANDIDATES = 500  # only maps of many dimensions need as many
+_CELLS_FOR_MEDOID = 1000
 _CELLS_IN_CENTER = 10
 
 
@@ -76,27 +76,9 @@ def geodesic(start: np.ndarray, end: np.ndarray, n_points: int) -> np.ndarray:
 
 
 def medoid(points: np.ndarray) -> np.ndarray:
-    """The point with the least mean distance to the others, in a sample of them.
-
-    That mean is convex, so its value and gradient at one point bound it from below, and few points need to be tried.
-    """
-    points = points[spread_rows(len(points), SAMPLE_SIZE)]
-    bound = np.zeros(len(points))
-    best = 0
-    least = np.inf
-    candidate = int(distance(points, points.mean(0)).argmin())
-    for _ in range(_MAX_MEDOID_CANDIDATES):
-        vectors = 2 * log_origin(recenter(points, points[candidate]))
-        lengths = _norm(vectors)
-        mean = float(lengths.mean())
-        if mean < least:
-            best = candidate
-            least = mean
-        bound = np.maximum(bound, mean - vectors @ (vectors / lengths).mean(0))
-        candidate = int(bound.argmin())
-        if bound[candidate] >= least - 1e-12:
-            break
-    return points[best]
+    """The point with the least mean distance to the others, in a sample of them."""
+    points = points[spread_rows(len(points), _CELLS_FOR_MEDOID)]
+    return points[pairwise_distances(points, points).sum(1).argmin()]
 
 
 def smoothed_medoid(points: np.ndarray) -> np.ndarray:

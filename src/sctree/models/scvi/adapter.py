@@ -157,12 +157,12 @@ class Scvi:
         n_steps = config.query_steps_for(len(batch)) if is_surgery else config.steps_for(len(batch))
         device = torch.device(runtime.device)
         module.to(device).train()
+        cells = _ResidentCounts(counts, device)
         labels = torch.tensor(batch, device=device).long()[:, None]
         batches = Batches(len(batch), config.batch_size, seeded_generator(seed, device))
 
         def terms(rows: torch.Tensor) -> torch.Tensor:
-            cells = torch.as_tensor(counts[rows.cpu().numpy()].toarray(), device=device)
-            tensors = {"X": cells, "batch": labels[rows], "labels": torch.zeros_like(labels[rows])}
+            tensors = {"X": cells[rows], "batch": labels[rows], "labels": torch.zeros_like(labels[rows])}
             inference, generative = module(tensors, compute_loss=False)
             generative["px"]._validate_sample = lambda _: None  # the ZINB checks its counts whatever the setting
             loss = module.loss(tensors, inference, generative)
@@ -180,6 +180,25 @@ class Scvi:
         loop = partial(train, label="scVI", anneal=config.anneal, runtime=runtime, checkpoint=checkpoint)
         with _isolated(device) as generator:
             return loop(step, optimizer, n_steps=n_steps, batches=batches)
+
+
+class _ResidentCounts:
+    """Sparse counts on the device, made dense one minibatch at a time."""
+
+    def __init__(self, counts: sparse.csr_array, device: torch.device) -> None:
+        self.values = torch.as_tensor(counts.data, device=device)
+        self.genes = torch.as_tensor(counts.indices, device=device)
+        self.starts = torch.tensor(counts.indptr, device=device).long()
+        self.steps = torch.arange(int(np.diff(counts.indptr).max()), device=device)
+        self.n_genes = counts.shape[1]
+
+    def __getitem__(self, rows: torch.Tensor) -> torch.Tensor:
+        indices = self.starts[rows, None] + self.steps
+        inside = indices < self.starts[rows + 1, None]
+        indices = indices * inside
+        columns = self.genes.take(indices).long().where(inside, self.n_genes)  # the padding goes to a spare column
+        block = self.values.new_zeros(len(rows), self.n_genes + 1)
+        return block.scatter_(1, columns, self.values.take(indices))[:, :-1]
 
 
 @contextmanager

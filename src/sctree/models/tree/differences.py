@@ -38,7 +38,7 @@ def count_differing_genes(
     A gene must also differ by `min_effect` pooled standard deviations in that other half.
     """
     sides = np.stack([~is_second, is_second])
-    # In a small panel, too few differing genes would pass for depth, and so make all others differ.
+    # In a small panel, a few strong genes could be mistaken for depth, and so make all others differ.
     is_typical = np.ones(values.shape[1])
     is_typical[np.abs((is_second - is_second.mean()) @ values).argsort()[::-1][: max(config.min_genes - 1, 0)]] = 0
     depth = np.log1p((values > 0) @ is_typical)
