@@ -63,7 +63,7 @@ class NovelTypeConfig(Options):
     profile_floor: float = number(0.3, strict=True)  # as in the annotator, for the components that group the cells
     min_batch_size: int = integer(100, 3)  # cells; smaller batches are pooled, since their shift cannot be estimated
     min_unexplained: float = number(0.07, high=1, strict=True)  # of a group's squared distance from the mean profile
-    batch_factor: float = number(6.0)  # times the known groups' unexplained share, which is added to `min_unexplained`
+    batch_factor: float = number(7.0)  # times the known groups' unexplained share, which is added to `min_unexplained`
     min_known: float = number(0.25, high=0.5, strict=True)  # the share of each batch that is taken to be of known types
     min_breadth: float = number(0.28)  # of the centroids' variance; a batch that spans less is a sorted sample
     max_unexplained: float = number(0.22, high=1, strict=True)  # as `min_unexplained`, if a group lacks known markers
