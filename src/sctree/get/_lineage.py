@@ -114,7 +114,7 @@ def lineages(adata: AnnData, *, key: str = "lineage") -> pd.DataFrame:
     One row for each lineage, indexed by its name, in the order of :func:`fates`; none if there is no trajectory:
 
     ``support``
-        The share of the resamples of the cells in which this end was found. Ends are reported from 0.5 up; a named
+        The share of the resamples of the cells in which this end was found. Ends are reported above 0.5; a named
         one may have less. In results of earlier releases it is their score, or NaN.
     ``n_cells``
         The cells whose most probable fate this is.

@@ -40,7 +40,7 @@ def lineage(
 
     The cells are grouped into small states, and an end is a state that lies further from all other paths than the
     cells' scatter explains. The search is repeated on 12 resamples of the cells, and only the ends and routes that
-    half of them share are kept. A Markov chain on the states gives the fates; see :doc:`/lineages`.
+    most of them share are kept. A Markov chain on the states gives the fates; see :doc:`/lineages`.
     Several roots may have ends of their own, or converge.
 
     Cells that no continuum connects to a root get NaN. The samples of a time course can be as far apart as unrelated

@@ -120,11 +120,11 @@ def test_flows_give_a_potential_and_rows_count_equally():
     np.testing.assert_allclose(flow_potential(graph, graph.links), 0, atol=1e-9)
 
 
-def test_support_counts_each_resample_once():
+def test_support_counts_each_resample_once_and_a_tie_is_not_enough():
     n = OPTIONS.n_resamples
-    places = {0: range(n), 1: range(3), 10: range(n // 4), 11: range(n // 4, n // 2), 19: range(n // 2 - 1)}
+    places = {0: range(n), 1: range(3), 10: range(n // 4), 11: range(n // 4, n // 2 + 1), 19: range(n // 2)}
     findings = [(number, [state], 3) for state, numbers in places.items() for number in numbers]
-    assert consensus(graph_of(TRUNK, TRUNK_POINTS), findings) in ([([0], 1), ([state], 0.5)] for state in (10, 11))
+    assert consensus(graph_of(TRUNK, TRUNK_POINTS), findings) == [([0], 1), ([11], (n // 2 + 1) / n)]
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -32,7 +32,7 @@ class LineageOptions:
 
     n_genes: int = 200  # the most variable ones, which must vary together along a trajectory
     n_resamples: int = 12
-    min_support: float = 0.5  # the share of the resamples in which an end, a route or an edge must be found
+    min_support: float = 0.5  # an end, a route or an edge must be found in more than this share of the resamples
 
     forward_bias: float = 4.0  # the log odds of a step straight ahead against one sideways
     kernel_width: float = 0.1  # a state's kernel variance, as a share of the mean squared distance to its neighbours

@@ -59,7 +59,7 @@ def consensus(graph: StateGraph, findings: Sequence[tuple[int, Path, float]]) ->
         matches = {findings[number][0]: number for number in near.argsort(kind="stable") if near[number]}
         supported.append((findings[int(near.argmax())][1], len(matches) / graph.options.n_resamples))
         closeness[list(matches.values())] = 0
-    return [(states, share) for states, share in supported if share >= graph.options.min_support]
+    return [(states, share) for states, share in supported if share > graph.options.min_support]
 
 
 def supported_routes(
