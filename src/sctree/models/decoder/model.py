@@ -139,7 +139,7 @@ class Decoder(nn.Module):
         coords = [self._draw_coords(block, diffusion) for block in blocks]
         offset = self.coords_mean - torch.cat(coords).mean(0)
         self.node_means += offset
-        real_share = expression.count_nonzero(0) / len(expression)
+        real_share = torch.linalg.vector_norm(expression, 0, dim=0) / len(expression)  # counts without a copy
         for _ in range(_CALIBRATION_ROUNDS):
             # Probabilities of detection are summed, since draws of it would add their noise to the correction.
             share, mean = expression.new_zeros(2, expression.shape[1])

@@ -68,13 +68,13 @@ class Readout(nn.Module):
     @torch.no_grad()
     def _initialize(self, expression: Tensor, one: Tensor) -> None:
         """Begin with each gene's distribution over all cells."""
-        moments = []
+        n_detected, level, squares = expression.new_zeros(3, expression.shape[1])  # a list would fragment the heap
         for genes in slices(expression.shape[1], len(expression)):
             detected = expression[:, genes] > 0
             excess = (expression[:, genes] - one) * detected
-            level = excess.sum(0) / detected.sum(0).clamp_min(1)
-            moments.append((detected.sum(0), level, ((excess - level) * detected).square().sum(0)))
-        n_detected, level, squares = map(torch.cat, zip(*moments, strict=True))
+            n_detected[genes] = detected.sum(0)
+            level[genes] = excess.sum(0) / n_detected[genes].clamp_min(1)
+            squares[genes] = ((excess - level[genes]) * detected).square().sum(0)
         typical = (squares.sum() / n_detected.sum().clamp_min(1)).clamp_min(1e-12)
         self.scale = ((squares + typical) / (n_detected + 1)).sqrt()
         for head in (self.logit, self.level, self.log_spread):
