@@ -9,6 +9,7 @@ import scanpy as sc
 from comparing import refuses
 from planted import blobs, from_points
 from scipy import sparse
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import adjusted_rand_score, homogeneity_score
 from sklearn.neighbors import NearestNeighbors
 
@@ -181,10 +182,34 @@ def test_borders_are_redrawn_near_the_best_one_and_never_across_a_gap():
     points = rng.normal(size=(len(kind), 5)) + np.array([[0] * 5, [1.5] * 5, [8] * 5])[kind]
     noisy = np.where((kind < 2) & (np.abs(points.sum(1) - 3.75) < 3), rng.integers(2, size=len(kind)), kind)
     neighbors = NearestNeighbors(n_neighbors=15).fit(points).kneighbors(return_distance=False)
-    redrawn = communities.redrawn_borders(noisy, points, neighbors, 2)
+    redrawn = communities.redrawn_borders(noisy, points, neighbors, HDTreeConfig())
     assert (noisy == kind).mean() < 0.85
     assert (redrawn == kind).mean() > 0.94
     np.testing.assert_array_equal(redrawn == 2, kind == 2)
+
+
+def test_a_branch_keeps_its_cells_up_to_the_type_that_it_leaves():
+    rng = np.random.default_rng(0)
+    kind = np.repeat([0, 1, 2], [400, 400, 2000])
+    points = rng.normal(size=(len(kind), 8))
+    points[kind == 1, 0] += rng.uniform(2, 20, 400)
+    points[kind == 2, 1] += 30
+    neighbors = NearestNeighbors(n_neighbors=15).fit(points).kneighbors(return_distance=False)
+    halfway = np.where(kind == 2, 2, points[:, 0] > 6)
+    as_clouds = communities.redrawn_borders(halfway, points, neighbors, HDTreeConfig(min_elongation=100))
+    redrawn = communities.redrawn_borders(halfway, points, neighbors, HDTreeConfig())
+    assert (as_clouds[kind == 1] == 1).mean() < 0.8 < 0.85 < (redrawn[kind == 1] == 1).mean()
+    np.testing.assert_array_equal(redrawn[kind != 1], kind[kind != 1])
+
+
+@pytest.mark.parametrize("n_features", [1, 6])
+def test_borders_of_round_clusters_are_those_of_linear_discriminant_analysis(n_features):
+    rng = np.random.default_rng(0)
+    kind = np.repeat([0, 1], [300, 100])
+    points = rng.normal(size=(len(kind), n_features)) * (1 + kind[:, None]) + 2 * kind[:, None]
+    one_of_each = np.tile([0, len(kind) - 1], (len(kind), 1))
+    redrawn = communities.redrawn_borders(kind, points, one_of_each, HDTreeConfig(border_rounds=1))
+    np.testing.assert_array_equal(redrawn, LinearDiscriminantAnalysis(solver="lsqr").fit(points, kind).predict(points))
 
 
 def test_genes_that_only_made_the_groups_do_not_count():

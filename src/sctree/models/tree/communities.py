@@ -3,9 +3,10 @@
 from functools import partial
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
-from sctree._stats import group_means
+from sctree._stats import group_means, rows_by_group
+from sctree.models.tree.config import HDTreeConfig
 
 _ROUNDS = 12
 
@@ -73,23 +74,38 @@ def move_nodes(graph: sparse.csr_array, group: np.ndarray, rng: np.random.Genera
     return np.unique(group, return_inverse=True)[1]
 
 
-def redrawn_borders(cluster: np.ndarray, points: np.ndarray, neighbors: np.ndarray, n_rounds: int) -> np.ndarray:
+def redrawn_borders(cluster: np.ndarray, points: np.ndarray, neighbors: np.ndarray, config: HDTreeConfig) -> np.ndarray:
     """The clusters after each cell has repeatedly joined the likeliest among its neighbours' and its own.
 
-    The likelihood is that of linear discriminant analysis. Borders on a graph follow the noise in single neighbours.
+    Borders on a graph follow the noise in single neighbours, whereas the likelihood comes from whole clusters.
     """
     near = np.c_[np.arange(len(cluster)), neighbors]
-    squares = points.T @ points
-    for _ in range(n_rounds):
-        sizes = np.bincount(cluster)
-        means = group_means(cluster, points)
-        covariance = (squares - (means.T * sizes) @ means) / len(points)
-        covariance += 1e-6 * (covariance.diagonal().mean() + 1e-30) * np.eye(len(covariance))
-        weights = np.linalg.solve(covariance, means.T)
-        likelihood = points @ weights - (means * weights.T).sum(1) / 2 + np.log(sizes)
+    for _ in range(config.border_rounds):
+        likelihood = _log_likelihood(cluster, points.astype(np.float64), config.min_elongation)
         best = np.take_along_axis(likelihood, cluster[near], 1).argmax(1)
         cluster = np.unique(cluster[near[np.arange(len(near)), best]], return_inverse=True)[1]
     return cluster
+
+
+def _log_likelihood(cluster: np.ndarray, points: np.ndarray, min_elongation: float) -> np.ndarray:
+    """Cells × clusters, as in linear discriminant analysis, but with more variance along an elongated cluster.
+
+    Elongation is the ratio of a cluster's two largest variances, so one that is only diffuse gains nothing. It takes
+    more cells than dimensions, since among fewer a single stray cell makes an axis.
+    """
+    means = group_means(cluster, points)
+    residuals = points - means[cluster]
+    pooled = residuals.T @ residuals / len(points)
+    pooled += 1e-6 * (pooled.diagonal().mean() + 1e-30) * np.eye(len(pooled))
+    weights = np.linalg.solve(pooled, means.T)
+    likelihood = points @ weights - (means * weights.T).sum(1) / 2 + np.log(np.bincount(cluster))
+    for own, rows in rows_by_group(cluster).items():
+        variances, axes = linalg.eigh(residuals[rows].T @ residuals[rows] / len(rows), pooled)
+        largest = np.maximum(variances[-2:], 1)
+        if (elongation := largest[-1] / largest[0]) >= min_elongation and len(rows) > len(pooled):
+            along = points @ axes[:, -1] - means[own] @ axes[:, -1]
+            likelihood[:, own] += (along**2 * (1 - 1 / elongation) - np.log(elongation)) / 2
+    return likelihood
 
 
 def _members(group: np.ndarray) -> sparse.csr_array:

@@ -49,7 +49,8 @@ class HDTreeConfig(InputOptions):
     whitening_floor: float = number(0.05, strict=True)  # of the mean variance; less is taken for rounding errors
     community_resolution: float = number(8.0, strict=True)  # of modularity; high, so that few hold two types
     border_resolution: float = number(1.5, strict=True)  # of modularity, when cells move between the merged ones
-    border_rounds: int = integer(2, low=0, high=100)  # in which the root's cells join their likeliest neighbour
+    border_rounds: int = integer(4, low=0, high=100)  # in which the root's cells join their likeliest neighbour
+    min_elongation: float = number(3.0, low=1)  # of a cluster's two largest variances, to be modelled as a line
     resolution: float = number(1.0, strict=True)  # a factor of the limit on contact
     first_resolution: float = number(2.5, strict=True)  # a further factor, until the cells have moved
     contact_if_large: float = number(1.9)  # the limit's share of links, per dissimilarity and share of cells

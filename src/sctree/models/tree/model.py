@@ -160,7 +160,7 @@ class HDTree:
             group = small_communities(sample.graph, np.random.default_rng(seed), config.community_resolution)
         else:
             community, cluster = find_clusters(sample, root, config, seed)
-            group = redrawn_borders(cluster[community], sample.whitened, sample.neighbors, config.border_rounds)
+            group = redrawn_borders(cluster[community], sample.whitened, sample.neighbors, config)
         tree, leaf = relate(group, sample, config, evenly=config.codebook == "staged")
         return tree, leaf[group]
 

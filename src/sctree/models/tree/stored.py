@@ -56,6 +56,7 @@ OPTIONS = Schema(
     "community_resolution",
     "border_resolution",
     "border_rounds",
+    "min_elongation",
     "resolution",
     "first_resolution",
     "contact_if_large",
