@@ -188,18 +188,31 @@ def test_borders_are_redrawn_near_the_best_one_and_never_across_a_gap():
     np.testing.assert_array_equal(redrawn == 2, kind == 2)
 
 
-def test_a_branch_keeps_its_cells_up_to_the_type_that_it_leaves():
+def test_a_branch_keeps_its_cells_up_to_the_fork():
     rng = np.random.default_rng(0)
-    kind = np.repeat([0, 1, 2], [400, 400, 2000])
-    points = rng.normal(size=(len(kind), 8))
-    points[kind == 1, 0] += rng.uniform(2, 20, 400)
-    points[kind == 2, 1] += 30
-    neighbors = NearestNeighbors(n_neighbors=15).fit(points).kneighbors(return_distance=False)
-    halfway = np.where(kind == 2, 2, points[:, 0] > 6)
-    as_clouds = communities.redrawn_borders(halfway, points, neighbors, HDTreeConfig(min_elongation=100))
-    redrawn = communities.redrawn_borders(halfway, points, neighbors, HDTreeConfig())
-    assert (as_clouds[kind == 1] == 1).mean() < 0.8 < 0.85 < (redrawn[kind == 1] == 1).mean()
-    np.testing.assert_array_equal(redrawn[kind != 1], kind[kind != 1])
+    branch = np.repeat([0, 1, 2], 1500)
+    along = rng.uniform(0, 14, len(branch))
+    points = rng.normal(size=(len(branch), 20)) + along[:, None] * np.eye(20)[branch]
+    others = 30 * np.eye(20)[-1] + rng.normal(size=(6000, 20))
+    neighbors = NearestNeighbors(n_neighbors=15).fit(np.r_[points, others]).kneighbors(return_distance=False)
+    start = np.r_[np.where(along > 5, branch, 3), np.full(len(others), 4)]
+
+    def share_on_own_branch(config):
+        redrawn = communities.redrawn_borders(start, np.r_[points, others], neighbors, config)[: len(branch)]
+        assert ((redrawn == branch) | (redrawn == 3)).mean() > 0.995
+        return (redrawn == branch).mean()
+
+    assert share_on_own_branch(HDTreeConfig()) > share_on_own_branch(HDTreeConfig(min_elongation=100)) + 0.05
+
+
+def test_a_stray_cell_does_not_make_a_small_cluster_a_branch():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(1015, 30))
+    points[1000:, 0] += 25
+    start = (np.arange(len(points)) >= 999).astype(int)
+    neighbors = NearestNeighbors(n_neighbors=10).fit(points).kneighbors(return_distance=False)
+    redrawn = communities.redrawn_borders(start, points, neighbors, HDTreeConfig())
+    np.testing.assert_array_equal(redrawn, np.arange(len(points)) >= 1000)
 
 
 @pytest.mark.parametrize("n_features", [1, 6])

@@ -90,8 +90,7 @@ def redrawn_borders(cluster: np.ndarray, points: np.ndarray, neighbors: np.ndarr
 def _log_likelihood(cluster: np.ndarray, points: np.ndarray, min_elongation: float) -> np.ndarray:
     """Cells × clusters, as in linear discriminant analysis, but with more variance along an elongated cluster.
 
-    Elongation is the ratio of a cluster's two largest variances, so one that is only diffuse gains nothing. It takes
-    more cells than dimensions, since among fewer a single stray cell makes an axis.
+    Elongation is the ratio of the two largest variances. In fewer cells than dimensions, one stray makes it large.
     """
     means = group_means(cluster, points)
     residuals = points - means[cluster]
@@ -109,5 +108,4 @@ def _log_likelihood(cluster: np.ndarray, points: np.ndarray, min_elongation: flo
 
 
 def _members(group: np.ndarray) -> sparse.csr_array:
-    ones = np.ones(len(group), dtype=np.float32)
-    return sparse.csr_array((ones, group, np.arange(len(group) + 1)), shape=(len(group), group.max() + 1))
+    return sparse.csr_array((np.ones(len(group), dtype=np.float32), group, np.arange(len(group) + 1)))
