@@ -16,6 +16,14 @@ _FLAGS = dict.fromkeys(["true", "t", "yes", "1", "1.0"], True)
 _FLAGS |= dict.fromkeys(["false", "f", "no", "0", "0.0", "", "na", "nan"], False)
 
 
+def in_memory(value: Any) -> Any:
+    """A lazy array or table as a plain one; anything else as it is."""
+    if not hasattr(value, "compute"):
+        return value.to_memory() if hasattr(value, "to_memory") else value
+    value = value.compute()
+    return value.astype(object) if isinstance(value, np.ndarray) and value.dtype.kind == "T" else value
+
+
 def obs_column(adata: AnnData, name: str) -> pd.Series:
     """A column of ``obs`` in memory."""
     check_present(name, adata.obs.columns, "adata.obs")
@@ -97,6 +105,5 @@ def default_colors(n_categories: int) -> list[str]:
 def group_colors(adata: AnnData, name: str) -> list[str]:
     """One colour for each category of `obs_groups`: the stored ones, or those that scanpy would store."""
     n_categories = len(obs_groups(adata, name).categories)
-    stored = adata.uns.get(f"{name}_colors", [])
-    stored = stored.compute() if hasattr(stored, "compute") else stored
+    stored = in_memory(adata.uns.get(f"{name}_colors", []))
     return list(stored[:n_categories]) if len(stored) >= n_categories else default_colors(n_categories)

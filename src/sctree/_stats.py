@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 _VALUES_PER_BLOCK = 2**20
+_MOST_DIMENSIONS = 100
 
 
 def slices(length: int, width: int, n_values: int | None = None) -> list[slice]:
@@ -44,6 +45,20 @@ def group_means(group: np.ndarray, values: Any) -> np.ndarray:
     """Groups × columns: the mean of each group's rows. Group -1 is ignored, and no other may be empty."""
     sizes = np.bincount(group[group >= 0])
     return group_sums(group, values, len(sizes)) / sizes[:, None]
+
+
+def leading_axes(points: np.ndarray) -> np.ndarray:
+    """A basis of few enough dimensions for a covariance matrix: the identity, or else principal axes."""
+    from sklearn.utils.extmath import randomized_svd
+
+    if points.shape[1] <= _MOST_DIMENSIONS:
+        return np.eye(points.shape[1])
+    return randomized_svd(points - points.mean(0), min(_MOST_DIMENSIONS, len(points)), random_state=0)[2].T
+
+
+def reduced(points: np.ndarray) -> np.ndarray:
+    """The points along their `leading_axes`, without a copy if those are their own."""
+    return points if points.shape[1] <= _MOST_DIMENSIONS else points @ leading_axes(points)
 
 
 def kmeans(points: np.ndarray, k: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -10,6 +10,7 @@ import pandas as pd
 from anndata import AnnData
 
 from sctree._arguments import NotFoundError, hint, listing
+from sctree._columns import in_memory
 from sctree._input.blocks import spread_rows
 
 MISSING = -1
@@ -33,7 +34,7 @@ class GeneNames:
     """
 
     def __init__(self, var: Any, gene_symbols: str | None = None) -> None:
-        self.var: pd.DataFrame = var.to_memory() if hasattr(var, "to_memory") else var
+        self.var: pd.DataFrame = in_memory(var)
         self._is_chosen = gene_symbols is not None
         self._index = as_names(self.var.index)
         self.names = self._index

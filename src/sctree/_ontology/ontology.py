@@ -14,6 +14,7 @@ import pandas as pd
 from scipy.sparse.csgraph import shortest_path
 
 from sctree._arguments import check_present, listing
+from sctree._columns import in_memory
 from sctree._ontology.matching import LabelIndex
 from sctree._ontology.readers.source import read_source
 from sctree._ontology.readers.table import read_levels
@@ -68,8 +69,7 @@ class Ontology:
             raise TypeError(f"`columns` must be a list of column names, not {columns!r}.")
         for name in columns:
             check_present(name, table.columns, "adata.obs")
-        table = table[list(columns)]
-        paths = (table.to_memory() if hasattr(table, "to_memory") else table).drop_duplicates()
+        paths = in_memory(table[list(columns)]).drop_duplicates()
         is_complete = len(columns) > 1 and paths.notna().all(axis=None)
         if is_complete and paths.iloc[:, -1].nunique() < paths.iloc[:, 0].nunique() == len(paths):
             raise ValueError(f"The columns {listing(columns)} run from fine to coarse. Reverse them.")

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from sctree import _store
 from sctree._arguments import NotFoundError, check_present
+from sctree._columns import in_memory
 from sctree._input.batches import BatchKey, joined_key, read_batches
 from sctree._input.blocks import Block, dense, row_blocks
 from sctree._input.expression import Expression, detect_scale, gene_matrix
@@ -212,7 +213,7 @@ def as_anndata(values: Block, positions: Positions, adata: AnnData, stored: Stor
 def _gene_table(adata: AnnData, genes: GeneSpace) -> pd.DataFrame:
     """The genes with their symbols and ids. The numbers in ``var`` describe the real cells, so they are left out."""
     names = pd.Index(genes.names[genes.used].tolist())
-    var = adata.var.to_memory() if hasattr(adata.var, "to_memory") else adata.var
+    var = in_memory(adata.var)
     text = var.select_dtypes(exclude=["number", "bool"])
     is_same = np.array_equal(np.asarray(var.index, dtype=str), genes.names)
     rows = genes.used if is_same else positions_in(var.index, names)

@@ -12,7 +12,7 @@ from anndata import AnnData
 
 from sctree import _store
 from sctree._arguments import DataError, check_present
-from sctree._columns import as_list, obs_groups
+from sctree._columns import as_list, in_memory, obs_groups
 from sctree._input.batches import query_batches
 from sctree._input.blocks import spread_rows
 from sctree._input.expression import Expression, InputMismatchError
@@ -177,8 +177,7 @@ def refit_genes(
 
 def _left_out(adata: AnnData, genes: GeneSpace, params: Mapping[str, Any]) -> pd.Series:
     """For each gene of the input, by symbol, the reason for which the tree leaves it out, or NaN."""
-    var = adata.var.to_memory() if hasattr(adata.var, "to_memory") else adata.var
-    unmarked = np.isin(genes.names, unmarked_genes(var).astype(str)) & (params.get("mask_var") is None)
+    unmarked = np.isin(genes.names, unmarked_genes(in_memory(adata.var)).astype(str)) & (params.get("mask_var") is None)
     symbols = pd.Index(genes.symbols if len(genes.symbols) else genes.names)
     return nuisance_genes(symbols, unmarked, as_list(params.get("keep_genes")))
 

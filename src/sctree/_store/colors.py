@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from sctree._columns import default_colors, obs_groups
-from sctree._store.entry import in_memory
+from sctree._columns import default_colors, in_memory, obs_groups
 from sctree._store.fields import Field
 
 Colors = Mapping[str, Mapping[Any, str]]  # by column and category

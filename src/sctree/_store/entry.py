@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sctree._arguments import DataError, NotFoundError
+from sctree._columns import in_memory
 from sctree._store.fields import Field
 
 _CAUSES = (
@@ -37,14 +38,6 @@ def loaded(value: Any, place: str) -> Any:
 def plain(value: Any) -> Any:
     """A value of ``uns`` in memory and with plain dicts, the only ones that anndata can write."""
     return {name: plain(item) for name, item in value.items()} if isinstance(value, Mapping) else in_memory(value)
-
-
-def in_memory(value: Any) -> Any:
-    """A lazy array as a plain one; anything else as it is."""
-    if not hasattr(value, "compute"):
-        return value
-    value = value.compute()
-    return value.astype(object) if isinstance(value, np.ndarray) and value.dtype.kind == "T" else value
 
 
 def check_weights(entry: Mapping[str, Any], place: str) -> None:

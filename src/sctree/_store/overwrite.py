@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from sctree._columns import obs_column
+from sctree._columns import in_memory, obs_column
 from sctree._store import provenance, tools
-from sctree._store.entry import fields_of, in_memory, input_of, names_a_field, plain, tool_of
+from sctree._store.entry import fields_of, input_of, names_a_field, plain, tool_of
 from sctree._store.fields import Field
 from sctree._store.reader import builds_on, changed_sources, needs, results
 

@@ -27,9 +27,9 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from sctree._columns import obs_column
+from sctree._columns import in_memory, obs_column
 from sctree._stats import slices
-from sctree._store.entry import in_memory, input_of
+from sctree._store.entry import input_of
 from sctree._store.fields import Field
 
 _MOST_COLUMNS = 32  # of a row, which are enough to tell it from others

@@ -6,10 +6,10 @@ from typing import Any
 from anndata import AnnData
 
 from sctree._arguments import DataError, NotFoundError, hint
-from sctree._columns import obs_column
+from sctree._columns import in_memory, obs_column
 from sctree._settings import warn
 from sctree._store import provenance, tools
-from sctree._store.entry import check_weights, fields_of, in_memory, input_of, loaded, tool_of
+from sctree._store.entry import check_weights, fields_of, input_of, loaded, tool_of
 from sctree._store.migrations import migrate
 
 AFTER_CONCAT = (

@@ -14,27 +14,18 @@ from sctree._train.device import rows_per_block
 from sctree._train.runtime import SERIAL, Runtime, joined_rows
 
 
-class Linear(nn.Module):
-    """``nn.Linear``, initialised from `generator` instead of torch's global one."""
-
-    def __init__(self, n_in: int, n_out: int, generator: torch.Generator) -> None:
-        super().__init__()
-
-        def uniform(*shape: int) -> nn.Parameter:
-            values = torch.rand(shape, generator=generator, device=generator.device)
-            return nn.Parameter((2 * values - 1) * n_in**-0.5)
-
-        self.weight = uniform(n_out, n_in)
-        self.bias = uniform(n_out)
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        """Apply the layer."""
-        return nn.functional.linear(x, self.weight, self.bias)
+def linear(n_in: int, n_out: int, generator: torch.Generator) -> nn.Linear:
+    """A linear layer that is initialised from `generator` instead of torch's global one."""
+    layer = nn.Linear(n_in, n_out, device="meta")  # which draws nothing
+    for name, empty in list(layer.named_parameters()):
+        values = torch.rand(empty.shape, generator=generator, device=generator.device)
+        layer.register_parameter(name, nn.Parameter((2 * values - 1) * n_in**-0.5))
+    return layer
 
 
 def mlp(sizes: Sequence[int], generator: torch.Generator, activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
     """Linear layers of these sizes, on the generator's device, with no activation after the last."""
-    layers = [part for n_in, n_out in pairwise(sizes) for part in (Linear(n_in, n_out, generator), activation())]
+    layers = [part for n_in, n_out in pairwise(sizes) for part in (linear(n_in, n_out, generator), activation())]
     return nn.Sequential(*layers[:-1])
 
 

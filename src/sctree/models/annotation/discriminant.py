@@ -4,18 +4,11 @@ import numpy as np
 from scipy import linalg
 from sklearn.covariance import shrunk_covariance
 from sklearn.preprocessing import normalize
-from sklearn.utils.extmath import randomized_svd
 
+from sctree._stats import leading_axes
 from sctree.models.annotation.config import AnnotatorConfig
 
 Linear = tuple[np.ndarray, np.ndarray]  # weights and biases
-
-
-def leading_axes(points: np.ndarray, max_dimensions: int = 100) -> np.ndarray:
-    """A basis of few enough dimensions for a covariance matrix: the identity, or else principal axes."""
-    if points.shape[1] <= max_dimensions:
-        return np.eye(points.shape[1])
-    return randomized_svd(points - points.mean(0), min(max_dimensions, len(points)), random_state=0)[2].T
 
 
 def shrink(covariance: np.ndarray, share: float) -> np.ndarray:

@@ -14,14 +14,14 @@ from sklearn.preprocessing import normalize
 
 from sctree._input.blocks import spread_rows
 from sctree._input.space import MIN_CELLS
-from sctree._stats import shuffled_ranks, slices
+from sctree._stats import leading_axes, shuffled_ranks, slices
 from sctree._train.conformal import error_bounds
 from sctree._train.device import seeded_generator
 from sctree._train.loop import Curves, train
 from sctree._train.neighbors import nearest_neighbors
 from sctree._train.runtime import SERIAL, Runtime
 from sctree.models.annotation.config import AnnotatorConfig
-from sctree.models.annotation.discriminant import adaptation, fit_discriminant, leading_axes, outcome_shares
+from sctree.models.annotation.discriminant import adaptation, fit_discriminant, outcome_shares
 from sctree.models.annotation.labels import SAMPLE_SIZE, Labels, find_unnamed_subtypes
 from sctree.models.annotation.novelty import Novelty
 from sctree.models.annotation.stored import MODEL, OPTIONS

@@ -8,10 +8,10 @@ import numpy as np
 from scipy import linalg
 from scipy.special import expit
 
-from sctree._stats import group_means, rows_by_group, slices
+from sctree._stats import group_means, leading_axes, rows_by_group, slices
 from sctree.models.annotation.centroids import large_groups, split_types
 from sctree.models.annotation.config import AnnotatorConfig
-from sctree.models.annotation.discriminant import leading_axes, shrink
+from sctree.models.annotation.discriminant import shrink
 from sctree.models.annotation.labels import SAMPLE_SIZE
 from sctree.models.annotation.stored import NOVELTY, PROTOTYPES
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from sctree._train.mlp import Linear, mlp
+from sctree._train.mlp import linear, mlp
 
 N_TIMES = 1000
 _FREQUENCIES = 8
@@ -24,10 +24,10 @@ class Denoiser(nn.Module):
     def __init__(self, n_in: int, n_context: int, n_hidden: int, n_blocks: int, generator: torch.Generator) -> None:
         super().__init__()
         self.context = mlp([n_context + 2 * _FREQUENCIES, n_hidden, n_hidden], generator, nn.SiLU)
-        self.first = Linear(n_in, n_hidden, generator)
+        self.first = linear(n_in, n_hidden, generator)
         self.blocks = nn.ModuleList(mlp([n_hidden] * 3, generator, nn.SiLU) for _ in range(n_blocks))
-        self.last = Linear(n_hidden, n_in, generator)
-        self.gain = Linear(n_hidden, n_in, generator)  # lets each coordinate have a spread of its own
+        self.last = linear(n_hidden, n_in, generator)
+        self.gain = linear(n_hidden, n_in, generator)  # lets each coordinate have a spread of its own
         for weight in (*self.last.parameters(), *self.gain.parameters()):
             nn.init.zeros_(weight)
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from sctree._stats import group_sums, slices
 from sctree._train.loop import Batches, Curves, Losses
-from sctree._train.mlp import Linear, mlp
+from sctree._train.mlp import linear, mlp
 from sctree.models.decoder.config import MIN_GROUP_SIZE, DecoderConfig
 from sctree.models.tree.topology import Tree
 
@@ -39,9 +39,9 @@ class Readout(nn.Module):
         super().__init__()
         self.config = config
         self.trunk = nn.Sequential(mlp([n_in, 2 * _N_HIDDEN, _N_HIDDEN], generator, nn.SiLU), nn.SiLU())
-        self.logit = Linear(_N_HIDDEN, n_genes, generator)
-        self.level = Linear(_N_HIDDEN, n_genes, generator)
-        self.log_spread = Linear(_N_FOR_SPREAD, n_genes, generator)
+        self.logit = linear(_N_HIDDEN, n_genes, generator)
+        self.level = linear(_N_HIDDEN, n_genes, generator)
+        self.log_spread = linear(_N_FOR_SPREAD, n_genes, generator)
         self.register_buffer("scale", torch.ones(n_genes, device=generator.device))
 
     def fit(self, features: Tensor, expression: Tensor, one: Tensor, generator: torch.Generator, run: Loop) -> Curves:
@@ -92,7 +92,7 @@ class Readout(nn.Module):
     def heads(self, hidden: Tensor, genes: slice = slice(None)) -> Heads:
         """The logit of detection, and the mean and deviation of a detected gene in units of `scale`."""
 
-        def apply(head: Linear) -> Tensor:
+        def apply(head: nn.Linear) -> Tensor:
             return nn.functional.linear(hidden[:, : head.weight.shape[1]], head.weight[genes], head.bias[genes])
 
         spread = apply(self.log_spread).clamp_max(2).exp() + _MIN_SPREAD

@@ -199,8 +199,10 @@ def _ends(
 
 
 def _padded(rows: Sequence[Any], fill: float) -> np.ndarray:
-    width = max(map(len, rows), default=1)
-    return np.array([[*row, *[fill] * (width - len(row))] for row in rows], type(fill)).reshape(-1, width)
+    table = np.full((len(rows), max(map(len, rows), default=1)), fill)
+    for number, row in enumerate(rows):
+        table[number, : len(row)] = row
+    return table
 
 
 def _names(prior: Prior, ends: list[np.ndarray]) -> list[str]:

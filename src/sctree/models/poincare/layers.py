@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from sctree._train.mlp import Linear, mlp, training_forward
+from sctree._train.mlp import linear, mlp, training_forward
 from sctree.models.poincare.config import PoincareConfig
 
 with warnings.catch_warnings():
@@ -30,7 +30,7 @@ class MobiusBlock(nn.Module):
 
     def __init__(self, sizes: Sequence[int], generator: torch.Generator) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(Linear(n_in, n_out, generator) for n_in, n_out in pairwise(sizes))
+        self.layers = nn.ModuleList(linear(n_in, n_out, generator) for n_in, n_out in pairwise(sizes))
 
     # TorchScript rewrites geoopt's functions after a few calls, so a first fit would round unlike a second.
     @torch.jit.optimized_execution(False)  # type: ignore[attr-defined]

@@ -3,13 +3,13 @@
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from sctree._stats import reduced
 from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.topology import Tree
 
 FEWEST_CELLS = 5
 GAP_LEVEL = 0.05  # a dip with at most this p-value is a gap
 _FOLDS = 5
-_MOST_FEATURES = 100
 # The windows: their centres and widths as shares of the distance between the groups, and how far off their flanks lie.
 _CENTRE, _WIDTH, _FLANK = np.meshgrid(np.linspace(0.2, 0.8, 9), [0.08, 0.125, 0.18, 0.25, 0.35, 0.5], [1, 2])
 
@@ -90,7 +90,7 @@ def score_splits(
 ) -> np.ndarray:
     """The `dip_score` of each split that has no `known` one, for cells at `points` and `leaf`; 0 if a side has few."""
     scores = np.full(len(tree.splits), np.nan) if known is None else np.array(known, dtype=np.float64)
-    points = reduced(points, seed)
+    points = reduced(points)
     for split, (rows, is_first) in enumerate(tree.halves(leaf)):
         if np.isnan(scores[split]) and min(is_first.sum(), (~is_first).sum()) >= FEWEST_CELLS:
             position = held_out_positions(points[rows], ~is_first, np.random.default_rng(seed))
@@ -98,22 +98,12 @@ def score_splits(
     return np.where(np.isnan(scores), 0, scores)
 
 
-def reduced(points: np.ndarray, seed: int) -> np.ndarray:
-    """The points in few enough dimensions for a discriminant."""
-    if points.shape[1] <= _MOST_FEATURES:
-        return points
-    from sklearn.decomposition import PCA
-
-    return PCA(min(_MOST_FEATURES, len(points) - 1), random_state=seed).fit_transform(points)
-
-
 def held_out_positions(points: np.ndarray, second: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Positions on Fisher's discriminant, on which the groups' means are 0 and 1.
 
     Each cell is projected on a line that was fitted without it, since a fitted line would separate any two groups.
     """
-    fold = np.empty(len(points), dtype=int)
-    fold[np.lexsort((rng.random(len(points)), second))] = np.arange(len(points)) % _FOLDS
+    fold = np.lexsort((rng.random(len(points)), second)).argsort() % _FOLDS
     centre = points.mean(0, dtype=np.float64)
     rows = [np.flatnonzero(fold == number) for number in range(_FOLDS)]
     parts = [points[own] - centre for own in rows]

@@ -11,7 +11,7 @@ from torch import nn
 
 from sctree._input.batches import BatchCorrection
 from sctree._input.tensors.sample import training_sample
-from sctree._stats import even_sample
+from sctree._stats import even_sample, reduced
 from sctree._train.checkpoint import Checkpoint
 from sctree._train.device import seeded_generator
 from sctree._train.loop import Curves
@@ -160,7 +160,7 @@ class HDTree:
             group = small_communities(sample.graph, np.random.default_rng(seed), config.community_resolution)
         else:
             community, cluster = find_clusters(sample, root, config, seed)
-            group = redrawn_borders(cluster[community], sample.whitened, sample.neighbors, config)
+            group = redrawn_borders(cluster[community], reduced(sample.whitened), sample.neighbors, config)
         tree, leaf = relate(group, sample, config, evenly=config.codebook == "staged")
         return tree, leaf[group]
 

@@ -1,7 +1,7 @@
 """Shortest paths through a fitted tree: between linked leaves, or in the HDTree paper's graph of codes."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -16,13 +16,8 @@ EPSILON = 1e-6  # scipy treats an edge of length 0 as no edge
 PAPER_NEIGHBORS = 3
 PAPER_PENALTY = 10.0
 _MOST_LEAVES = 400  # a larger tree is cut to this many, since the time grows with their cube
-
-
-class PathOptions(NamedTuple):
-    """The options of `linked_path`."""
-
-    weak_share: float = 0.02  # of the links on either side; an edge with this share costs twice as much
-    prior_links: float = 0.1  # of the median leaf's, added to each leaf's so that small ones do not stand out
+_WEAK_SHARE = 0.02  # of the links on either side; an edge with this share costs twice as much
+_PRIOR_LINKS = 0.1  # of the median leaf's, added to each leaf's so that small ones do not stand out
 
 
 def shortest_paths(costs: Any, sources: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -60,20 +55,20 @@ def linked_path(entry: Mapping[str, Any], start: int, end: int) -> tuple[list[in
     part = connected_components(links > 0)[1]
     bridges = minimum_spanning_tree(np.where(part[:, None] == part, 1, 2 + distances)).toarray() > 1
     links += bridges | bridges.T
-    path = backtrack(place[end], shortest_paths(_link_costs(links, distances, PathOptions()), [place[start]])[1])
+    path = backtrack(place[end], shortest_paths(_link_costs(links, distances), [place[start]])[1])
     return [start] if start == end else [start, *nodes[path[1:-1]], end], part[path[0]] != part[path[-1]]
 
 
-def _link_costs(links: np.ndarray, distances: np.ndarray, options: PathOptions) -> np.ndarray:
+def _link_costs(links: np.ndarray, distances: np.ndarray) -> np.ndarray:
     """Short steps through dense regions cost less than weak shortcuts."""
     volume = links.sum(1).clip(1)
     between = links - np.diag(links.diagonal())
     walk = links / volume[:, None]
     # Distances alone are noisy, so the difference between the leaves' neighbourhoods counts too.
-    around = walk @ walk / np.sqrt(volume + options.prior_links * np.median(volume))
+    around = walk @ walk / np.sqrt(volume + _PRIOR_LINKS * np.median(volume))
     parts = (distances, cdist(around, around) + EPSILON)
     squared = sum(np.square(part / np.average(part, weights=between + EPSILON**2)) for part in parts)
-    weakness = options.weak_share * np.sqrt(np.outer(volume, volume)) / between.clip(EPSILON)
+    weakness = _WEAK_SHARE * np.sqrt(np.outer(volume, volume)) / between.clip(EPSILON)
     return (between > 0) * (squared * (1 + weakness) + EPSILON)
 
 

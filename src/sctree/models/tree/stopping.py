@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from sctree._stats import group_sums
+from sctree._stats import group_sums, reduced
 from sctree.models.tree import bimodality
 from sctree.models.tree.communities import links_between, move_nodes, small_communities
 from sctree.models.tree.config import HDTreeConfig
@@ -39,7 +39,7 @@ def find_clusters(
     # Borders between tiny communities are redrawn between groups of nearly the final size.
     group = merge(group, config.first_resolution * config.resolution, lambda *_: True, lambda _: ())[group]
     group = move_nodes(sample.graph, group, rng, config.border_resolution)
-    differ = partial(_differ, bimodality.reduced(sample.whitened, seed), genes, batch, config, rng)
+    differ = partial(_differ, reduced(sample.whitened), genes, batch, config, rng)
     return group, merge(group, config.resolution, differ, partial(most_alike, genes, config.min_genes))
 
 

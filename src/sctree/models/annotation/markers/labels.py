@@ -11,11 +11,11 @@ import torch
 from scipy import sparse, stats
 from scipy.special import softmax
 
-from sctree._stats import neighbor_matrix
+from sctree._stats import leading_axes, neighbor_matrix
 from sctree._train.neighbors import nearest_neighbors
 from sctree._train.runtime import Runtime
 from sctree.models.annotation.config import AnnotatorConfig
-from sctree.models.annotation.discriminant import fit_gaussians, leading_axes
+from sctree.models.annotation.discriminant import fit_gaussians
 from sctree.models.annotation.labels import Labels
 
 
