@@ -161,15 +161,15 @@ def _read_runs(source: Any, starts: np.ndarray, length: int) -> Block:
 
 def _csr_reader(source: Any) -> Callable[[np.ndarray, int], sparse.csr_array]:
     """`_read_runs` straight from a backed CSR matrix, in a third of the time that anndata's indexing takes."""
-    data, indices = (source.group[name] for name in ("data", "indices"))
-    indptr = source.group["indptr"][...]
+    data, indices, pointers = (source.group[name] for name in ("data", "indices", "indptr"))
+    indptr, n_columns = pointers[...], source.shape[1]  # each look at the shape reads the file
 
     def read(starts: np.ndarray, length: int) -> sparse.csr_array:
         borders = indptr[starts[:, None] + np.arange(length + 1)]
         runs = [slice(first, last) for first, last in borders[:, [0, -1]].tolist()]
         values, columns = (stacked([array[run] for run in runs]) for array in (data, indices))
         parts = (values, columns.astype(np.int32, copy=False), np.append(0, np.diff(borders).cumsum()).astype(np.int32))
-        return sparse.csr_array(parts, shape=(len(starts) * length, source.shape[1]))
+        return sparse.csr_array(parts, shape=(len(starts) * length, n_columns))
 
     return read
 
@@ -220,7 +220,7 @@ def row_sums(block: Block) -> np.ndarray:
         return block @ np.ones(block.shape[1])
     sums = np.zeros(block.shape[0])
     filled = np.diff(block.indptr) > 0
-    sums[filled] = np.add.reduceat(block.data, block.indptr[:-1][filled], dtype=np.float64)
+    sums[filled] = np.add.reduceat(block.data.astype(np.float64), block.indptr[:-1][filled])  # `dtype=` holds the GIL
     return sums
 
 
