@@ -8,6 +8,8 @@ from comparing import refuses
 from sklearn.decomposition import PCA
 
 from sctree import get, tl
+from sctree.models.annotation.centroids import Centroids
+from sctree.models.annotation.config import NovelTypeConfig
 from sctree.models.annotation.novelty import Prototypes
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*unlike all cells of the reference")
@@ -198,3 +200,9 @@ def test_components_that_fit_the_references_noise_do_not_hide_a_new_type(seed):
     points = PCA(50, random_state=0).fit(genes[is_known]).transform(genes)
     distance = Prototypes.fit(points[is_known], kind[is_known], 0.25).distance(points)
     assert (distance[~is_known] > np.quantile(distance[is_known], 0.97)).mean() > 0.9
+
+
+def test_the_centroids_of_a_large_cluster_are_finer_than_the_groups_of_a_query():
+    points = np.random.default_rng(0).normal(size=(1600, 10)).astype(np.float32)
+    centroids = Centroids.fit(points.copy(), points, np.repeat([0, 1], 800), seed=0)
+    assert centroids.sizes.mean() < NovelTypeConfig().group_size

@@ -11,7 +11,7 @@ from sctree._stats import group_means, kmeans, rows_by_group, slices
 MIN_GROUP_SIZE = 3  # no smaller group's mean is stored, since it would reveal its cells
 # Smaller than a query's groups, so that the far end of a gradient within a type has a centroid too.
 _CELLS_PER_CENTROID = 15
-_MAX_PER_TYPE = 20
+_MAX_PER_TYPE = 50  # with fewer, a rare subtype within a large cluster has none, and its own cells look new
 _MAX_CENTROIDS = 400  # unless there are more types
 _N_SIMULATED = 5  # cells around each centroid
 
