@@ -8,15 +8,19 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.spatial.distance import cdist
+from scipy.special import softmax
 
+from sctree._train.runtime import SERIAL
 from sctree.models.lineage.fates import absorption
 from sctree.models.lineage.graph import CellGraph, StateGraph, connected_parts
 from sctree.models.lineage.groups import group_edges
 from sctree.models.lineage.options import LineageOptions
 from sctree.models.lineage.paths import along_routes, distance_from, find_ends, trace
-from sctree.models.lineage.prior import time_ranks
+from sctree.models.lineage.placement import Placement
+from sctree.models.lineage.prior import Prior, time_ranks
 from sctree.models.lineage.support import consensus
-from sctree.models.lineage.transitions import flow_potential, state_flows
+from sctree.models.lineage.transitions import direct, flow_potential
 
 OPTIONS = LineageOptions()
 
@@ -111,11 +115,36 @@ def test_one_weak_connection_opens_no_further_gap():
     assert parts_of(thirds, np.r_[0:16, 20:28]) == [0] * 16 + [1] * 8
 
 
-def test_flows_give_a_potential_and_rows_count_equally():
+def test_each_cell_with_transitions_adds_one_to_the_flows():
+    points = np.arange(200, dtype=np.float32)[:, None]
+    onward = sparse.diags_array(np.random.default_rng(0).uniform(0.01, 100, 199), offsets=1, format="csr")
+    prior = Prior(pd.Categorical(["cell"] * 200), np.full(200, np.nan), matrix=onward)
+    directed = direct(points, np.arange(200), prior, np.random.default_rng(0), OPTIONS)
+    expected = np.zeros_like(directed.flows)
+    np.add.at(expected, (directed.state[:-1], directed.state[1:]), 1)
+    np.fill_diagonal(expected, 0)
+    np.testing.assert_allclose(directed.flows, expected)
+
+
+@pytest.mark.parametrize("offset", [0, 1000])
+def test_times_and_fates_are_kernel_means_also_far_from_the_origin(offset):
+    rng = np.random.default_rng(0)
+    position = offset + np.arange(40.0)[:, None] * [1, 0.5]
+    width, time, fates = rng.uniform(0.1, 2, 40), rng.random(40), rng.dirichlet([1, 1], 40)
+    root = np.repeat([0, 39, -1], [20, 15, 5])
+    placement = Placement(position, width, root, time, np.zeros((40, 2)), np.zeros(40), np.ones(40), fates)
+    state = rng.integers(-1, 40, 500)
+    latent = (position[state] + rng.normal(size=(500, 2))).astype(np.float32)
+    logits = -cdist(latent, position, "sqeuclidean") / (2 * width[state, None])
+    weights = softmax(np.where(root[state, None] == root, logits, -np.inf), axis=1)
+    weights[root[state] < 0] = np.nan
+    for found, expected in zip(placement.interpolate(state, latent, latent, SERIAL), (time, fates), strict=True):
+        np.testing.assert_allclose(found, weights @ expected, atol=1e-5)
+
+
+def test_flows_give_a_potential():
     graph = graph_of(line(0, 1, 2), range(3))
-    matrix = sparse.csr_array([[0, 0, 0, 0], [7, 0, 0, 0], [0, 0.1, 0, 0], [0, 3, 1, 0]])
-    flows = state_flows(matrix, np.array([0, 1, 2, 2]), 3)
-    np.testing.assert_allclose(flows, [[0, 0, 0], [1, 0, 0], [0, 1.75, 0.25]])
+    flows = np.array([[0, 0, 0], [1, 0, 0], [0, 1.75, 0.25]])
     np.testing.assert_allclose(flow_potential(graph, flows), [2, 1, 0], atol=1e-3)
     np.testing.assert_allclose(flow_potential(graph, graph.links), 0, atol=1e-9)
 

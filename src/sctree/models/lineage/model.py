@@ -61,7 +61,8 @@ class Lineages:
         random = np.random.default_rng(rng)
         rows = cells.features.sum(1).argsort()  # so that the cells' order does not matter
         rows = random.permutation(rows[cells.leaf[rows] >= 0])[: options.max_cells].copy()
-        directed = direct(cells.features, rows, prior, random, options)
+        link = partial(direct, cells.features, rows, prior, random, options)
+        expression, directed = runtime.both(partial(prior.expression, np.sort(rows)), link)
         graph = directed.graph
         roots = find_roots(directed, prior)
         starts = list(roots)
@@ -77,7 +78,8 @@ class Lineages:
         distance = state_means(np.ma.masked_invalid([draw.distance for draw in draws]).mean(0).filled(np.nan), graph)
         distance[root < 0] = np.nan
         time = pseudotime(distance, directed.known)
-        ends, absorbing, self.support = _ends(directed, prior, starts, time, draws, cells)
+        linked = (cells.features[rows], np.c_[expression][rows.argsort().argsort()])
+        ends, absorbing, self.support = _ends(directed, prior, starts, time, draws, linked)
         paths = trace(graph, starts, ends)
         routes = supported_routes(graph, starts, paths, time, draws) if ends and codes is None else {}
         distance, self.nearest_route = along_routes(graph, distance, paths or [starts], [*map(list, routes)])
@@ -161,7 +163,7 @@ class Lineages:
 
 
 def _ends(
-    directed: Transitions, prior: Prior, starts: list[int], time: np.ndarray, draws: list[Resample], cells: Cells
+    directed: Transitions, prior: Prior, starts: list[int], time: np.ndarray, draws: list[Resample], linked: tuple
 ) -> tuple[list[int], np.ndarray, np.ndarray]:
     """Each lineage's last state, absorbing states and support: the named ends, then those found for other roots."""
     graph = directed.graph
@@ -176,9 +178,8 @@ def _ends(
     found = {end: share for (end,), share in consensus(graph, tips) if is_free[end]}
 
     paths = trace(graph, starts, [*ends, *found])
-    rows = directed.rows
-    features = cells.features[rows]
-    depth, genes = np.hsplit(np.c_[prior.expression(np.sort(rows))][rows.argsort().argsort()], [1])
+    features, expression = linked  # of the graph's cells
+    depth, genes = np.hsplit(expression, [1])
     # A single gene of high variance makes a principal component, so the genes must also vary together.
     spaces = [features, genes] if genes.shape[1] >= features.shape[1] else [features]
     for number in np.unique(graph.component[starts]):
@@ -187,7 +188,7 @@ def _ends(
         if not stages or not all(exceeds_noise(graph, values, depth, stages) for values in spaces):
             shares[is_own[ends]] = 0
             found = {end: share for end, share in found.items() if not is_own[end]}
-            label = prior.label_of(rows[is_own[graph.state]])
+            label = prior.label_of(directed.rows[is_own[graph.state]])
             warn(
                 f"There is no trajectory among the cells connected to a root (mainly {label!r}): no direction stands "
                 "out from noise and sequencing depth, and repeats when the cells are resampled."

@@ -5,12 +5,14 @@ from typing import Self
 
 import numpy as np
 from scipy.spatial.distance import cdist
+from scipy.special import softmax
 
+from sctree._stats import rows_by_group, slices
 from sctree._train.runtime import Runtime
 from sctree.models.lineage.graph import StateGraph
 from sctree.models.tree.paths import EPSILON
 
-_ROWS_PER_BLOCK = 1024  # so that a block of cells × states stays in the cache
+_ROWS_PER_BLOCK = 2048  # so that a block of cells × states stays in the cache
 
 
 @dataclass(frozen=True)
@@ -62,25 +64,25 @@ class Placement:
         """Each cell's time and its fates; NaN without a root."""
         time = np.full(len(state), np.nan)
         fates = np.full((len(state), self.fates.shape[1]), np.nan, dtype=np.float32)
-        norms = np.square(self.position).sum(1) / 2
-        slope = (self.gradient / self.reach[:, None]).astype(np.float32)
-        intercept = (self.intercept / self.reach).astype(np.float32)
+        parts = (self.position, self.gradient / self.reach[:, None], self.intercept / self.reach, self.time, self.reach)
+        position, slope, intercept, times, reach = (part.astype(np.float32) for part in parts)
 
         def fill(rows: np.ndarray) -> None:
-            own = self.root == self.root[state[rows[0]]]
-            nearness = latent[rows] @ self.position[own].T
-            nearness -= norms[own]
-            nearness -= nearness.max(1, keepdims=True)
-            # The cell's own state sets the width, so that a wide kernel far away cannot outweigh it.
-            weights = nearness.astype(np.float32) / self.width[state[rows], None].astype(np.float32)
-            np.exp(weights.clip(-30, out=weights), out=weights)  # subnormal numbers are slow to multiply
-            weights /= weights.sum(1, keepdims=True)
-            offset = features[rows] @ slope[own].T + intercept[own]
+            own = state[rows[0]]
+            near = np.flatnonzero(self.root == self.root[own])
+            # The cells' state is the origin, for precision, and sets the width, so that no distant kernel outweighs it.
+            steps = position[near] - position[own]
+            scaled = steps / np.float32(self.width[own])
+            logits = scaled @ (latent.take(rows, 0) - position[own]).T - (scaled * steps).sum(1, keepdims=True) / 2
+            logits -= logits.max(0)
+            is_used = logits.max(1) > np.log(np.finfo(np.float32).eps)
+            near = near[is_used]
+            weights = softmax(logits[is_used].clip(-30), axis=0)  # subnormal numbers are slow to multiply
+            offset = slope[near] @ features.take(rows, 0).T + intercept[near, None]
             offset *= weights / np.sqrt(1 + offset**2)
-            time[rows] = weights @ self.time[own] + offset @ self.reach[own]
-            fates[rows] = weights @ self.fates[own].astype(np.float32)
+            time[rows] = times[near] @ weights + reach[near] @ offset
+            fates[rows] = weights.T @ self.fates[near].astype(np.float32)
 
-        for root in range(self.root.max() + 1):
-            cells = np.flatnonzero((self.root[state] == root) & (state >= 0))
-            list(runtime.map(fill, (cells[n : n + _ROWS_PER_BLOCK] for n in range(0, len(cells), _ROWS_PER_BLOCK))))
+        groups = [rows for number, rows in rows_by_group(state + 1).items() if number and self.root[number - 1] >= 0]
+        list(runtime.map(fill, (rows[part] for rows in groups for part in slices(len(rows), 1, _ROWS_PER_BLOCK))))
         return time, fates

@@ -1,15 +1,14 @@
 """What directs the cells. The three kinds of transitions differ in `direct`, and nowhere else."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from sctree._stats import group_means, group_sums
+from sctree._stats import group_means
 from sctree.models.lineage.graph import CellGraph, StateGraph, bridged, connected_parts, feature_weights, nearest_centre
 from sctree.models.lineage.options import LineageOptions
 from sctree.models.lineage.prior import Prior
+from sctree.models.tree.communities import links_between
 from sctree.models.tree.paths import EPSILON
 
 
@@ -55,7 +54,8 @@ def direct(
         may_join |= (gain > 0) & ~skips_times(gain, n_times, options)
     elif prior.matrix is not None:
         # A matrix may connect what expression does not, as optimal transport does between days.
-        flows = state_flows(prior.matrix, state, len(graph))
+        totals = prior.matrix.sum(1, dtype=np.float64)
+        flows = links_between(prior.matrix / np.where(totals > 0, totals, 1)[:, None], state).toarray()
         may_join |= flows > options.weak_strength * flows.sum(1, keepdims=True)
     cells = bridged(cells, graph, part, may_join)
     graph = cells.states(sampled, options)
@@ -80,14 +80,6 @@ def state_means(values: np.ndarray, graph: StateGraph) -> np.ndarray:
     sums, counts = (np.bincount(graph.state[is_known], weights, len(graph)) for weights in (values[is_known], None))
     around = (graph.between + EPSILON) * (counts == 0)[:, None]
     return np.linalg.solve(np.diag(counts + around.sum(1)) - around, sums)
-
-
-def state_flows(matrix: Any, state: np.ndarray, n_states: int) -> np.ndarray:
-    """States × states: the sum of the cells' transition probabilities. Each row of `matrix` is scaled to 1 first."""
-    members = sparse.csr_array((np.ones(len(state)), (np.arange(len(state)), state)), shape=(len(state), n_states))
-    to_states = sparse.csr_array(matrix) @ members
-    totals = to_states.sum(1)
-    return group_sums(state, sparse.diags_array(1 / np.where(totals > 0, totals, 1)) @ to_states, n_states)
 
 
 def flow_potential(graph: StateGraph, flows: np.ndarray) -> np.ndarray:
