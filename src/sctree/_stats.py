@@ -92,6 +92,11 @@ def shuffled_ranks(group: np.ndarray, rng: np.random.Generator | int) -> np.ndar
     return order.groupby(group).rank(method="first").to_numpy(np.int64) - 1
 
 
+def stratified_folds(group: np.ndarray, n_folds: int, rng: np.random.Generator) -> np.ndarray:
+    """A fold for each row, with every group spread evenly over the folds."""
+    return np.lexsort((rng.random(len(group)), group)).argsort() % n_folds
+
+
 def even_sample(group: np.ndarray, size: int, rng: np.random.Generator | int) -> np.ndarray:
     """About `size` sorted rows, with an equal quota for each group but -1, so that only the largest are thinned."""
     rows = np.flatnonzero(group >= 0)

@@ -54,13 +54,10 @@ def with_cached_rows(matrix: Any, rows: np.ndarray, runtime: Runtime = SERIAL) -
     if is_in_memory(matrix) or isinstance(_unwrapped(matrix, rows)[0], RowCache):
         return matrix
     cache = RowCache(matrix)
-    for part, block in map_blocks(_as_sparse, matrix, rows, label="Sampling", runtime=runtime, on_workers=True):
+    read = partial(map_blocks, label="Sampling", runtime=runtime, on_workers=True)
+    for part, block in read(lambda _, values: sparse.csr_array(values), matrix, rows):
         cache.add(part, block)
     return cache
-
-
-def _as_sparse(rows: np.ndarray, block: Block) -> sparse.csr_array:
-    return sparse.csr_array(block)
 
 
 def row_blocks(matrix: Any, rows: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, Block]]:
@@ -161,8 +158,9 @@ def _read_runs(source: Any, starts: np.ndarray, length: int) -> Block:
 
 def _csr_reader(source: Any) -> Callable[[np.ndarray, int], sparse.csr_array]:
     """`_read_runs` straight from a backed CSR matrix, in a third of the time that anndata's indexing takes."""
-    data, indices, pointers = (source.group[name] for name in ("data", "indices", "indptr"))
-    indptr, n_columns = pointers[...], source.shape[1]  # each look at the shape reads the file
+    data, indices = (source.group[name] for name in ("data", "indices"))
+    indptr = source.group["indptr"][...]
+    n_columns = source.shape[1]  # each look at the shape reads the file
 
     def read(starts: np.ndarray, length: int) -> sparse.csr_array:
         borders = indptr[starts[:, None] + np.arange(length + 1)]

@@ -34,10 +34,6 @@ class Labels(NamedTuple):
         kept = even_sample(groups, size, rng)
         return np.flatnonzero(among)[kept], (np.bincount(groups) / np.bincount(groups[kept]))[groups[kept]]
 
-    def folds(self, n_folds: int, rng: np.random.Generator) -> np.ndarray:
-        """A fold for each cell, with every label spread evenly over them."""
-        return np.lexsort((rng.random(len(self.term)), self.groups())).argsort() % n_folds
-
 
 def find_unnamed_subtypes(
     points: np.ndarray, labels: Labels, ancestors: np.ndarray, alpha: float, fewest: int, rng: np.random.Generator

@@ -14,7 +14,7 @@ from sklearn.preprocessing import normalize
 
 from sctree._input.blocks import spread_rows
 from sctree._input.space import MIN_CELLS
-from sctree._stats import leading_axes, shuffled_ranks, slices
+from sctree._stats import leading_axes, shuffled_ranks, slices, stratified_folds
 from sctree._train.conformal import error_bounds
 from sctree._train.device import seeded_generator
 from sctree._train.loop import Curves, train
@@ -74,7 +74,7 @@ class Annotator:
         # The terms that can hold probability: one for each outcome of the classifier.
         self.stops = np.arange(self.n_terms) if config.stop_anywhere else np.unique(labels.term[labels.is_exact])
         views = self.views if config.discriminants else []
-        folds = labels.folds(config.n_folds, random)
+        folds = stratified_folds(labels.groups(), config.n_folds, random)
         cells = TrainingSet(x, labels.allowed(ancestors, self.stops), weight, folds, labels.groups(), views)
         network, self.losses = _train_networks(cells, config, rng, runtime)
         self.weights, held_out = _add_discriminants(network, cells, config)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from sctree._stats import reduced
+from sctree._stats import reduced, stratified_folds
 from sctree.models.tree.config import HDTreeConfig
 from sctree.models.tree.topology import Tree
 
@@ -103,7 +103,7 @@ def held_out_positions(points: np.ndarray, second: np.ndarray, rng: np.random.Ge
 
     Each cell is projected on a line that was fitted without it, since a fitted line would separate any two groups.
     """
-    fold = np.lexsort((rng.random(len(points)), second)).argsort() % _FOLDS
+    fold = stratified_folds(second, _FOLDS, rng)
     centre = points.mean(0, dtype=np.float64)
     rows = [np.flatnonzero(fold == number) for number in range(_FOLDS)]
     parts = [points[own] - centre for own in rows]

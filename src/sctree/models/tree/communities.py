@@ -80,17 +80,19 @@ def redrawn_borders(cluster: np.ndarray, points: np.ndarray, neighbors: np.ndarr
     Borders on a graph follow the noise in single neighbours, whereas the likelihood comes from whole clusters.
     """
     near = np.c_[np.arange(len(cluster)), neighbors]
+    points = points.astype(np.float64)
     for _ in range(config.border_rounds):
-        likelihood = _log_likelihood(cluster, points.astype(np.float64), config.min_elongation)
+        likelihood = _log_likelihood(cluster, points, config.min_elongation)
         best = np.take_along_axis(likelihood, cluster[near], 1).argmax(1)
         cluster = np.unique(cluster[near[np.arange(len(near)), best]], return_inverse=True)[1]
     return cluster
 
 
 def _log_likelihood(cluster: np.ndarray, points: np.ndarray, min_elongation: float) -> np.ndarray:
-    """Cells × clusters, as in linear discriminant analysis, but with more variance along an elongated cluster.
+    """Cells × clusters: the log-likelihood under normal clusters that share one covariance, up to a term for each cell.
 
-    Elongation is the ratio of the two largest variances. In fewer cells than dimensions, one stray makes it large.
+    A cluster whose largest variance is at least `min_elongation` times its second largest is a branch. Its variance
+    along that axis is the shared one times that ratio.
     """
     means = group_means(cluster, points)
     residuals = points - means[cluster]
@@ -99,9 +101,11 @@ def _log_likelihood(cluster: np.ndarray, points: np.ndarray, min_elongation: flo
     weights = np.linalg.solve(pooled, means.T)
     likelihood = points @ weights - (means * weights.T).sum(1) / 2 + np.log(np.bincount(cluster))
     for own, rows in rows_by_group(cluster).items():
+        if len(rows) <= len(pooled):  # one stray cell would make so few look elongated
+            continue
         variances, axes = linalg.eigh(residuals[rows].T @ residuals[rows] / len(rows), pooled)
         largest = np.maximum(variances[-2:], 1)
-        if (elongation := largest[-1] / largest[0]) >= min_elongation and len(rows) > len(pooled):
+        if (elongation := largest[-1] / largest[0]) >= min_elongation:
             along = points @ axes[:, -1] - means[own] @ axes[:, -1]
             likelihood[:, own] += (along**2 * (1 - 1 / elongation) - np.log(elongation)) / 2
     return likelihood

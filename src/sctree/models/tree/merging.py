@@ -109,8 +109,10 @@ def _merge(
 
 def modular_cut(tree: Tree, links: sparse.csr_array, resolution: float) -> int:
     """The number of clusters with the highest modularity, given the links between the tree's leaves."""
+    if len(tree) == 1:
+        return 1
     volume = tree.totals(links.sum(1))
     edges = sparse.triu(links, 1)
     between = np.bincount(tree.common_ancestor(edges.row, edges.col), edges.data, len(tree))
     gain = resolution * volume[1::2] * volume[2::2] / volume[0] - between[tree.splits]
-    return int(np.append(-np.inf, gain.cumsum()).argmax()) + 1  # one cluster only if there is no split
+    return int(gain.cumsum().argmax()) + 2
