@@ -205,7 +205,7 @@ def test_a_branch_keeps_its_cells_up_to_the_fork():
     assert share_on_own_branch(HDTreeConfig()) > share_on_own_branch(HDTreeConfig(min_elongation=100)) + 0.05
 
 
-def test_a_stray_cell_does_not_make_a_small_cluster_a_branch():
+def test_a_stray_cell_leaves_a_small_cluster():
     rng = np.random.default_rng(0)
     points = rng.normal(size=(1015, 30))
     points[1000:, 0] += 25
