@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from sctree._input.blocks import dense, row_blocks
+from sctree._input.blocks import dense, row_blocks, stacked
 from sctree._input.expression import InputMismatchError
 from sctree._input.representation import read_representation
 from sctree._input.space import MIN_CELLS, InputSpace, ModelInput, Placed, Query
@@ -38,7 +38,7 @@ def centroid_parts(adata: AnnData, cells: ModelInput, terms: np.ndarray, seed: i
     rows = even_sample(np.where(is_used, terms, -1), size, seed)
     # Without the batch correction, so that each batch of the reference has centroids of its own.
     if projection and cells.expression:
-        values = cells.expression.dense(projection.genes.used, rows)
+        values = stacked([block for _, block in cells.expression.blocks(rows, projection.genes.used)])
         points = cells.points[rows] if cells.params["batch_key"] is None else projection.apply([values])
     else:
         values = points = read_representation(adata, str(cells.space.use_rep))[rows]

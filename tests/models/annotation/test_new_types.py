@@ -204,5 +204,5 @@ def test_components_that_fit_the_references_noise_do_not_hide_a_new_type(seed):
 
 def test_the_centroids_of_a_large_cluster_are_finer_than_the_groups_of_a_query():
     points = np.random.default_rng(0).normal(size=(1600, 10)).astype(np.float32)
-    centroids = Centroids.fit(points.copy(), points, np.repeat([0, 1], 800), seed=0)
+    centroids = Centroids.fit(points, points, np.repeat([0, 1], 800), seed=0)
     assert centroids.sizes.mean() < NovelTypeConfig().group_size

@@ -6,7 +6,9 @@ from typing import Self
 import numpy as np
 from scipy.special import expit
 
-from sctree._stats import group_means, kmeans, rows_by_group, slices
+from sctree._input.blocks import Block, row_blocks
+from sctree._stats import kmeans, rows_by_group
+from sctree.models.tree.markers import group_moments
 
 MIN_GROUP_SIZE = 3  # no smaller group's mean is stored, since it would reveal its cells
 # Smaller than a query's groups, so that the far end of a gradient within a type has a centroid too.
@@ -25,16 +27,12 @@ class Centroids:
     variance: np.ndarray  # of each feature, among the cells of one centroid
 
     @classmethod
-    def fit(cls, values: np.ndarray, points: np.ndarray, terms: np.ndarray, seed: int) -> Self:
+    def fit(cls, values: Block, points: np.ndarray, terms: np.ndarray, seed: int) -> Self:
         """Divide each type by the cells' `points`, and average their `values`."""
         most = int(np.clip(_MAX_CENTROIDS // len(np.unique(terms)), 1, _MAX_PER_TYPE))
         rows, groups = large_groups(split_types(points, terms, _CELLS_PER_CENTROID, most, seed))
-        values = values[rows]
-        sizes = np.bincount(groups)
-        means = group_means(groups, values).astype(np.float32)
-        for block in slices(*values.shape):
-            values[block] -= means[groups[block]]
-        return cls(means, sizes, np.square(values, out=values).sum(0, dtype=np.float64) / (sizes - 1).sum())
+        sizes, means, variances, _ = group_moments(row_blocks(values[rows]), groups, values.shape[1])
+        return cls(means.astype(np.float32), sizes, (sizes - 1) @ variances / (sizes - 1).sum())
 
     def with_new(self, new: Self, measured: np.ndarray) -> Self:
         """These and those of `new` types, which take the mean of these in the features that are not `measured`."""
