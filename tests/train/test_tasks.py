@@ -1,6 +1,7 @@
 """Dask's workers, and the progress bar."""
 
 import os
+import threading
 from functools import partial
 
 import anndata as ad
@@ -14,6 +15,7 @@ from scipy import sparse
 
 import sctree
 from sctree._input import blocks
+from sctree._train.runtime import Runtime
 
 
 def test_workers_give_the_same_tree_also_if_one_dies(tmp_path, monkeypatch):
@@ -56,6 +58,32 @@ def test_workers_give_the_same_tree_also_if_one_dies(tmp_path, monkeypatch):
     assert_same(result.obsm, expected.obsm)
     assert_same(result.obs, expected.obs)
     assert_same(result.uns, expected.uns)
+
+
+@pytest.mark.parametrize("n_threads", [1, 2])
+def test_a_lazy_matrix_is_computed_on_no_more_threads_than_the_call_may_use(monkeypatch, n_threads):
+    monkeypatch.setattr(blocks, "_VALUES_PER_BLOCK", 100 * 5)
+    threads = set()
+
+    def read(chunk):
+        threads.add(threading.current_thread())
+        return chunk
+
+    def add(_, block):
+        return read(block).sum()
+
+    ones = da.ones((1000, 5), chunks=(10, -1)).map_blocks(read, meta=np.zeros((0, 0)))
+    sums = blocks.map_blocks(add, ones, None, label="Summing", runtime=Runtime(n_threads=n_threads))
+    assert sum(total for _, total in sums) == 5000
+    assert len(threads - {threading.main_thread()}) <= (n_threads if n_threads > 1 else 0)
+
+
+def test_a_matrix_that_only_the_workers_hold_can_be_read(tmp_path):
+    values = np.arange(60, dtype=np.float32).reshape(20, 3)
+    settings = {"n_workers": 1, "processes": False, "dashboard_address": None, "local_directory": tmp_path}
+    with Client(**settings):
+        held = da.from_array(values, chunks=(7, -1)).persist()
+        np.testing.assert_array_equal(np.vstack([block for _, block in blocks.row_blocks(held)]), values)
 
 
 @pytest.mark.parametrize("wanted", [True, False])

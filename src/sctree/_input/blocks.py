@@ -97,7 +97,8 @@ def map_blocks(
 
 def _apply(function: Callable[..., R], changes: list[Any], step: int, piece: _Piece) -> Iterator[tuple[np.ndarray, R]]:
     rows, values, positions, per_row = piece
-    values = values.compute() if hasattr(values, "compute") else values
+    if hasattr(values, "compute"):  # by default, Dask would start a pool of threads for each of ours
+        values = values.compute(scheduler=active_client() or "synchronous")
     if isinstance(values, list):
         values = sparse.bmat(values, "csr") if sparse.issparse(values[0][0]) else np.block(values)
     values = values.tocsr() if sparse.issparse(values) else values
