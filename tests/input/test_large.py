@@ -19,8 +19,8 @@ from sctree._input.tensors.rows import Rows
 @pytest.fixture
 def passes(monkeypatch):
     """Lists each reading of a backed matrix."""
-    started, reader = [], blocks._csr_reader
-    monkeypatch.setattr(blocks, "_csr_reader", lambda source: started.append(source) or reader(source))
+    started, reader = [], blocks._file_reader
+    monkeypatch.setattr(blocks, "_file_reader", lambda source: started.append(source) or reader(source))
     return started
 
 

@@ -21,6 +21,7 @@ from sctree._train.runtime import Runtime
 def test_workers_give_the_same_tree_also_if_one_dies(tmp_path, monkeypatch):
     monkeypatch.setattr("sctree.models.tree.deepening.CELLS_PER_REFIT", 150)  # so that routing takes a pass
     monkeypatch.setattr(blocks, "_VALUES_PER_BLOCK", 100 * 400)
+    monkeypatch.setattr(blocks, "_PIECES_PER_GRAPH", 5)  # so that the graphs of one pass overlap
     cells = nested_types()
     trigger = tmp_path / "a worker is to die"
 
@@ -54,7 +55,7 @@ def test_workers_give_the_same_tree_also_if_one_dies(tmp_path, monkeypatch):
             result = fit()
         assert not trigger.exists()
         assert len(first - set(client.nthreads())) == 1
-    assert {"block", "task"} <= {str(task["key"]).split("-")[0] for task in stream.data}
+    assert {"block", "subtree"} <= {str(task["key"]).split("-")[0] for task in stream.data}
     assert_same(result.obsm, expected.obsm)
     assert_same(result.obs, expected.obs)
     assert_same(result.uns, expected.uns)

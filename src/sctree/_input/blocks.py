@@ -11,7 +11,7 @@ from scipy import sparse
 
 from sctree._input.cache import RowCache
 from sctree._stats import slices
-from sctree._train.dask import active_client, map_delayed
+from sctree._train.dask import active_client, map_on_workers
 from sctree._train.runtime import SERIAL, Runtime
 
 R = TypeVar("R")
@@ -21,6 +21,7 @@ Block = Any  # a float32 ndarray or csr_array that the caller may change
 _Piece = tuple[np.ndarray, Any, np.ndarray | None, list[np.ndarray]]
 _VALUES_PER_BLOCK = 2**22
 _LARGE = 8  # times the usual block; sparse rows seldom fill an eighth of their genes
+_PIECES_PER_GRAPH = 256  # their results wait on Dask's workers until they are fetched
 _ROWS_PER_SEEK = 64  # reading one row of a file alone costs about as much as this many in a run
 
 
@@ -86,7 +87,7 @@ def map_blocks(
     pieces = _pieces(source, rows, step, per_row, delayed=client is not None)
     apply = partial(_apply, function, changes, step)
     if client is not None:
-        tasks = map_delayed(lambda piece: list(apply(piece)), pieces, client)
+        tasks = map_on_workers(lambda piece: list(apply(piece)), pieces, client, "block", _PIECES_PER_GRAPH)
     else:  # without threads, the blocks of a large piece are made one at a time
         tasks = runtime.map(list if runtime.n_threads > 1 else iter, map(apply, pieces))  # type: ignore[arg-type]
     with runtime.bar(source.shape[0] if rows is None else len(rows), label) as bar:
@@ -134,7 +135,7 @@ def _pieces(
         borders, read = _lazy_reader(source, step, delayed)
     else:
         borders = np.append(np.arange(0, source.shape[0], step), source.shape[0])
-        read_runs = _csr_reader(source) if getattr(source, "format", None) == "csr" else partial(_read_runs, source)
+        read_runs = _file_reader(source)
     for (start, stop), (first, last) in zip(pairwise(borders), pairwise(wanted.searchsorted(borders)), strict=True):
         if not len(part := wanted[first:last]):
             continue
@@ -152,13 +153,11 @@ def _pieces(
         yield part, values, positions, [array[first:last] for array in per_row]
 
 
-def _read_runs(source: Any, starts: np.ndarray, length: int) -> Block:
-    """Runs of rows of one `length`, one below the other."""
-    return stacked([source[start : start + length] for start in starts.tolist()])
-
-
-def _csr_reader(source: Any) -> Callable[[np.ndarray, int], sparse.csr_array]:
-    """`_read_runs` straight from a backed CSR matrix, in a third of the time that anndata's indexing takes."""
+def _file_reader(source: Any) -> Callable[[np.ndarray, int], Block]:
+    """What reads runs of rows, given their starts and their one length, and puts them one below the other."""
+    if getattr(source, "format", None) != "csr":
+        return lambda starts, length: stacked([source[start : start + length] for start in starts.tolist()])
+    # Straight from the file's arrays, in a third of the time that anndata's indexing takes.
     data, indices = (source.group[name] for name in ("data", "indices"))
     indptr = source.group["indptr"][...]
     n_columns = source.shape[1]  # each look at the shape reads the file

@@ -6,7 +6,8 @@ import sys
 import uuid
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
@@ -15,51 +16,39 @@ from sctree._train.runtime import one_thread
 
 R = TypeVar("R")
 
-_TASKS_PER_GRAPH = 256  # results wait on the workers until they are fetched
-
 
 def active_client() -> Any:
     """The user's ``distributed.Client``, or None. Nothing is imported that the user has not imported."""
-    if (distributed := sys.modules.get("distributed")) is None:
-        return None
-    try:
-        return distributed.default_client()
-    except ValueError:
-        return None
+    if distributed := sys.modules.get("distributed"):
+        with suppress(ValueError):
+            return distributed.default_client()
+    return None
 
 
-def map_on_workers(function: Callable[[Any], R], items: Iterable[Any], client: Any) -> Iterator[R]:
-    """``map(function, items)`` on the workers of `client`, with few items held at a time."""
+def map_on_workers(
+    function: Callable[[Any], R], items: Iterator[Any], client: Any, name: str, per_graph: int = 1
+) -> Iterator[R]:
+    """``map(function, items)`` on the workers of `client`, which also compute Dask's delayed values in the items.
+
+    Few items are held at a time. Small ones can be sent together, `per_graph` at once. The dashboard shows the `name`.
+    """
+    from dask.delayed import delayed
+
     most_waiting = 2 * max(sum(client.nthreads().values()), 1)
-    task = partial(_on_one_thread, function, "torch" in sys.modules)
+    own = partial(_on_one_thread, function, "torch" in sys.modules)
+    run = delayed(operator.call)
     futures: deque[Any] = deque()
-    for item in items:
-        futures.append(_send(client.submit, task, item, key=f"task-{uuid.uuid4().hex}"))
-        if len(futures) > most_waiting:
+    while batch := list(islice(items, per_graph)):
+        task = delayed(own, traverse=False, pure=False)  # sent once for each graph
+        graph = [run(task, item, dask_key_name=f"{name}-{uuid.uuid4().hex}") for item in batch]
+        with warnings.catch_warnings():
+            # Dask advises to scatter large arguments, but it cannot restore those when their worker dies.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            futures.extend(client.compute(graph, optimize_graph=False))
+        while len(futures) > most_waiting:
             yield futures.popleft().result()
     while futures:
         yield futures.popleft().result()
-
-
-def map_delayed(function: Callable[[Any], R], items: Iterable[Any], client: Any) -> Iterator[R]:
-    """As `map_on_workers`, for items that hold Dask's delayed values, which the workers compute."""
-    from dask.delayed import delayed
-
-    own = partial(_on_one_thread, function, "torch" in sys.modules)
-    task = delayed(own, traverse=False, pure=False)  # sent once for each graph
-    run = delayed(operator.call)
-    calls = (run(task, item, dask_key_name=f"block-{uuid.uuid4().hex}") for item in items)
-    while graph := list(islice(calls, _TASKS_PER_GRAPH)):
-        futures = deque(_send(client.compute, graph, optimize_graph=False))
-        while futures:
-            yield futures.popleft().result()
-
-
-def _send(send: Callable[..., R], *args: Any, **kwargs: Any) -> R:
-    """Dask advises to scatter large arguments, but it cannot restore those when their worker dies."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        return send(*args, **kwargs)
 
 
 def _on_one_thread(function: Callable[[Any], R], uses_torch: bool, item: Any) -> R:

@@ -63,7 +63,7 @@ def deepen(
             _Job(sample, profiles[own], len(rows[at]), share * len(rows[at]) / len(profiles), draft.levels_left(at))
             for at, own, sample in zip(rows, sampled, features.read(sampled, runtime), strict=True)
         )
-        subtrees = runtime.map(task, jobs) if client is None else map_on_workers(task, jobs, client)
+        subtrees = runtime.map(task, jobs) if client is None else map_on_workers(task, jobs, client, "subtree")
         unapplied: dict[int, Refit] = {}
         expected: dict[int, float] = {}  # the number of cells at each exit of those
         with runtime.bar(len(rows), "Refits") as bar:
