@@ -30,7 +30,7 @@ class Checkpoint:
         self.path = None if path is None else Path(path).expanduser()
         self.arrays = _read(self.path) if self.path and self.path.exists() else {}
         self.n_stages = 0
-        self.saved_at = time.monotonic()
+        self.due_at = time.monotonic() + SECONDS_BETWEEN_SAVES
 
     def begin(self, *inputs: object) -> None:
         """Start the fit that these `inputs` determine: arrays, numbers, ``None`` and a `Schema.dump` of options."""
@@ -63,11 +63,6 @@ class Checkpoint:
             logger.info(f"Resuming from {str(self.path)!r}, after {len(state['losses'])} steps.")
         return state
 
-    @property
-    def is_due(self) -> bool:
-        """Whether the last save is long enough ago."""
-        return time.monotonic() - self.saved_at >= SECONDS_BETWEEN_SAVES
-
     def save(self, state: Mapping[str, np.ndarray]) -> None:
         """Write the state of the current stage. If that fails, the fit goes on and the next save tries again."""
         self.arrays |= {f"{self.n_stages - 1}.{name}": array for name, array in state.items()}
@@ -79,7 +74,7 @@ class Checkpoint:
     def write(self) -> None:
         """Replace the file in one move, so that a kill never leaves half of it."""
         assert self.path is not None
-        self.saved_at = time.monotonic()
+        self.due_at = time.monotonic() + SECONDS_BETWEEN_SAVES
         partial = self.path.with_name(f".{self.path.name}.{os.getpid()}.partial")
         try:
             with partial.open("wb") as file:

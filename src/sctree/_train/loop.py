@@ -106,7 +106,7 @@ class _Stage:
         self.start = hashlib.sha256(first_weights + batches.generator.device.type.encode()).hexdigest()
 
     def save(self, names: list[str], history: list[np.ndarray], *, finished: bool) -> None:
-        if not (finished or self.checkpoint.is_due):
+        if not finished and time.monotonic() < self.checkpoint.due_at:
             return
         state = {"start": self.start, "finished": finished, "names": names, "losses": np.concatenate(history)}
         state |= {"order": self.batches.order, "generator": self.batches.generator.get_state()}
