@@ -5,11 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
-from comparing import refuses
+from comparing import assert_same, refuses
 from planted import QUICK
 
 import sctree
 from sctree._input.space import InputSpace
+from sctree._store import provenance
+from sctree._store.entry import fields_of
 from sctree._train.runtime import SERIAL
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore::UserWarning:anndata")
@@ -33,6 +35,12 @@ def second(_halves):
 @pytest.fixture
 def query(counts):
     return counts[200:260].copy()
+
+
+def test_the_record_does_not_depend_on_the_size_of_its_blocks(first, monkeypatch):
+    entry = first.uns["hdtree"]
+    monkeypatch.setattr("sctree._stats._VALUES_PER_BLOCK", 7)
+    assert_same(provenance.record(first, entry, fields_of(entry), {}), entry["provenance"]["cells"])
 
 
 def test_one_edited_cell_is_noticed_after_a_shuffle_new_names_and_a_file(first, tmp_path):

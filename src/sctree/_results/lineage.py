@@ -15,6 +15,7 @@ from sctree._columns import at_least_one, select_cells
 from sctree._input.space import InputSpace, Query
 from sctree._results.tree import leaves_at, read_latent, read_tree, route_field
 from sctree._settings import warn
+from sctree._stats import slices
 from sctree._store import tools
 from sctree._store.fields import LineageKeys, TreeKeys
 from sctree._train.runtime import Runtime
@@ -105,10 +106,11 @@ def lineage_fields(
         )
     keys = LineageKeys(key)
     branch = likeliest(fates)
+    entropy = np.concatenate([entr(fates[rows]).sum(1) for rows in slices(len(fates), fates.shape[1])])
     return {
         keys.pseudotime: time,
         keys.branch: pd.Categorical.from_codes(branch, pd.Index(model.names, dtype=object)),
-        keys.entropy: np.where(branch >= 0, entr(fates).sum(1).clip(0), np.float32(np.nan)),
+        keys.entropy: np.where(branch >= 0, entropy.clip(0), np.float32(np.nan)),
         keys.fates: fates,
     }
 

@@ -68,7 +68,7 @@ def read_prior(
     for name, cells in ends.items():
         if any(np.array_equal(cells, start) for start in roots):
             raise DataError(f"{name!r} is both a root and a terminal.")
-    times = np.full(adata.n_obs, np.nan) if time_key is None else time_ranks(obs_column(adata, time_key))
+    times = np.broadcast_to(np.nan, adata.n_obs) if time_key is None else time_ranks(obs_column(adata, time_key))
     if (is_dropped := stored.is_dropped).any():
         roots = [cells[~is_dropped[cells]] for cells in roots]
         ends = {name: cells[~is_dropped[cells]] for name, cells in ends.items()}

@@ -48,7 +48,7 @@ def digest(value: Any) -> str:
                 total.update(name.encode())
                 add(item[name])
         elif (array := np.asarray(item)).dtype.kind in "biuf":
-            total.update(array.tobytes())
+            total.update(array.ravel().data)
         else:
             total.update("\0".join(map(str, array.ravel())).encode())
 
@@ -121,17 +121,26 @@ def n_fitted(entry: Mapping[str, Any]) -> int | None:
 def record(adata: AnnData, entry: Mapping[str, Any], fields: list[Field], edited: Mapping[Field, np.ndarray]) -> dict:
     """The hashes of the `fields` as adata holds them, but for the cells in which the user has `edited` one."""
     arrays = (field for field in fields if field[0] == "obsm" and field != input_of(entry))
-    columns = (field for field in fields if field[0] == "obs" and field[1] in adata.obs.columns)
+    columns = [field for field in fields if field[0] == "obs" and field[1] in adata.obs.columns]
     anchor = next(arrays, None) or next((field for field in columns if adata.obs[field[1]].dtype.kind == "f"), None)
-    if anchor is None or (cells := _hashes(adata, anchor)) is None:
+    if anchor is None:
         return {}
-    rows = np.sort(cells.astype(np.uint32))
+    inputs = [field for field in fields if field == input_of(entry) or field[1].endswith("_input")]
+    rows = np.empty(adata.n_obs, dtype=np.uint32)
+    tables: dict[Field, np.ndarray] = {}
+    for part in slices(max(adata.n_obs, 1), 1):
+        if (cells := _hashes(adata, anchor, part)) is None:
+            return {}
+        rows[part] = cells
+        for field in columns + inputs:
+            if (values := _hashes(adata, field, part)) is not None:
+                tables.setdefault(field, np.empty_like(rows))[part] = _paired(cells, values)
+    rows.sort()
     group: dict[str, Any] = {"anchor": "/".join(anchor), "rows": rows, "obs": {}, "obsm": {}}
-    for field in fields:
-        is_input = field == input_of(entry) or field[1].endswith("_input")
-        if (field[0] == "obs" or is_input) and (values := _hashes(adata, field)) is not None:
-            pairs = _paired(cells, values).astype(np.uint32)
-            group[field[0]][field[1]] = np.sort(pairs[~edited[field]] if field in edited else pairs)
+    for field, pairs in tables.items():
+        kept = pairs[~edited[field]] if field in edited else pairs
+        kept.sort()
+        group[field[0]][field[1]] = kept
     return {stamp(entry): {digest(group): group}}
 
 
@@ -166,7 +175,7 @@ def _groups(entry: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     return [group for groups in of(entry).get("cells", {}).values() for group in groups.values() if "rows" in group]
 
 
-def _hashes(adata: AnnData, field: Field, rows: np.ndarray | slice = np.s_[:]) -> np.ndarray | None:
+def _hashes(adata: AnnData, field: Field, rows: np.ndarray | slice) -> np.ndarray | None:
     """A number for each cell's value or row, the same after a file, a cast to float32 or a change of categories."""
     slot, name = field
     if slot not in ("obs", "obsm") or name not in getattr(adata, slot):

@@ -145,4 +145,6 @@ def lineage(
         "rng": seed,
     }
     parts = model.to_dict() | {"features": "latent" if cells.features is cells.latent else "input"}
-    return _store.write(adata, key_added, _store.Result(tools.LINEAGE, params, parts, fields, stored.key), copy=copy)
+    result = _store.Result(tools.LINEAGE, params, parts, fields, stored.key)
+    del stored, cells  # writing is the step that needs the most memory
+    return _store.write(adata, key_added, result, copy=copy)

@@ -62,6 +62,7 @@ class Placement:
         self, state: np.ndarray, latent: np.ndarray, features: np.ndarray, runtime: Runtime
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each cell's time and its fates; NaN without a root."""
+        groups = [rows for number, rows in rows_by_group(state + 1).items() if number and self.root[number - 1] >= 0]
         time = np.full(len(state), np.nan)
         fates = np.full((len(state), self.fates.shape[1]), np.nan, dtype=np.float32)
         parts = (self.position, self.gradient / self.reach[:, None], self.intercept / self.reach, self.time, self.reach)
@@ -83,6 +84,5 @@ class Placement:
             time[rows] = times[near] @ weights + reach[near] @ offset
             fates[rows] = weights.T @ self.fates[near].astype(np.float32)
 
-        groups = [rows for number, rows in rows_by_group(state + 1).items() if number and self.root[number - 1] >= 0]
         list(runtime.map(fill, (rows[part] for rows in groups for part in slices(len(rows), 1, _ROWS_PER_BLOCK))))
         return time, fates

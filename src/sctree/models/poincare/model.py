@@ -10,6 +10,7 @@ from scipy.linalg import orthogonal_procrustes
 
 from sctree._input.tensors.sample import training_sample
 from sctree._settings import warn
+from sctree._stats import slices
 from sctree._train.checkpoint import Checkpoint
 from sctree._train.device import seeded_generator
 from sctree._train.loop import Batches, train
@@ -106,8 +107,11 @@ class PoincareMap:
 
     def transform(self, points: np.ndarray, *, runtime: Runtime) -> np.ndarray:
         """The coordinates in the ball of the `values` of a `MapInput`."""
-        centred = geometry.recenter(apply_in_blocks(self.encoder, points, runtime), self.medoid)
-        return geometry.recenter(np.einsum("ij,jk->ik", centred, self.rotation), self.center)
+        placed = apply_in_blocks(self.encoder, points, runtime).astype(np.float64)
+        for rows in slices(len(placed), 1, geometry.SAMPLE_SIZE):
+            centred = geometry.recenter(placed[rows], self.medoid)
+            placed[rows] = geometry.recenter(np.einsum("ij,jk->ik", centred, self.rotation), self.center)
+        return placed
 
     def to_dict(self) -> dict[str, Any]:
         """The fitted map as plain arrays."""
