@@ -82,6 +82,18 @@ def test_depth_alone_changes_no_cluster_and_hides_no_loss(logged):
     assert (adata.obs["compare"] != "same").any()
 
 
+@pytest.mark.parametrize(("response", "call"), [(0.5, "same"), (1.1, "shifted")])
+def test_at_unequal_depth_only_a_move_beyond_the_spread_of_the_cells_is_a_shift(response, call):
+    """Type 0 responds to the treatment. Type 1 does not, but its shallow cells are a cluster of their own."""
+    rng = np.random.default_rng(0)
+    kind, treated = rng.integers([6, 2], size=(3000, 2)).T
+    counts = counts_of(np.c_[np.eye(6)[kind], response * (kind == 0) * treated], np.where(treated, 0.25, 1), rng)
+    adata = study(kind, treated, counts, np.where(kind < 2, kind + 10 * treated, kind).astype(str))
+    sctree.tl.compare(adata, "treated", sample_key="sample")
+    np.testing.assert_array_equal(adata.obs["compare"], np.where(kind == 0, call, "same"))
+    assert set(sctree.get.comparison(adata, node="1")["type"].iloc[0].split(" + ")) == {"1", "11"}
+
+
 @pytest.mark.parametrize(("pace", "is_found"), [(1, False), (2, True)])
 def test_depth_alone_is_no_progress(pace, is_found):
     """Pseudotime is read from the logarithm of a gene program, and so falls with depth."""
