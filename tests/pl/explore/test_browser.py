@@ -77,6 +77,16 @@ def painted(page, pixels):
     return np.array(page.locator("canvas").evaluate(script, np.asarray(pixels).tolist()))
 
 
+def boxes(page, selector):
+    """The box and the text of each visible match. A redraw replaces them, so they are found and read in one step."""
+    script = """(selector) => [...document.querySelectorAll(selector)]
+        .filter((own) => own.checkVisibility({ visibilityProperty: true }))
+        .map((own) => ({ ...own.getBoundingClientRect().toJSON(), text: own.textContent }))"""
+    found = page.evaluate(script, selector)
+    assert found
+    return found
+
+
 def stroke(page, *corners):
     page.mouse.move(*corners[0])
     page.mouse.down()
@@ -286,9 +296,8 @@ def test_it_follows_the_theme_and_fits_a_narrow_window(mapped, show):
     expect(frame).to_have_css("background-color", "rgb(21, 24, 30)")
     page.set_viewport_size({"width": 340, "height": 700})
     assert (painted(page, drawn(page))[:, 3] > 200).all()
-    for part in page.locator(".sct-toolbar button:visible, .sct-tip, .sct-rim").all():
-        box = part.bounding_box()
-        assert 0 <= box["x"] < box["x"] + box["width"] <= 340
+    for selector in (".sct-toolbar button", ".sct-tip", ".sct-rim"):
+        assert all(0 <= box["left"] < box["right"] <= 340 for box in boxes(page, selector))
 
 
 def test_two_widgets_in_one_document_each_talk_to_their_own_python(mapped, compared, visit, tmp_path):
@@ -365,9 +374,9 @@ def test_a_small_cluster_fills_the_view_outlined_and_clear_of_its_label(mapped, 
     ring = (pixels[:, None] + np.outer(np.arange(1, 9, 0.5), [1, 0])).reshape(-1, 2)
     colors = painted(page, ring).reshape(len(pixels), -1, 4)
     assert ((colors[..., :3].max(2) < 110) & (colors[..., 3] > 120)).any(1).mean() > 0.7  # some dots overlap
-    labels = page.locator(".sct-map text")
-    assert name in labels.all_text_contents()
-    assert not any(is_within(label.bounding_box(), pixels).any() for label in labels.all())
+    labels = boxes(page, ".sct-map text")
+    assert name in [label["text"] for label in labels]
+    assert not any(is_within(label, pixels).any() for label in labels)
 
 
 def is_within(box, pixels):
@@ -440,7 +449,7 @@ def test_each_lineage_has_its_label_and_can_be_found(mapped, show):
     assert sorted(page.locator(".sct-fate").all_text_contents()) == sorted(names)
     look_up(page, names[1])
     expect(page.locator(".sct-lineage.sct-chosen")).to_have_count(1)
-    assert page.locator(".sct-lineage.sct-chosen").bounding_box()["width"] > 200
+    assert boxes(page, ".sct-lineage.sct-chosen")[0]["width"] > 200
 
 
 def test_a_lasso_takes_cells_in_view_can_be_cancelled_and_outlasts_clicks(mapped, show):
@@ -507,10 +516,10 @@ def test_every_reported_change_shows_its_effect(compared, show, width):
     for fold in ("Fold", "Unfold all"):
         page.get_by_role("button", name=fold, exact=True).click()
         page.evaluate(NEXT_FRAME)
-        effects = page.locator(".sct-tree .sct-change:not(.sct-shifted):visible")
-        assert sorted(text.strip("()").replace("−", "-") for text in effects.all_inner_texts()) == expected
+        effects = boxes(page, ".sct-tree .sct-change:not(.sct-shifted)")
+        assert sorted(effect["text"].strip("()").replace("−", "-") for effect in effects) == expected
         left = page.locator(".sct-tree").bounding_box()["x"]
-        assert all(left <= box["x"] <= width - box["width"] for box in (own.bounding_box() for own in effects.all()))
+        assert all(left <= box["x"] <= width - box["width"] for box in effects)
     expect(page.locator(".sct-fork .sct-change").first).to_be_visible()
     expect(page.get_by_text("log2 change in abundance")).to_be_visible()
 
