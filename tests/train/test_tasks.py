@@ -1,7 +1,11 @@
 """Dask's workers, and the progress bar."""
 
+import importlib
 import os
+import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import anndata as ad
@@ -15,6 +19,7 @@ from scipy import sparse
 
 import sctree
 from sctree._input import blocks
+from sctree._train.dask import active_client
 from sctree._train.runtime import Runtime
 
 
@@ -77,6 +82,19 @@ def test_a_lazy_matrix_is_computed_on_no_more_threads_than_the_call_may_use(monk
     sums = blocks.map_blocks(add, ones, None, label="Summing", runtime=Runtime(n_threads=n_threads))
     assert sum(total for _, total in sums) == 5000
     assert len(threads - {threading.main_thread()}) <= (n_threads if n_threads > 1 else 0)
+
+
+def test_no_client_is_found_while_another_thread_still_imports_distributed(tmp_path, monkeypatch):
+    """Dask imports it during its first computation, which may be on any thread."""
+    source = "import time\ntime.sleep(0.3)\ndef default_client():\n    raise ValueError\n"
+    (tmp_path / "distributed.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "distributed")
+    with ThreadPoolExecutor(1) as pool:
+        imported = pool.submit(importlib.import_module, "distributed")
+        while "distributed" not in sys.modules and not imported.done():
+            time.sleep(0.001)
+        assert active_client() is None
 
 
 def test_a_matrix_that_only_the_workers_hold_can_be_read(tmp_path):

@@ -19,9 +19,9 @@ R = TypeVar("R")
 
 def active_client() -> Any:
     """The user's ``distributed.Client``, or None. Nothing is imported that the user has not imported."""
-    if distributed := sys.modules.get("distributed"):
-        with suppress(ValueError):
-            return distributed.default_client()
+    if sys.modules.get("distributed"):
+        with suppress(ValueError):  # `import_module` waits if Dask is just importing it on another thread
+            return importlib.import_module("distributed").default_client()
     return None
 
 
