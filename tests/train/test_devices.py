@@ -6,6 +6,7 @@ from planted import QUICK, blobs
 from sklearn.metrics import adjusted_rand_score
 
 import sctree
+from sctree._input.tensors.rows import Rows
 from sctree._train import loop
 from sctree._train.device import resolve_device
 
@@ -121,6 +122,21 @@ def test_a_users_precision_does_not_reach_a_fit_and_is_restored(small, low_preci
     assert seen == [("ieee", "ieee", False)]
     assert precisions() == before
     assert low_precision == "tf32" or torch.get_float32_matmul_precision() == low_precision
+
+
+@pytest.mark.parametrize("tool", ["lineage", "merge"])
+def test_a_users_precision_does_not_reach_tools_that_take_no_device(small, low_precision, monkeypatch, tool):
+    def times(*args):
+        seen.add(precisions())
+        return multiply(*args)
+
+    seen, multiply, adata = set(), Rows.times, small.copy()
+    monkeypatch.setattr(Rows, "times", times)
+    del adata.obsm["hdtree_input"]  # so that the genes are projected again
+    sctree.tl.cut(adata, n_clusters=5)
+    first, *_, last = adata.obs["hdtree"].cat.categories
+    getattr(sctree.tl, tool)(adata, adata.obs_names[0] if tool == "lineage" else [first, last])
+    assert seen == {("ieee", "ieee")}
 
 
 @pytest.fixture

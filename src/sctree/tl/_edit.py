@@ -102,7 +102,7 @@ class Edit:
         cut = Cut.from_dict(entry["cuts"][self.column])
         new = replace(old, column=self.column, entry=entry, tree=tree_of(entry), cut=cut, leaf=self.routes.ends(entry))
         new.check_cells()
-        with start_runtime() as runtime:
+        with start_runtime("cpu") as runtime:
             parts["splits"]["bimodality"] = self._tested(new, runtime)
             fields = tree_fields(entry, old.key, self.routes)
         for column in entry["cuts"] if self.adata.n_obs else ():

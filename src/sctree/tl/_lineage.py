@@ -118,7 +118,7 @@ def lineage(
     _store.claim(adata, key_added, tools.LINEAGE, LineageKeys(key_added), copy=copy)
     prior = read_prior(adata, stored, root, groupby, terminals, time_key, transitions)
 
-    with start_runtime() as runtime:
+    with start_runtime("cpu") as runtime:
         cells = read_cells(adata, stored, runtime)
         codes = stored.entry["nodes"]["code"] if graph == "paper" else None
         model = Lineages(LineageOptions(join or graph == "paper", min_links or 1))
