@@ -91,6 +91,17 @@ def test_within_the_users_own_block_of_limits():
         assert counts() == {2}
 
 
+def test_a_limit_of_one_thread_holds_for_torchs_own_mkl_too():
+    with one_thread():
+        limited = torch.__config__.parallel_info()
+    with threadpool_limits(1):
+        before = torch.__config__.parallel_info()
+        with one_thread():
+            assert torch.__config__.parallel_info() == limited
+        assert torch.__config__.parallel_info() == before
+    assert counts() == {3}
+
+
 def test_calls_in_two_threads_may_end_in_the_order_they_began():
     with ThreadPoolExecutor(1) as other:
         second = one_thread()

@@ -150,14 +150,17 @@ def available_threads() -> int:
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Run the loaded torch, OpenMP and BLAS on one thread within the block, and restore the settings after it."""
-    with ExitStack() as stack:
-        # Only what this block lowers is restored, so that overlapping blocks in other threads may end in any order.
-        if (torch := sys.modules.get("torch")) and torch.get_num_threads() > 1:
-            stack.callback(torch.set_num_threads, torch.get_num_threads())
+    torch = sys.modules.get("torch")
+    # Only this report has the threads of torch's MKL, which it lists last. `threadpool_limits` does not lower them.
+    report = torch.__config__.parallel_info() if torch else ""
+    counts = [int(count) for count in re.findall(r"get_(?:num|max)_threads\(\) : (\d+)", report)]
+    libraries = _libraries(len(sys.modules))
+    # Only what this block changes is restored, so that overlapping blocks in other threads may end in any order.
+    changed = [own["filepath"] for own in libraries.info() if own["num_threads"] > 1 or own["user_api"] == "openmp"]
+    with libraries.select(filepath=changed).limit(limits=1), ExitStack() as stack:
+        if torch and max(counts) > 1:
+            stack.callback(torch.set_num_threads, counts[-1])
             torch.set_num_threads(1)
-        libraries = _libraries(len(sys.modules))
-        threaded = [library["filepath"] for library in libraries.info() if library["num_threads"] > 1]
-        stack.enter_context(libraries.select(filepath=threaded).limit(limits=1))
         yield
 
 
