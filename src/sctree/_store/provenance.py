@@ -135,8 +135,7 @@ def record(adata: AnnData, entry: Mapping[str, Any], fields: list[Field], edited
         for field in columns + inputs:
             if (values := _hashes(adata, field, part)) is not None:
                 tables.setdefault(field, np.empty_like(rows))[part] = _paired(cells, values)
-    rows.sort()
-    group: dict[str, Any] = {"anchor": "/".join(anchor), "rows": rows, "obs": {}, "obsm": {}}
+    group: dict[str, Any] = {"anchor": "/".join(anchor), "rows": np.sort(rows), "obs": {}, "obsm": {}}
     for field, pairs in tables.items():
         kept = pairs[~edited[field]] if field in edited else pairs
         kept.sort()

@@ -85,10 +85,8 @@ def apply_refits(
     priority = np.ones(len(rows), dtype=np.float32) if cache is None else cache.priority[rows]
     matrices = {} if placement is None else placement.matrices
     task = partial(_route_block, tree, routers, matrices, np.zeros(len(tree)) if cache is None else cache.limit)
-    done = 0
     for stored, routed in _over_cells(task, features, runtime, rows, node[rows], batch, target, priority):
-        own = rows[done : done + len(stored)]
-        done += len(stored)
+        own = stored if features.rows is None else features.rows.searchsorted(stored)
         node[own] = routed.node
         if turns is not None:
             turns[own] *= routed.turns
