@@ -77,14 +77,18 @@ def painted(page, pixels):
     return np.array(page.locator("canvas").evaluate(script, np.asarray(pixels).tolist()))
 
 
-def boxes(page, selector):
-    """The box and the text of each visible match. A redraw replaces them, so they are found and read in one step."""
-    script = """(selector) => [...document.querySelectorAll(selector)]
-        .filter((own) => own.checkVisibility({ visibilityProperty: true }))
-        .map((own) => ({ ...own.getBoundingClientRect().toJSON(), text: own.textContent }))"""
+def boxes(page, selector, *, skip_hidden=False):
+    """The box and the text of each match. A redraw replaces them, so they are found and read in one step."""
+    script = """(selector) => [...document.querySelectorAll(selector)].map((own) => ({
+        ...own.getBoundingClientRect().toJSON(),
+        text: own.textContent,
+        visible: own.checkVisibility({ visibilityProperty: true }),
+    }))"""
     found = page.evaluate(script, selector)
-    assert found
-    return found
+    visible = [box for box in found if box["visible"]]
+    assert visible
+    assert skip_hidden or visible == found
+    return visible
 
 
 def stroke(page, *corners):
@@ -296,8 +300,8 @@ def test_it_follows_the_theme_and_fits_a_narrow_window(mapped, show):
     expect(frame).to_have_css("background-color", "rgb(21, 24, 30)")
     page.set_viewport_size({"width": 340, "height": 700})
     assert (painted(page, drawn(page))[:, 3] > 200).all()
-    for selector in (".sct-toolbar button", ".sct-tip", ".sct-rim"):
-        assert all(0 <= box["left"] < box["right"] <= 340 for box in boxes(page, selector))
+    for box in boxes(page, ".sct-toolbar button", skip_hidden=True) + boxes(page, ".sct-tip, .sct-rim"):
+        assert 0 <= box["x"] < box["x"] + box["width"] <= 340
 
 
 def test_two_widgets_in_one_document_each_talk_to_their_own_python(mapped, compared, visit, tmp_path):
@@ -516,7 +520,7 @@ def test_every_reported_change_shows_its_effect(compared, show, width):
     for fold in ("Fold", "Unfold all"):
         page.get_by_role("button", name=fold, exact=True).click()
         page.evaluate(NEXT_FRAME)
-        effects = boxes(page, ".sct-tree .sct-change:not(.sct-shifted)")
+        effects = boxes(page, ".sct-tree .sct-change:not(.sct-shifted)", skip_hidden=True)
         assert sorted(effect["text"].strip("()").replace("−", "-") for effect in effects) == expected
         left = page.locator(".sct-tree").bounding_box()["x"]
         assert all(left <= box["x"] <= width - box["width"] for box in effects)
