@@ -128,7 +128,7 @@ def record(adata: AnnData, entry: Mapping[str, Any], fields: list[Field], edited
     inputs = [field for field in fields if field == input_of(entry) or field[1].endswith("_input")]
     rows = np.empty(adata.n_obs, dtype=np.uint32)
     tables: dict[Field, np.ndarray] = {}
-    for part in slices(max(adata.n_obs, 1), 1):
+    for part in slices(max(adata.n_obs, 1), 1):  # hashing takes several times the memory of its result
         if (cells := _hashes(adata, anchor, part)) is None:
             return {}
         rows[part] = cells
@@ -138,7 +138,7 @@ def record(adata: AnnData, entry: Mapping[str, Any], fields: list[Field], edited
     group: dict[str, Any] = {"anchor": "/".join(anchor), "rows": np.sort(rows), "obs": {}, "obsm": {}}
     for field, pairs in tables.items():
         kept = pairs[~edited[field]] if field in edited else pairs
-        kept.sort()
+        kept.sort()  # in place, or every table would be held twice
         group[field[0]][field[1]] = kept
     return {stamp(entry): {digest(group): group}}
 

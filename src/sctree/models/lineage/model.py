@@ -109,7 +109,7 @@ class Lineages:
         if len({path[0] for path in paths}) < len(roots):  # converging lineages share one scale of time
             origin = origin.groupby(graph.component[starts]).transform("min")
         self.origin = origin.to_numpy()[root]
-        cell_time -= self.origin[placed]
+        cell_time -= self.origin[placed]  # in place, since the memory is near its peak here
         cell_time = np.abs(cell_time)
         self.scale = float(np.nanmax(cell_time, initial=0)) or 1.0
         self.cell_time = cell_time / self.scale

@@ -108,7 +108,7 @@ class PoincareMap:
     def transform(self, points: np.ndarray, *, runtime: Runtime) -> np.ndarray:
         """The coordinates in the ball of the `values` of a `MapInput`."""
         placed = apply_in_blocks(self.encoder, points, runtime).astype(np.float64)
-        for rows in slices(len(placed), 1, geometry.SAMPLE_SIZE):
+        for rows in slices(len(placed), 1, geometry.SAMPLE_SIZE):  # recentring makes several copies
             centred = geometry.recenter(placed[rows], self.medoid)
             placed[rows] = geometry.recenter(np.einsum("ij,jk->ik", centred, self.rotation), self.center)
         return placed

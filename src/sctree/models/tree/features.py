@@ -29,7 +29,7 @@ class Features:
     new_strength: float | None = None
     cluster: np.ndarray | None = None  # each cell's in that correction; -1 if it says nothing of its batch's offsets
     points: np.ndarray | None = None  # instead of `cluster`: the input of all `values`, from which `read` finds it
-    rows: np.ndarray | None = None  # the cells' sorted rows in `values`, unless they are all
+    rows: np.ndarray | None = None  # the cells' sorted, distinct rows in `values`, unless they are all
 
     @classmethod
     def of_points(cls, points: np.ndarray) -> Self:
